@@ -1,0 +1,17 @@
+"""ONNX Runtime sessions whose thread counts follow the process's CPU limit."""
+
+from pathlib import Path
+
+import onnxruntime
+
+from .threads import usable_cpus
+
+
+def open_session(graph: bytes | Path, threads: int | None = None) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or usable_cpus()
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    # Idle workers that keep spinning take the CPU from the next photo's decoding.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

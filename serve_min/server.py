@@ -1,0 +1,248 @@
+"""The HTTP server: a thread for each connection, and a bounded queue in front of the model."""
+
+import contextlib
+import io
+import json
+import signal
+import socket
+import socketserver
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Any
+
+from .model import Answer, Model
+from .pixels import PhotoTooLargeError
+from .threads import usable_cpus
+from .uploads import (
+    Allowance,
+    DeadlineReader,
+    RequestError,
+    busy,
+    declared_length,
+    photo_in,
+    read_body,
+)
+
+_METHODS = {"/": "GET, HEAD", "/healthz": "GET, HEAD", "/predict": "POST"}
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+    "img-src blob: data:; connect-src 'self'"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    queue: int = 64
+    connections: int = 512
+    upload_memory: int = 256 * 2**20
+    silence_seconds: float = 15
+    request_seconds: float = 120
+    linger_seconds: float = 2
+    stop_seconds: float = 8
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, model: Model, host: str, port: int, limits: Limits | None = None) -> None:
+        self.model, self.limits = model, limits or Limits()
+        self.page = Path(__file__).with_name("page.html").read_bytes()
+        self.memory, self._queue = (
+            Allowance(self.limits.upload_memory),
+            Allowance(self.limits.queue),
+        )
+        self._connections = threading.Semaphore(self.limits.connections)
+        # A second worker decodes while the first runs the model; more would only add memory.
+        self._workers = ThreadPoolExecutor(min(usable_cpus(), 2))
+        self.posting: set[Handler] = set()
+        self.stopping = False
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), Handler)
+
+    def answer(self, data: bytes) -> Answer:
+        if not self._queue.take(1):
+            raise busy()
+        try:
+            return self._workers.submit(self.model.answer, data).result()
+        finally:
+            self._queue.give_back(1)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        while not self._connections.acquire(timeout=0.2):  # the rest wait in the kernel's backlog
+            if self.stopping:
+                return self.shutdown_request(request)
+        return super().process_request(request, client_address)
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._connections.release()
+
+    def stop(self) -> None:
+        """Take no more connections, and let the requests under way finish."""
+        self.stopping = True
+        self.shutdown()
+        self.socket.close()
+        deadline = time.monotonic() + self.limits.stop_seconds
+        while self.posting and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self._workers.shutdown(cancel_futures=True)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    default_request_version = "HTTP/1.0"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self._reader = DeadlineReader(self.connection, self.server.limits.silence_seconds)
+        self.rfile = io.BufferedReader(self._reader)
+        self._unread = False
+
+    def handle_one_request(self) -> None:
+        self._reader.allow(self.server.limits.silence_seconds)
+        self._started, self.path = time.perf_counter(), "-"
+        try:
+            super().handle_one_request()
+        except OSError:  # the client has gone
+            self.close_connection = True
+
+    def finish(self) -> None:
+        """Drain what a refused client is still sending, or it would get a reset and no answer."""
+        if self._unread:
+            self._reader.allow(self.server.limits.linger_seconds)
+            with contextlib.suppress(OSError):
+                self.connection.shutdown(socket.SHUT_WR)
+                while self._reader.read(2**16):
+                    pass
+        super().finish()
+
+    def handle_expect_100(self) -> bool:
+        return True  # do_POST says "continue" once it knows that it wants the body
+
+    def _route(self) -> str:
+        self._started, path = time.perf_counter(), self.path.partition("?")[0]
+        self._unread = (
+            "Transfer-Encoding" in self.headers or self.headers.get("Content-Length", "0") != "0"
+        )
+        if path not in _METHODS:
+            raise RequestError(HTTPStatus.NOT_FOUND, "there are only /, /healthz and /predict")
+        if self.command not in _METHODS[path]:
+            raise RequestError(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {_METHODS[path]}")
+        return path
+
+    def do_GET(self) -> None:
+        try:
+            path = self._route()
+            if path == "/":
+                self._send(HTTPStatus.OK, self.server.page, "text/html; charset=utf-8")
+            elif path == "/healthz":
+                self._send_json(HTTPStatus.OK, {"status": "ok"})
+            else:
+                self.server.posting.add(self)
+                self._send_json(HTTPStatus.OK, self._predict())
+        except RequestError as error:
+            self._send_json(error.status, {"error": str(error)})
+        finally:
+            self.server.posting.discard(self)
+
+    do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_GET
+
+    def _predict(self) -> Answer:
+        self._unread = True
+        length = declared_length(self.headers)
+        if (
+            self.headers.get("Expect", "").lower() == "100-continue"
+            and self.request_version == "HTTP/1.1"
+        ):
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._reader.allow(self.server.limits.request_seconds)
+        try:
+            body = read_body(self.rfile, length, self.server.memory)  # type: ignore[arg-type]
+        except TimeoutError as error:
+            raise RequestError(HTTPStatus.REQUEST_TIMEOUT, "the upload stalled") from error
+        self._unread = False
+        if body is None:
+            raise busy()
+        charged = len(body)
+        try:
+            body = photo_in(body, self.headers)
+            return self.server.answer(body)
+        except ValueError as error:
+            status = 413 if isinstance(error, PhotoTooLargeError) else 400
+            raise RequestError(HTTPStatus(status), str(error)) from error
+        finally:
+            self.server.memory.give_back(charged)
+
+    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
+        """The base class's own refusals, of malformed requests, as JSON."""
+        self._unread = True
+        self._send_json(HTTPStatus(code), {"error": message or HTTPStatus(code).phrase})
+
+    def _send_json(self, status: HTTPStatus, content: object) -> None:
+        self._send(status, json.dumps(content).encode(), "application/json")
+
+    def _send(self, status: HTTPStatus, body: bytes, kind: str) -> None:
+        path = self.path.partition("?")[0]
+        headers = {
+            "Date": self.date_time_string(),
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            "Content-Security-Policy": _PAGE_POLICY,
+        }
+        if status == HTTPStatus.SERVICE_UNAVAILABLE:
+            headers["Retry-After"] = "1"
+        if status == HTTPStatus.METHOD_NOT_ALLOWED:
+            headers["Allow"] = _METHODS[path]
+        if self._unread or self.server.stopping or self.close_connection:
+            headers["Connection"] = "close"
+        elif self.request_version == "HTTP/1.0":
+            headers["Connection"] = "keep-alive"
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+        milliseconds = 1000 * (time.perf_counter() - self._started)
+        request = ascii(f"{self.command or '-'} {path[:100]}")
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        sys.stderr.write(
+            f"{stamp} {self.client_address[0]} {request} {status.value} {milliseconds:.1f} ms\n"
+        )
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Silent: `_send` writes the one line that each request gets."""
+
+
+def serve_until_stopped(model: Model, host: str, port: int) -> None:
+    try:
+        server = Server(model, host, port)
+    except (OSError, OverflowError) as error:
+        raise ValueError(f"cannot listen on {host} port {port}: {error}") from error
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    shown = f"[{host}]" if ":" in host else host
+    print(
+        f"Serving {len(model.classes)} classes at http://{shown}:{server.server_address[1]}",
+        flush=True,
+    )
+    while not stop.wait(0.5):
+        pass
+    server.stop()

@@ -1,0 +1,225 @@
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from awkward_photos import BROKEN, READABLE
+from helpers import command, encoded, json_lines, modules_after, picture, run
+from lastlayer.serve_min.pixels import MAX_BYTES
+from lastlayer.serve_min.server import Limits
+
+GREEN = encoded(picture("green", 77))
+POST = b"POST /predict HTTP/1.1\r\nHost: x\r\n"
+LENGTH = b"Content-Length: %d\r\n\r\n" % len(GREEN)
+
+
+def connect(server):
+    return socket.create_connection(server.server_address, timeout=20)
+
+
+def reply(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response, json.loads(response.read())
+
+
+def exchange(server, request):
+    with connect(server) as connection:
+        connection.sendall(request)
+        return reply(connection)
+
+
+def post(server, body, extra=b""):
+    return exchange(server, POST + extra + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_answer_refusal_and_one_log_line_each(start_server, capsys):
+    server = start_server()
+    answer = post(server, GREEN)[1]
+    assert list(answer) == ["accepted", "label", "confidence", "top", "prediction_set", "gate"]
+    assert answer["label"] == "green" and answer["prediction_set"] == ["green"]
+    assert answer["top"][0] == {"label": "green", "probability": answer["confidence"]}
+    refusal = post(server, encoded(picture("blue")))[1]
+    assert (refusal["accepted"], refusal["label"], refusal["confidence"]) == (False, None, None)
+    assert refusal["gate"]["score"] > refusal["gate"]["threshold"]
+    until(lambda: not server.posting)
+    assert capsys.readouterr().err.count("\n") == 2
+
+
+def test_awkward_photos(start_server):
+    server = start_server()
+    for name, (data, _) in READABLE.items():
+        assert post(server, data)[0].status == 200, name
+    for data, cause in BROKEN.values():
+        response, body = post(server, data)
+        assert response.status == 400 and cause in body["error"]
+
+
+def test_multipart_and_chunked_give_the_raw_bodys_answer(start_server):
+    server = start_server()
+    form = (
+        b'--b\r\nContent-Disposition: form-data; name="note"\r\n\r\nhi\r\n'
+        b'--b\r\nContent-Disposition: form-data; name="f"; filename="a.jpg"\r\n\r\n'
+        + GREEN
+        + b"\r\n--b--\r\n"
+    )
+    chunks = b"".join(b"%x;x=y\r\n%s\r\n" % (len(part), part) for part in (GREEN[:99], GREEN[99:]))
+    expected = post(server, GREEN)[1]
+    assert post(server, form, b'Content-Type: multipart/form-data; boundary="b"\r\n')[1] == expected
+    assert (
+        exchange(
+            server, POST + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\nA: b\r\n\r\n"
+        )[1]
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "status"),
+    [
+        (POST + b"\r\n", 411),
+        (POST + b"Content-Length: -1\r\n\r\n", 400),
+        (POST + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
+        (POST + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
+        (POST + b"Transfer-Encoding: chunked\r\n\r\nffffffff\r\n", 413),
+        (POST + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (MAX_BYTES + 1), 413),
+        (
+            POST + b"Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 2\r\n\r\nhi",
+            400,
+        ),
+        (b"GET /predict HTTP/1.1\r\n\r\n", 405),
+        (b"GET /nothing HTTP/1.1\r\n\r\n", 404),
+        (b"nonsense\r\n\r\n", 400),
+    ],
+)
+def test_bad_requests_get_a_json_error(start_server, request_bytes, status):
+    response, body = exchange(start_server(), request_bytes)
+    assert response.status == status and list(body) == ["error"]
+
+
+def test_continue_and_keep_alive_without_nagle(start_server):
+    server = start_server()
+    with connect(server) as connection:
+        for _ in range(3):
+            connection.sendall(POST + b"Expect: 100-continue\r\n" + LENGTH)
+            assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            (handler,) = server.posting
+            assert handler.connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+            connection.sendall(GREEN)
+            assert reply(connection)[1]["label"] == "green"
+
+
+def test_a_stalled_upload_times_out_and_holds_up_nobody(start_server):
+    server = start_server(Limits(queue=1, silence_seconds=1))
+    with connect(server) as stalled:
+        stalled.sendall(POST + b"Content-Length: %d\r\n\r\nabc" % MAX_BYTES)
+        assert post(server, GREEN)[0].status == 200
+        assert reply(stalled)[0].status == 408
+
+
+def test_past_the_queue_64_clients_get_503_and_no_reset(start_server):
+    server, release = start_server(Limits(queue=8)), threading.Event()
+    answer = server.model.answer
+    server.model.answer = lambda data: release.wait(20) and answer(data)
+    with ThreadPoolExecutor(64) as pool:
+        futures = [pool.submit(post, server, GREEN + bytes(300_000)) for _ in range(64)]
+        until(lambda: sum(future.done() for future in futures) == 56)
+        assert exchange(server, b"GET /healthz HTTP/1.1\r\n\r\n")[0].status == 200
+        release.set()
+    seen = sorted((f.result()[0].status, f.result()[0].getheader("Retry-After")) for f in futures)
+    assert seen == [(200, None)] * 8 + [(503, "1")] * 56
+
+
+def test_upload_memory_is_bounded_and_given_back(start_server):
+    server = start_server(Limits(upload_memory=1_000_000))
+    assert post(server, GREEN + bytes(2_000_000))[0].status == 503
+    assert [post(server, GREEN + bytes(900_000))[0].status for _ in range(3)] == [200] * 3
+
+
+def test_sigterm_lets_the_request_under_way_finish(colour_model):
+    with subprocess.Popen(
+        command("serve", colour_model, "--port", 0), stdout=subprocess.PIPE, text=True
+    ) as process:
+        host, port = process.stdout.readline().split("//")[1].split(":")
+        assert host == "127.0.0.1"
+        with socket.create_connection((host, int(port)), timeout=20) as connection:
+            connection.sendall(POST + b"Expect: 100-continue\r\n" + LENGTH)
+            connection.recv(99)
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.5)
+            connection.sendall(GREEN)
+            assert reply(connection)[1]["label"] == "green"
+        assert process.wait(20) == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_follow_a_one_cpu_limit(colour_model):
+    code = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "from lastlayer.serve_min.runtime import open_session\n"
+        f"session = open_session({str(colour_model / 'model.onnx')!r})\n"
+        "print(session.get_session_options().intra_op_num_threads)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
+def test_predict_takes_folders_and_goes_on_past_a_bad_photo(colour_model, tmp_path, capsys):
+    for name, data in {
+        "a.jpg": b"",
+        "b.JPG": GREEN,
+        "._b.jpg": b"litter",
+        "notes.txt": b"x",
+    }.items():
+        (tmp_path / name).write_bytes(data)
+    assert run("predict", colour_model, tmp_path, "--json") == 1
+    bad, good = json_lines(capsys.readouterr().out)
+    assert "empty" in bad["error"] and good["label"] == "green"
+    call = ["predict", str(colour_model), str(tmp_path / "b.JPG")]
+    loaded = modules_after(
+        "import lastlayer.serve_min.server\nfrom lastlayer.cli.main import main\nassert not "
+        f"main({call!r})"
+    )
+    assert not loaded & {"torch", "timm", "scipy", "pandas", "h5py", "onnx"}
+
+
+def test_page_by_keyboard_drop_and_paste(start_server, page):
+    address = "http://{}:{}/".format(*start_server().server_address)
+    page.goto(address)
+    page.keyboard.press("Tab")
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Enter")
+    chooser.value.set_files(
+        {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": encoded(picture())}
+    )
+    page.get_by_role("heading", name="<b>red</b>").wait_for()
+    assert page.locator("#bars li").count() == 2
+    hand_over = """([kind, bytes]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], "a.jpg"));
+        document.dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
+                                               : new ClipboardEvent(kind, {clipboardData: data}));
+    }"""
+    for kind, data, heading in [
+        ("drop", encoded(picture("blue")), "Refused"),
+        ("paste", GREEN, "green"),
+        ("drop", b"text", "No answer"),
+    ]:
+        page.evaluate(hand_over, [kind, list(data)])
+        page.get_by_role("heading", name=heading).wait_for()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert all(url.removeprefix("blob:").startswith(address) for url in page.requested)
