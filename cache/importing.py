@@ -1,0 +1,165 @@
+"""A cache from features that another tool computed."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from .matrices import check_finite, slices
+from .records import (
+    ROW_COLUMNS,
+    Cache,
+    Outputs,
+    Provenance,
+    Recipe,
+    Source,
+    package_versions,
+    split_name,
+)
+from .tables import check_filled, check_paths_differ, number_column, read_class_list, read_table
+
+# Float16 features reproduce their logits to about a thousandth of the logits' spread.
+_LINEAR_TOLERANCE = 5e-3
+_MAX_FITTING_ROWS = 20_000
+
+
+def from_arrays(
+    features: ArrayLike,
+    labels: ArrayLike,
+    *,
+    logits: ArrayLike | None = None,
+    classes: Sequence[str] | None = None,
+    columns: Mapping[str, ArrayLike] | None = None,
+    model: str = "imported",
+) -> Cache:
+    """Build a cache in memory.
+
+    features: (rows, width). labels: (rows,), where None or "" means unlabelled.
+    logits: (rows, outputs), whose columns `classes` names; by default "0", "1" and so on.
+    columns: per-row values such as split, source, group, path and box_fraction.
+    """
+    cells = {"label": labels, **(columns or {})}
+    texts = {name: _as_text(values) for name, values in cells.items()}
+    for name, values in texts.items():
+        if len(values) != len(texts["label"]):
+            raise ValueError(f"{len(values)} values of {name} for {len(texts['label'])} labels")
+    table = pd.DataFrame(texts)
+    if "split" in table:
+        table["split"] = [split_name(word) or word for word in table["split"]]
+    as_array = None if logits is None else np.asarray(logits)
+    return _build(np.asarray(features), table, as_array, classes, model, None)
+
+
+def _as_text(values: ArrayLike) -> list[str]:
+    array = np.asarray(values, dtype=object)
+    if array.ndim != 1:
+        raise ValueError(f"labels and columns need one value a row, not the shape {array.shape}")
+    return ["" if pd.isna(value) else str(value) for value in array]
+
+
+def import_files(
+    features: Path,
+    labels: Path,
+    logits: Path | None = None,
+    classes: Path | None = None,
+    model: str = "imported",
+) -> Cache:
+    return _build(
+        _load(features),
+        read_table(labels, "label"),
+        _load(logits) if logits else None,
+        read_class_list(classes) if classes else None,
+        model,
+        labels,
+    )
+
+
+def _load(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"{path} is not a .npy file of numbers: {error}") from error
+
+
+def _build(
+    features: NDArray[Any],
+    table: pd.DataFrame,
+    logits: NDArray[Any] | None,
+    classes: Sequence[str] | None,
+    model: str,
+    table_path: Path | None,
+) -> Cache:
+    where = table_path or "the columns"
+    _check_matrix(features, "features", len(table))
+    if classes is not None and logits is None:
+        raise ValueError("a class list names the columns of logits, but no logits were given")
+    check_filled(table, "source", where)
+    check_filled(table, "path", where)
+    root = table_path.resolve().parent if table_path and "path" in table else None
+    rows = table.assign(width=0, height=0)
+    defaults = {"source": "home", "split": "", "box_fraction": ""}
+    rows = rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
+    if "path" not in rows:
+        rows["path"] = [f"row {number}" for number in range(len(rows))]
+    check_paths_differ(rows, where)
+    rows["box_fraction"] = number_column(rows, "box_fraction", where, most=1)
+    rows["digest"] = [
+        hashlib.sha256(row).hexdigest()
+        for block in slices(len(features))
+        for row in np.ascontiguousarray(features[block], "<f4")
+    ]
+    extra = [name for name in rows.columns if name not in ROW_COLUMNS]
+    return Cache(
+        rows=rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True),
+        features=features,
+        sources=[Source(name, "imported", root) for name in _home_first(rows)],
+        provenance=Provenance(Recipe(model, precision=features.dtype.name), package_versions()),
+        outputs=None if logits is None else _outputs(features, logits, classes),
+        stored_logits=logits,
+    )
+
+
+def _home_first(rows: pd.DataFrame) -> list[str]:
+    """In order of appearance, except that sources with training rows lead."""
+    trained = set(rows["source"][rows["split"] == "train"])
+    return sorted(rows["source"].unique(), key=lambda name: name not in trained)
+
+
+def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "fiu" or not matrix.size:
+        raise ValueError(
+            f"{what} must be numbers of shape (rows, columns), not {matrix.dtype} {matrix.shape}"
+        )
+    if len(matrix) != rows:
+        raise ValueError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
+    for block in slices(rows):
+        check_finite(matrix[block], block.start, f"the {what}")
+
+
+def _outputs(
+    features: NDArray[Any], logits: NDArray[Any], classes: Sequence[str] | None
+) -> Outputs:
+    _check_matrix(logits, "logits", len(features))
+    names = [str(name) for name in (range(logits.shape[1]) if classes is None else classes)]
+    if len(names) != logits.shape[1]:
+        raise ValueError(f"{len(names)} class names for {logits.shape[1]} columns of logits")
+    return Outputs(names, [""] * len(names), *_recover_layer(features, logits))
+
+
+def _recover_layer(features: NDArray[Any], logits: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
+    """The linear layer behind the logits, if one reproduces them on rows that did not fit it."""
+    chosen = np.random.default_rng(0).permutation(len(features))[:_MAX_FITTING_ROWS]
+    x, z = features[chosen].astype(np.float64), logits[chosen].astype(np.float64)
+    held = max(len(x) // 10, 1)
+    if len(x) - held <= x.shape[1]:
+        return ()
+    x_mean, z_mean = x[held:].mean(axis=0), z[held:].mean(axis=0)
+    weight = np.linalg.lstsq(x[held:] - x_mean, z[held:] - z_mean, rcond=1e-6)[0]
+    bias = z_mean - x_mean @ weight
+    if np.abs(x[:held] @ weight + bias - z[:held]).max() > _LINEAR_TOLERANCE * z.std():
+        return ()
+    return np.ascontiguousarray(weight.T, np.float32), bias.astype(np.float32)

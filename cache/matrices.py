@@ -1,0 +1,88 @@
+"""Matrices too large for memory, read a slice of rows at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK_ROWS = 8192
+IN_MEMORY_VALUES = 200_000_000
+
+
+class Matrix(Protocol):
+    """An array, an HDF5 data set or a `Lazy`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Lazy:
+    shape: tuple[int, ...]
+    read: Callable[[slice], NDArray[Any]]
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        return self.read(rows)
+
+
+def slices(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
+
+
+def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+    """The given rows as float32, in the given order."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[index].astype(np.float32, copy=False)
+    taken = np.empty((len(index), matrix.shape[1]), np.float32)
+    order = np.argsort(index, kind="stable")
+    ordered = index[order]
+    ends = np.flatnonzero(np.diff(ordered // BLOCK_ROWS)) + 1
+    for wanted, places in zip(np.split(ordered, ends), np.split(order, ends), strict=True):
+        if len(wanted):
+            taken[places] = matrix[int(wanted[0]) : int(wanted[-1]) + 1][wanted - wanted[0]]
+    return taken
+
+
+def subset(matrix: Matrix, index: NDArray[np.integer[Any]]) -> Lazy:
+    return Lazy((len(index), matrix.shape[1]), lambda rows: take(matrix, index[rows]))
+
+
+def stacked(matrices: Sequence[Matrix], index: NDArray[np.integer[Any]]) -> Lazy:
+    """The rows `index` of the matrices laid end to end."""
+    starts = np.cumsum([0] + [matrix.shape[0] for matrix in matrices])
+    width = matrices[0].shape[1]
+
+    def read(rows: slice) -> NDArray[np.float32]:
+        wanted = index[rows]
+        owner = np.searchsorted(starts, wanted, side="right") - 1
+        block = np.empty((len(wanted), width), np.float32)
+        for which in np.unique(owner):
+            block[owner == which] = take(matrices[which], wanted[owner == which] - starts[which])
+        return block
+
+    return Lazy((len(index), width), read)
+
+
+def mapped(matrix: Matrix, function: Callable[[NDArray[Any]], NDArray[Any]], width: int) -> Lazy:
+    return Lazy((matrix.shape[0], width), lambda rows: function(matrix[rows]))
+
+
+def held_if_small(matrix: Matrix) -> Matrix:
+    """A float32 array where that fits comfortably in memory, else the matrix unchanged."""
+    if matrix.shape[0] * matrix.shape[1] > IN_MEMORY_VALUES:
+        return matrix
+    held = np.empty(matrix.shape, np.float32)
+    for rows in slices(len(held)):
+        held[rows] = matrix[rows]
+    return held
+
+
+def check_finite(block: NDArray[Any], start: int, what: str) -> None:
+    bad = np.flatnonzero(~np.isfinite(block).all(axis=1)) + start
+    if len(bad):
+        shown = ", ".join(map(str, bad[:10])) + (" and more" if len(bad) > 10 else "")
+        raise ValueError(f"{what} hold NaN or infinity in rows {shown} (counted from 0)")
