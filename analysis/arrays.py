@@ -1,0 +1,105 @@
+"""Array types, input checks, and reading a large matrix a block of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+BLOCK_ROWS = 2048
+
+
+class Matrix(Protocol):
+    """An array, or anything that hands out slices of rows, such as an HDF5 data set."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+
+
+def as_matrix(values: Matrix | ArrayLike, what: str = "features") -> Matrix:
+    lazy = hasattr(values, "shape") and not hasattr(values, "__array__")
+    matrix: Any = values if lazy or hasattr(values, "read_direct") else np.asarray(values)
+    if len(matrix.shape) != 2:
+        raise ValueError(f"{what} must have the shape (rows, columns), not {matrix.shape}")
+    return matrix  # type: ignore[no-any-return]
+
+
+def blocks(matrix: Matrix, what: str = "features") -> Iterator[tuple[slice, Floats]]:
+    """Finite blocks of rows. Float64 stays float64; everything else becomes float32."""
+    for start in range(0, max(matrix.shape[0], 1), BLOCK_ROWS):
+        rows = slice(start, min(start + BLOCK_ROWS, matrix.shape[0]))
+        block = matrix[rows]
+        if block.dtype != np.float64:
+            block = block.astype(np.float32, copy=False)
+        if not np.isfinite(block).all():
+            raise ValueError(f"{what} hold NaN or infinity in rows {_bad_rows(matrix, start)}")
+        yield rows, block
+
+
+def _bad_rows(matrix: Matrix, start: int) -> str:
+    bad: list[int] = []
+    for first in range(start, matrix.shape[0], BLOCK_ROWS):
+        block = matrix[first : min(first + BLOCK_ROWS, matrix.shape[0])]
+        bad += (np.flatnonzero(~np.isfinite(block).all(axis=1)) + first).tolist()
+    return ", ".join(map(str, bad[:10])) + (f" and {len(bad) - 10} more" if len(bad) > 10 else "")
+
+
+def by_blocks(
+    function: Callable[[Floats], Floats], values: Matrix | ArrayLike, width: int | None = None
+) -> Floats:
+    """Apply a row-wise function, checking first that the matrix is `width` wide."""
+    matrix = as_matrix(values)
+    if width is not None and matrix.shape[1] != width:
+        raise ValueError(f"these features are {matrix.shape[1]} wide, but {width} were fitted")
+    return np.concatenate([function(block) for _, block in blocks(matrix)])
+
+
+def loaded(values: Matrix | ArrayLike) -> Floats:
+    return by_blocks(lambda block: block, values)
+
+
+def as_labels(labels: ArrayLike, rows: int, classes: int | None = None) -> Ints:
+    """Class numbers from 0, one for each of `rows` rows."""
+    array = np.asarray(labels)
+    if array.shape != (rows,):
+        raise ValueError(f"{rows} rows need {rows} labels, not the shape {array.shape}")
+    if not rows:
+        raise ValueError("there are no rows")
+    if array.dtype.kind not in "iu":
+        raise ValueError(f"labels must be class numbers from 0, not {array.dtype}")
+    if array.min() < 0 or (classes is not None and array.max() >= classes):
+        raise ValueError(
+            f"labels run from {array.min()} to {array.max()}, but classes are numbered from 0"
+            + (f" to {classes - 1}" if classes else "")
+        )
+    return array.astype(np.intp, copy=False)
+
+
+def unit_rows(block: Floats) -> Floats:
+    norms = np.sqrt(np.einsum("ij,ij->i", block, block))
+    return block / np.where(norms > 0, norms, 1)[:, None]
+
+
+def softmax(logits: Floats, temperature: float | Floats = 1.0) -> Floats:
+    """Row-wise softmax(logits / temperature); the temperature may be a column."""
+    values: Floats = logits - logits.max(axis=1, keepdims=True)
+    values /= temperature
+    exp_in_place(values)
+    values /= values.sum(axis=1, keepdims=True)
+    return values
+
+
+def exp_in_place(shifted: Floats) -> Floats:
+    """exp of values at most 0, floored at e^-60: subnormal floats slow every later product."""
+    np.maximum(shifted, -60, out=shifted)
+    return np.exp(shifted, out=shifted)
+
+
+def logsumexp(logits: Floats) -> Floats:
+    top = logits.max(axis=1)
+    return top + np.log(exp_in_place(logits - top[:, None]).sum(axis=1))  # type: ignore[no-any-return]

@@ -1,0 +1,72 @@
+"""Pairs of rows that are the same photo, saved twice in different ways."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Floats, Ints, unit_rows
+
+MIN_COSINE = 0.965
+MAX_DISTANCE_RATIO = 0.6
+_NEIGHBOUR = 4
+_SKETCH_WIDTH = 64
+_SKETCH_SLACK = 0.035
+_BLOCK = 512
+_MAX_CANDIDATES = 3000
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """Row numbers and cosines, closest pair first. `complete` is false if the search was cut."""
+
+    first: Ints
+    second: Ints
+    cosine: Floats
+    complete: bool
+
+
+def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
+    """Rows on different `sides` that are far closer to each other than to anything else.
+
+    A cosine alone means something else for every backbone and subject: all clock faces are close.
+    So a pair must also lie at a fraction of the distance from each row to its fourth neighbour,
+    the ratio test of Lowe (2004). A narrow random sketch proposes the pairs.
+    """
+    order = np.argsort(sides, kind="stable")
+    unit = unit_rows(features[order] - features.mean(axis=0))
+    first, second = _proposals(unit, sides[order])
+    cosine = np.einsum("ij,ij->i", unit[first], unit[second])
+    close = np.argsort(-cosine, kind="stable")[: np.count_nonzero(cosine >= MIN_COSINE)]
+    complete = len(close) <= _MAX_CANDIDATES
+    first, second, cosine = (values[close[:_MAX_CANDIDATES]] for values in (first, second, cosine))
+    rows, places = np.unique(np.concatenate([first, second]), return_inverse=True)
+    crowd = _neighbour_cosines(unit, rows)[places].reshape(2, -1).max(axis=0, initial=-1)
+    alone = 1 - cosine < MAX_DISTANCE_RATIO**2 * (1 - crowd)
+    return Duplicates(order[first[alone]], order[second[alone]], cosine[alone], complete)
+
+
+def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
+    """For each row, its closest row by sketch on each later side, if that is close at all."""
+    sketch = unit
+    if unit.shape[1] > _SKETCH_WIDTH:
+        axes = np.linalg.qr(np.random.default_rng(0).normal(size=(unit.shape[1], _SKETCH_WIDTH)))[0]
+        sketch = unit_rows(unit @ axes.astype(unit.dtype))
+    starts = np.flatnonzero(np.diff(sides)) + 1
+    pairs = [np.empty((2, 0), np.intp)]
+    for start, end in zip(starts, [*starts[1:], len(sides)], strict=False):
+        for top in range(0, start, _BLOCK):
+            cosines = sketch[top : min(top + _BLOCK, start)] @ sketch[start:end].T
+            best = cosines.argmax(axis=1)
+            near = np.flatnonzero(cosines[np.arange(len(best)), best] >= MIN_COSINE - _SKETCH_SLACK)
+            pairs.append(np.stack([top + near, start + best[near]]))
+    first, second = np.concatenate(pairs, axis=1)
+    return first, second
+
+
+def _neighbour_cosines(unit: Floats, rows: Ints) -> Floats:
+    place = -min(_NEIGHBOUR + 1, len(unit))  # a row is its own nearest
+    found = np.empty(len(rows))
+    for top in range(0, len(rows), _BLOCK):
+        cosines = unit[rows[top : top + _BLOCK]] @ unit.T
+        found[top : top + _BLOCK] = np.partition(cosines, place, axis=1)[:, place]
+    return found

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import scale
+
+from helpers import clusters
+from lastlayer.analysis import fit_probe, fit_ridge, probe_path
+from lastlayer.analysis.probe import PENALTIES, ProbeProblem
+
+
+def oracle(x, y, penalty):
+    model = LogisticRegression(
+        C=1 / (penalty * len(y)), class_weight="balanced", tol=1e-9, max_iter=5000
+    )
+    return model.fit(scale(x), y).predict_proba(scale(x))
+
+
+@pytest.mark.parametrize(("each", "width"), [(80, 12), (8, 100)])
+def test_path_reaches_scikit_learns_optimum_on_unbalanced_classes(each, width):
+    x, y = clusters(4, each, width, noise=3)
+    x, y = x[each * 3 // 4 :] * np.linspace(1, 5, width) + 7, y[each * 3 // 4 :]
+    for penalty, probe in zip(PENALTIES, probe_path(x, y), strict=True):
+        assert softmax(probe.logits(x), axis=1) == pytest.approx(oracle(x, y, penalty), abs=0.02)
+
+
+def test_weights_and_warm_starts():
+    x, y = clusters(noise=3)
+    weights = (np.arange(len(y)) % 3 > 0).astype(float)
+    problem = ProbeProblem(x, y, None)
+    problem.start_from(fit_probe(x, y, 1.0))
+    warm = softmax(problem.solve(1e-4, weights).logits(x), axis=1)
+    without = softmax(fit_probe(x[weights > 0], y[weights > 0], 1e-4).logits(x), axis=1)
+    assert warm == pytest.approx(without, abs=0.02)
+
+
+def test_a_class_without_rows_is_never_predicted_and_the_input_is_untouched():
+    x, y = clusters(noise=0.3)
+    before = x.copy()
+    logits = fit_probe(x, 2 * y, classes=9).logits(x)
+    assert logits.shape[1] == 9 and (logits.argmax(axis=1) == 2 * y).all()
+    assert (x == before).all()
+
+
+@pytest.mark.parametrize("each", [2, 40])
+def test_ridge_equals_scikit_learn(each):
+    x, y = clusters(each=each)
+    expected = Ridge(alpha=30).fit(scale(x), 2 * np.eye(4)[y] - 1).predict(scale(x))
+    assert fit_ridge(x, y, 4, penalty=30).logits(x) == pytest.approx(expected)
