@@ -1,0 +1,175 @@
+"""A timm model split into the network that makes features and the layer that makes logits."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+from numpy.typing import NDArray
+
+from lastlayer.cache import Cache, Outputs, Recipe
+from lastlayer.serve_min.pixels import Preprocessing
+
+from .views import View, preprocessing_under
+
+
+class Features(torch.nn.Module):
+    """Pixels to the inputs of the last linear layer."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.pool(self.model.forward_features(pixels))
+
+    def pool(self, unpooled: torch.Tensor) -> torch.Tensor:
+        pooled: torch.Tensor = self.model.forward_head(unpooled, pre_logits=True)
+        return pooled if pooled.ndim == 2 else pooled.flatten(1)
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    network: Features
+    spec: Preprocessing
+    view: View
+    width: int
+    outputs: Outputs | None
+    weights_digest: str
+
+    def recipe(self, precision: str) -> Recipe:
+        as_stored = json.loads(json.dumps(asdict(self.spec)))
+        return Recipe(self.name, self.weights_digest, as_stored, self.view, precision)
+
+    def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+        with torch.inference_mode():
+            return np.asarray(self.network(torch.from_numpy(pixels)))
+
+
+def load_backbone(
+    name: str,
+    checkpoint: Path | None = None,
+    classes: Sequence[str] | None = None,
+    view: View | None = None,
+) -> Backbone:
+    """Pretrained weights by name, or `checkpoint` in the architecture `name`."""
+    view = view or {}
+    model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
+    config = timm.data.resolve_model_data_config(model)
+    _, height, width = config["input_size"]
+    spec = Preprocessing(
+        height,
+        width,
+        config["crop_pct"],
+        config["crop_mode"],
+        config["interpolation"],
+        tuple(config["mean"]),
+        tuple(config["std"]),
+    )
+    spec = preprocessing_under(view, spec)
+    digest = _weights_digest(model)
+    if "size" in view and hasattr(model, "set_input_size"):
+        model.set_input_size(img_size=(spec.height, spec.width))
+    network = Features(model).eval()
+    trial = torch.randn(1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0))
+    try:
+        with torch.inference_mode():
+            unpooled = model.forward_features(trial)
+            features, logits = network.pool(unpooled), model.forward_head(unpooled)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}") from error
+    outputs = _outputs(model, features, logits, classes, imagenet=checkpoint is None)
+    return Backbone(name, network, spec, view, features.shape[1], outputs, digest)
+
+
+def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
+    """The backbone that made `cache`, checked against the digest of its weights."""
+    made = cache.provenance
+    if not made.recipe.from_photos:
+        raise ValueError("this cache was imported from features, so it has no backbone to run")
+    backbone = load_backbone(
+        made.recipe.model, checkpoint or made.checkpoint, None, made.recipe.view
+    )
+    if differences := made.recipe.differences(backbone.recipe(made.recipe.precision)):
+        raise ValueError(f"these are not the weights that made the cache: {'; '.join(differences)}")
+    return backbone
+
+
+def _pretrained(name: str) -> Any:
+    folder = name.removeprefix("local-dir:")
+    if folder != name and not Path(folder, "model.safetensors").exists():
+        raise ValueError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
+    try:
+        return timm.create_model(name, pretrained=True)
+    except Exception as error:  # timm and the hub client raise many types
+        raise ValueError(f"cannot load the timm model {name!r}: {error}") from error
+
+
+def _from_checkpoint(name: str, checkpoint: Path) -> Any:
+    if not checkpoint.is_file():
+        raise ValueError(f"the checkpoint {checkpoint} does not exist; name it with --checkpoint")
+    try:
+        state = safetensors.torch.load_file(checkpoint)
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{checkpoint} is not a safetensors file. Pickled checkpoints can run code, so they "
+            "are not loaded; save yours with "
+            "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
+        ) from error
+    state = {re.sub(r"^(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
+    try:
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+        classifier = config.classifier if config else None
+        head = state.get(f"{classifier[0] if isinstance(classifier, tuple) else classifier}.weight")
+        model = timm.create_model(name, num_classes=0 if head is None else len(head))
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise ValueError(f"{checkpoint} does not fit the --model {name}: {cause}") from error
+    return model
+
+
+def _weights_digest(model: Any) -> str:
+    digest = hashlib.sha256()
+    for key, tensor in sorted(model.state_dict().items()):
+        digest.update(key.encode())
+        digest.update(tensor.contiguous().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _outputs(
+    model: Any,
+    features: torch.Tensor,
+    logits: torch.Tensor,
+    classes: Sequence[str] | None,
+    imagenet: bool,
+) -> Outputs | None:
+    """None for a model whose logits are not one linear layer on its features, or that has none."""
+    layer = model.get_classifier()
+    if not isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+        return None
+    weight = layer.weight.detach().flatten(1).numpy()
+    bias = np.zeros(len(weight), np.float32) if layer.bias is None else layer.bias.detach().numpy()
+    if weight.shape[1] != features.shape[1] or not np.allclose(
+        features.numpy() @ weight.T + bias, logits.numpy(), rtol=1e-3, atol=1e-3
+    ):
+        return None
+    names, ids = [""] * len(weight), [""] * len(weight)
+    if classes is not None:
+        if len(classes) != len(weight):
+            raise ValueError(f"{len(classes)} class names for a head of {len(weight)} outputs")
+        names = list(classes)
+    elif imagenet and len(model.pretrained_cfg.get("label_names") or []) == len(weight):
+        names = list(model.pretrained_cfg["label_names"])
+    elif imagenet and (subset := timm.data.infer_imagenet_subset(model)):
+        info = timm.data.ImageNetInfo(subset)
+        names, ids = list(info.label_descriptions()), list(info.label_names())
+    return Outputs(names, ids, weight, bias)

@@ -1,0 +1,84 @@
+"""A backbone as an ONNX graph from pixels to features, in float32 or int8."""
+
+import io
+import logging
+import math
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
+
+from lastlayer.serve_min.pixels import Preprocessing
+
+OPSET = 17
+
+
+def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
+    """Trace `network`, which maps `pixels` to `features`, with a dynamic batch."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer's guesses; callers compare real outputs
+        try:
+            torch.onnx.export(
+                network,
+                (torch.zeros(1, 3, spec.height, spec.width),),
+                buffer,  # type: ignore[arg-type]
+                dynamo=False,
+                opset_version=OPSET,
+                input_names=["pixels"],
+                output_names=["features"],
+                dynamic_axes={"pixels": {0: "batch"}, "features": {0: "batch"}},
+            )
+        except RuntimeError as error:
+            cause = str(error).splitlines()[0]
+            raise ValueError(f"this backbone cannot be converted to ONNX: {cause}") from error
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def matmul_heavy(graph: onnx.ModelProto) -> bool:
+    """Whether most weights sit in matrix products, as in ConvNeXt and ViT, or in convolutions."""
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.graph.initializer}
+    products = [node for node in graph.graph.node if node.op_type == "MatMul"]
+    return 2 * sum(sizes.get(node.input[1], 0) for node in products) > sum(sizes.values())
+
+
+def to_int8(
+    graph: onnx.ModelProto, calibration: Sequence[NDArray[np.float32]] = ()
+) -> onnx.ModelProto:
+    """Quantise the weights per channel, and fix the batch at one photo.
+
+    Matrix products scale their activations on the fly, from the whole batch; with one photo an
+    answer cannot depend on its neighbours. Convolutions take fixed scales from `calibration`.
+    Weights get seven bits, because eight overflow on x86 processors without VNNI.
+    """
+    options = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
+    logging.disable(logging.WARNING)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+            onnx.save(graph, source)
+            if matmul_heavy(graph):
+                quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
+            elif calibration:
+                batches = ({"pixels": pixels} for pixels in calibration)
+                reader = SimpleNamespace(get_next=lambda: next(batches, None))
+                quantize_static(source, target, reader, activation_type=QuantType.QUInt8, **options)
+            else:
+                raise ValueError(
+                    "int8 extraction suits backbones made of matrix products, such as ConvNeXt "
+                    "and ViT; for this one use float32 or bfloat16"
+                )
+            quantised = onnx.load(target)
+    finally:
+        logging.disable(logging.NOTSET)
+    del quantised.graph.value_info[:]
+    for value in (*quantised.graph.input, *quantised.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+    return quantised

@@ -1,0 +1,28 @@
+"""What an extraction is asked to do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_MODEL = "convnext_tiny.in12k_ft_in1k"
+PRECISIONS = ("float32", "float16", "bfloat16", "int8")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `lastlayer extract`, under the same names."""
+
+    model: str = DEFAULT_MODEL
+    checkpoint: Path | None = None
+    classes: Path | None = None
+    outside: Sequence[Path] = ()
+    columns: Sequence[Path] = ()
+    view: Sequence[str] = ()
+    sample: int | None = None
+    shard: tuple[int, int] | None = None
+    precision: str = "float32"
+    compact: bool = False
+    device: str | None = None
+    batch_size: int = 128
+    scheduler: str | None = None
+    overwrite: bool = False

@@ -1,0 +1,86 @@
+"""Photos listed in a CSV, and extra columns joined from one."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+
+from lastlayer.cache import Source
+from lastlayer.cache.records import ROW_COLUMNS
+from lastlayer.cache.tables import check_filled, check_paths_differ, number_column, read_table
+
+from .listing import BOX_AREA, BOX_COLUMNS, Listing
+
+
+def read(path: Path, name: str) -> list[Listing]:
+    """One listing, or one for each value of a `source` column."""
+    table = read_table(path, "path")
+    check_filled(table, "path", path)
+    check_filled(table, "source", path)
+    check_paths_differ(table, path)
+    notes = []
+    if "label" not in table:
+        notes = [
+            f"{path.name} has no label column, only {', '.join(table.columns)}: its photos "
+            "are unlabelled"
+        ]
+    defaults = {"source": name, "label": "", "split": ""}
+    table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
+    if "box_fraction" in table:
+        table["box_fraction"] = number_column(table, "box_fraction", path, most=1)
+    elif any(side in table for side in BOX_COLUMNS):
+        table[BOX_AREA] = _box_area(table, path)
+    table = table.drop(columns=[*BOX_COLUMNS, "width", "height", "digest"], errors="ignore")
+    return [
+        Listing(Source(str(source), "csv", path.parent), rows, notes)
+        for source, rows in table.groupby("source", sort=False)
+    ]
+
+
+def _box_area(table: pd.DataFrame, path: Path) -> pd.Series:
+    if missing := [side for side in BOX_COLUMNS if side not in table]:
+        raise ValueError(f"{path}: a box also needs the columns {', '.join(missing)}")
+    x0, y0, x1, y1 = (number_column(table, side, path) for side in BOX_COLUMNS)
+    if (backwards := (x1 < x0) | (y1 < y0)).any():
+        raise ValueError(f"{path}, line {backwards.idxmax()}: the box ends before it begins")
+    if x1.max() <= 1 and y1.max() <= 1:
+        raise ValueError(f"{path}: boxes are in pixels, but none exceeds 1; give box_fraction")
+    area: pd.Series = (x1 - x0) * (y1 - y0)
+    return area
+
+
+def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple[pd.DataFrame, str]:
+    """Add the CSV's own columns to `rows`. Returns them with a line that says what was joined.
+
+    A path in the CSV may start at the source, at the source's name or at the CSV's folder.
+    """
+    table = read_table(path, "path")
+    check_paths_differ(table, path)
+    names = [name for name in table.columns if name not in ROW_COLUMNS]
+    if not names:
+        raise ValueError(f"{path} has no column that a cache does not already have")
+    if taken := [name for name in names if name in rows]:
+        raise ValueError(f"{path}: the sources already have a column named {taken[0]!r}")
+    keys = table["source"] + "/" + table["path"] if "source" in table else table["path"]
+    place = {_composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
+    roots = {source.name: source.root or Path() for source in sources}
+    beside = {name: os.path.relpath(root, path.resolve().parent) for name, root in roots.items()}
+    found = []
+    for source, photo in zip(rows["source"], rows["path"], strict=True):
+        starts = (source, beside[source], roots[source], "")
+        spellings = (_composed(Path(start, photo).as_posix()) for start in starts)
+        found.append(next((place[key] for key in spellings if key in place), -1))
+    matched = sum(number >= 0 for number in found)
+    if not matched:
+        raise ValueError(
+            f"no path in {path} names a photo: it has {table['path'].iloc[0]!r}, "
+            f"and the sources have {rows['path'].iloc[0]!r}"
+        )
+    joined = table[names].reset_index(drop=True).reindex(found, fill_value="").set_index(rows.index)
+    note = f"joined {', '.join(names)} to {matched:,} of {len(rows):,} listed photos"
+    return pd.concat([rows, joined], axis=1), note
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
