@@ -1,0 +1,114 @@
+"""What a page is made of, and how its figures are put into words."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lastlayer.analysis.calibration import CalibrationError
+from lastlayer.analysis.intervals import Estimate
+
+Cell = str | int | float | bool | Estimate | None
+Row = dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Estimates and floats show as percentages, except in the `plain` columns."""
+
+    name: str
+    caption: str
+    rows: list[Row]
+    plain: tuple[str, ...] = ()
+    folded: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that hold anything."""
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        return [name for name in names if any(row.get(name) is not None for row in self.rows)]
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    x: list[float]
+    y: list[float]
+    low: list[float] | None = None
+    high: list[float] | None = None
+    style: Literal["line", "points", "joined", "area", "bars"] = "joined"
+
+
+def series(
+    label: str, x: list[float], estimates: list[Estimate | None], style: Any = "joined"
+) -> Series:
+    present = [(at, one) for at, one in zip(x, estimates, strict=True) if one is not None]
+    return Series(
+        label,
+        [at for at, _ in present],
+        [one.value for _, one in present],
+        [one.low for _, one in present],
+        [one.high for _, one in present],
+        style,
+    )
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    percent: str = "y"
+    diagonal: bool = False
+    marker: float | None = None
+    ticks: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A caption and the cache rows whose photos illustrate it."""
+
+    caption: str
+    rows: list[int]
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    sentence: str
+    panels: list[Panel] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    slider: dict[str, Any] | None = None
+
+
+def percent(value: float, digits: int = 1) -> str:
+    """Never rounds to 0% or 100% a share that is neither."""
+    while digits < 4 and 0 < abs(value) < 1 and round(abs(100 * value), digits) in (0, 100):
+        digits += 1
+    return f"{100 * value:.{digits}f}%"
+
+
+def value_and_range(estimate: Estimate, plain: bool = False) -> tuple[str, str]:
+    if plain:
+        value, low, high = (
+            f"{number:.3f}" for number in (estimate.value, estimate.low, estimate.high)
+        )
+    else:
+        digits = 2 if abs(estimate.value) < 0.1 else 1
+        value = percent(estimate.value, digits)
+        low, high = (f"{100 * limit:.{digits}f}" for limit in (estimate.low, estimate.high))
+    floor = (
+        f", floor {percent(estimate.floor, 2)}" if isinstance(estimate, CalibrationError) else ""
+    )
+    return value, f"{low} to {high}, n = {estimate.n:,}{floor}"
+
+
+def in_words(estimate: Estimate | None) -> str:
+    return "no rows" if estimate is None else "{} ({})".format(*value_and_range(estimate))
+
+
+def briefly(estimate: Estimate | None) -> str:
+    return "none" if estimate is None else value_and_range(estimate)[0]

@@ -1,0 +1,187 @@
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import make_cache, run
+from lastlayer.cache import from_arrays, write_cache
+from lastlayer.study import Settings, heads, open_study, write_report
+from lastlayer.study.settings import Budget, Confidence, Gate, Scale
+
+NAMES = ["<b>x</b>", "=1+1", "$a$", "</script>"]
+SETTINGS = Settings(
+    slices=("=site", "box_fraction"),
+    budgets={"outside_accepted": Budget(max=0.5), "test_accuracy": Budget(min=0.999)},
+)
+
+
+def full_cache():
+    boxes = np.random.default_rng(0).random(1140)
+    source = ["home"] * 480 + ["away", "<i>far</i>"] * 330
+    return make_cache(
+        NAMES,
+        shifted=150,
+        outside=60,
+        own=NAMES,
+        box_fraction=boxes,
+        source=source,
+        **{"=site": ["@a", "b", "b"] * 380},
+    )
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return write_report(open_study(full_cache(), SETTINGS), tmp_path_factory.mktemp("report"))
+
+
+def table(written, name):
+    with (written.page.parent / "tables" / f"{name}.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_headline_is_what_the_predictions_add_up_to(written):
+    headline, rows = written.results["headline"], table(written, "predictions")
+    assert len(rows) == 1140
+    for name, role, hit in [
+        ("test_accuracy", "test", lambda row: row["label"] == row["predicted"]),
+        ("shifted_accuracy", "shifted", lambda row: row["label"] == row["predicted"]),
+        ("shifted_accepted", "shifted", lambda row: row["accepted_as_reported"] == "True"),
+        ("outside_accepted", "outside", lambda row: row["accepted"] == "True"),
+    ]:
+        hits, figure = [hit(row) for row in rows if row["role"] == role], headline[name]
+        assert list(figure) == ["value", "low", "high", "n"]
+        assert (figure["value"], figure["n"]) == (pytest.approx(np.mean(hits)), len(hits))
+    assert [row["result"] for row in table(written, "budgets")] == ["pass", "fail"]
+    assert {row["rows"] for row in table(written, "heads")} == {
+        "test",
+        "shifted",
+        "shifted: away",
+        "shifted: <i>far</i>",
+    }
+
+
+def test_no_cell_of_any_table_is_a_formula(written):
+    for path in (written.page.parent / "tables").glob("*.csv"):
+        cells = [
+            cell
+            for row in csv.reader(path.read_text(encoding="utf-8").splitlines())
+            for cell in row
+        ]
+        assert not [cell for cell in cells if cell.startswith(("=", "@"))], path
+    assert "'=1+1" in {row["class"] for row in table(written, "classes")}
+
+
+def test_page_is_offline_keeps_names_as_text_and_its_slider_moves_everything(written, page):
+    page.goto(written.page.as_uri())
+    assert "<b>x</b>" in page.locator("#table-classes").text_content()
+    assert page.locator("td b, i").count() == 0
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    shown = {}
+    for key in ("Home", "End"):
+        page.locator("#threshold").press(key)
+        shown[key] = [
+            page.locator(f"#accepted-{chart} .fill").evaluate_all(
+                "all => all.map(one => one.offsetWidth)"
+            )
+            for chart in ("groups", "bins")
+        ]
+    assert all(sum(a) < sum(b) for a, b in zip(shown["Home"], shown["End"], strict=True))
+    assert [url for url in page.requested if not url.startswith("data:")] == [written.page.as_uri()]
+
+
+def test_same_input_same_results_and_nothing_remembered_is_stale(written, tmp_path, monkeypatch):
+    cache = full_cache()
+    assert write_report(open_study(cache, SETTINGS), tmp_path).results == written.results
+    assert (tmp_path / "results.json").read_bytes() == (
+        written.page.parent / "results.json"
+    ).read_bytes()
+    changed = replace(
+        SETTINGS, gate=Gate(accept=0.9, method="knn"), confidence=Confidence(7, 0.8), head="probe"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(heads, "choose_probe", None)  # a rerun must not refit
+        rerun = write_report(open_study(cache, changed), tmp_path).results
+    assert (
+        rerun
+        == write_report(open_study(cache, changed), tmp_path / "fresh").results
+        != written.results
+    )
+    moved = replace(cache, features=cache.features[::-1])
+    (tmp_path / ".memo" / "raw.npz").write_bytes(b"damaged")
+    after = write_report(open_study(moved), tmp_path).results
+    assert after == write_report(open_study(moved), tmp_path / "fresh again").results
+    assert not (tmp_path / "tables" / "budgets.csv").exists()
+
+
+def test_tiny_case_is_honest(tmp_path):
+    results = write_report(open_study(make_cache(["a", "b"], each=10, noise=0.2)), tmp_path).results
+    headline = results["headline"]
+    assert headline["test_accuracy"]["value"] == 1 and headline["test_accuracy"]["low"] < 0.6
+    assert (
+        headline["shifted_accuracy"]
+        is headline["outside_accepted"]
+        is headline["small_accepted"]
+        is None
+    )
+    assert (
+        "cannot support calibration" in results["warnings"][0]
+        and "guarantees 94.1%" in results["warnings"][-1]
+    )
+    assert results["sections"]["sources"].startswith("This needs")
+    with (tmp_path / "tables" / "predictions.csv").open() as file:
+        assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.85
+
+
+@pytest.mark.parametrize("each", [2, 3])
+def test_the_fewest_rows_that_can_work(tmp_path, each):
+    write_cache(make_cache(["a", "b"], each=each, shifted=1, outside=1), tmp_path / "c.h5")
+    assert run("report", tmp_path / "c.h5", "--out", tmp_path) == 0
+    assert (
+        json.loads((tmp_path / "results.json").read_text())["headline"]["outside_accepted"]["n"]
+        == 1
+    )
+
+
+def test_classes_missing_from_a_split_have_n_0(tmp_path):
+    split = ["train", "val", "test"] * 80 + ["train"] * 120 + ["val", "test"] * 60
+    results = write_report(open_study(make_cache(split=split)), tmp_path).results
+    *_, cow, doe = results["tables"]["classes"]
+    assert (cow["test_rows"], cow["test_accuracy"], doe["train_rows"]) == (0, None, 0)
+    assert "Never predicted, for want of training rows: doe." in results["warnings"]
+
+
+def test_confidence_that_ranks_nothing_and_a_wrong_class_order_are_called_out(tmp_path):
+    cache = make_cache(own=["bee", "ant", "cow", "doe"], shifted=200, shifted_noise=40)
+    results = write_report(open_study(cache), tmp_path).results
+    assert any("On shifted rows confidence does not rank" in text for text in results["warnings"])
+    assert [
+        (row["output_named"], row["fits_rows_labelled"]) for row in results["tables"]["class_order"]
+    ] == [("ant", "bee"), ("bee", "ant")]
+
+
+def test_duplicates_suspects_and_angles(tmp_path):
+    cache = make_cache(["0", "90", "180", "270"], shifted=50, noise=0.4)
+    features, labels = cache.features.copy(), cache.rows["label"].tolist()
+    features[480], labels[5] = features[0], "180"
+    labels[-50:] = ["0"] * 50
+    cache = from_arrays(features, labels, columns={"source": cache.rows["source"]})
+    tables = write_report(
+        open_study(cache, Settings(scale=Scale("circular", 360))), tmp_path
+    ).results["tables"]
+    assert [(row["photo"], row["other_photo"]) for row in tables["duplicates"]] == [
+        ("home/row 0", "away/row 480")
+    ]
+    assert "home/row 5" in [row["photo"] for row in tables["suspects"]]
+    assert [(row["rows"], row["offset"]) for row in tables["spikes"]] == [("shifted", -90)]
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_a_test_set_alone_gets_a_complete_report(tmp_path, linear):
+    cache = make_cache(NAMES, own=NAMES, split=["test"] * 480)
+    if not linear:
+        cache = replace(cache, outputs=replace(cache.outputs, weight=None, bias=None))
+    results = write_report(open_study(cache), tmp_path).results
+    assert results["headline"]["test_accuracy"]["value"] > 0.8 and results["served"]["gate"] is None

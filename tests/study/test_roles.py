@@ -1,0 +1,137 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import make_cache
+from lastlayer.cache import Outputs, from_arrays
+from lastlayer.study import Settings, open_study, read_settings
+from lastlayer.study.names import ClassIndex, match_outputs
+from lastlayer.study.roles import Role, assign_roles
+from lastlayer.study.settings import Roles
+
+
+def labelled(home, away=(), **columns):
+    labels = [*home * 10, *away]
+    features = np.random.default_rng(0).normal(size=(len(labels), 4))
+    source = ["home"] * 10 * len(home) + ["away"] * len(away)
+    return from_arrays(features, labels, columns={"source": source, **columns})
+
+
+def test_made_splits_are_stratified_seeded_and_ignore_row_order():
+    cache = make_cache(each=100)
+    design = assign_roles(cache, Settings())
+    for role, count in {Role.TRAIN: 68, Role.VALIDATION: 12, Role.TEST: 20}.items():
+        assert np.bincount(design.labels[design.has(role)]).tolist() == [count] * 4
+    order = np.random.default_rng(0).permutation(400)
+    shuffled = assign_roles(cache.select(order), Settings())
+    assert (shuffled.roles == design.roles[order]).all() and (
+        shuffled.turns == design.turns[order]
+    ).all()
+    assert (assign_roles(cache, Settings(seed=1)).roles != design.roles).any()
+
+
+@pytest.mark.parametrize("group_of", [lambda n: n // 5, lambda n: n % 20])
+def test_identical_photos_and_groups_stay_on_one_side(group_of):
+    features = make_cache(each=100).features.copy()
+    features[0:200:40] = features[7:200:40]
+    cache = from_arrays(
+        features, np.repeat(list("abcd"), 100), columns={"group": group_of(np.arange(400))}
+    )
+    design = assign_roles(cache, Settings())
+    rows = cache.rows.assign(role=design.roles, fold=design.turns)
+    assert set(design.roles) == {0, 1, 2}
+    for column in ("group", "digest"):
+        assert rows.groupby(column)[["role", "fold"]].nunique().max().tolist() == [1, 1]
+
+
+def test_a_class_absent_from_the_test_split_shifts_no_label():
+    cache = labelled(
+        ["0", "90", "180", "270"], split=["train"] * 36 + ["test", "test", "train", "test"]
+    )
+    design = assign_roles(cache, Settings())
+    assert [design.classes[n] for n in design.labels[design.has(Role.TEST)]] == ["0", "90", "270"]
+
+
+def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
+    split = ["train", "train", "val"] * 160
+    design = assign_roles(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
+    assert (
+        set(design.roles[np.array(split) == "train"]) == {Role.TRAIN}
+        and design.has(Role.TEST).sum() == 80
+    )
+
+
+def test_spellings_match_by_name_and_the_rest_is_outside_or_unlabelled():
+    design = assign_roles(
+        labelled(["1-00", "10-00", "Beagle"], ["10_00", "1_00", "beagle", "11_00", ""]), Settings()
+    )
+    assert [design.classes[n] for n in design.labels[-5:-2]] == ["10-00", "1-00", "Beagle"]
+    assert design.roles[-5:].tolist() == [Role.SHIFTED] * 3 + [Role.OUTSIDE, Role.UNLABELLED]
+
+
+def test_colliding_classes_are_an_error_until_joined():
+    cache = labelled(["Beagle", "beagle", "pug"])
+    with pytest.raises(ValueError, match="both 'Beagle' and 'beagle'"):
+        assign_roles(cache, Settings())
+    assert assign_roles(cache, Settings(aliases={"beagle": "Beagle"})).classes == ["Beagle", "pug"]
+
+
+def test_a_near_match_stops_with_the_alias_to_add():
+    cache = labelled(["basset", "pug"], ["basset_hound"])
+    with pytest.raises(ValueError, match='"basset_hound" = "basset"'):
+        assign_roles(cache, Settings())
+    assert (
+        assign_roles(cache, Settings(aliases={"basset_hound": "basset"})).roles[-1] == Role.SHIFTED
+    )
+    assert (
+        assign_roles(cache, Settings(roles=Roles(outside=("basset_hound",)))).roles[-1]
+        == Role.OUTSIDE
+    )
+
+
+def test_series_are_not_near_matches():
+    index = ClassIndex(["class_10", "grade a", "Leonberg", "7"])
+    assert [index.nearly(n) for n in ("class_11", "grade b", "leonberger", "007")] == [
+        None,
+        None,
+        "Leonberg",
+        "7",
+    ]
+
+
+def test_own_rows_are_matched_by_id_or_by_an_unambiguous_name():
+    outputs = Outputs(["crane", "crane", "pug, pug-dog"], ["n00000001", "n00000002", "n00000003"])
+    assert match_outputs(["Pug_dog", "n00000002-whatever", "n00000001"], outputs) == ([2, 1, 0], "")
+    for labels in (["crane", "pug"], ["pug", "pug-dog"], ["pug", "cat"]):
+        assert match_outputs(labels, outputs)[0] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[gate]\nacept = 0.9", "nearest is 'gate.accept'"),
+        ("accept = 0.9", "nearest is 'gate.accept'"),
+        ("[gate]\naccept = 98", "between 0 and 1"),
+        ('[gate]\naccept = "98%"', "must be a number"),
+        ('[gate]\nmethod = "kNNs"', "nearest is 'knn'"),
+        ('slices = "site"', "must be a list"),
+        ('slices = ["widht"]', "nearest is 'width'"),
+        ("[budgets]\noutside_acepted = {max = 0.1}", "nearest is 'outside_accepted'"),
+        ('[roles]\noutside = ["bea"]', "nearest is 'bee'"),
+        ('[aliases]\nant = "cows"', "nearest is 'cow'"),
+        ("format = 2\nnew = 1", "newer study format"),
+        ("seed = = 1", "line 1"),
+    ],
+)
+def test_study_file_faults_name_the_nearest_match(tmp_path, text, cause):
+    (tmp_path / "s.toml").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        open_study(make_cache(), read_settings(tmp_path / "s.toml"))
+
+
+def test_study_file_with_bom_and_crlf_and_paths_relative_to_it(tmp_path):
+    (tmp_path / "s.toml").write_bytes(b"\xef\xbb\xbfcache = 'a\\c.h5'\r\nseed = 3\r\n")
+    assert read_settings(tmp_path / "s.toml") == replace(
+        Settings(), cache=tmp_path / "a" / "c.h5", seed=3
+    )
