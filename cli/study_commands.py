@@ -1,0 +1,87 @@
+"""Commands that work from a fitted study. Each imports what it needs when it runs."""
+
+import sys
+from argparse import Namespace
+from dataclasses import replace
+
+
+def report(arguments: Namespace) -> None:
+    from lastlayer.study import open_study, write_report
+    from lastlayer.study.report import roles_in_words
+
+    study = open_study(arguments.study)
+    settings = study.settings
+    if arguments.accept is not None:
+        settings = replace(
+            settings, gate=replace(settings.gate, accept=arguments.accept, max_outside=None)
+        )
+    if arguments.bins is not None:
+        settings = replace(settings, confidence=replace(settings.confidence, bins=arguments.bins))
+    study.settings = settings
+    print(roles_in_words(study), flush=True)
+    written = write_report(study, arguments.out)
+    print(f"{written.summary}\nWrote {written.page}")
+
+
+def compare(arguments: Namespace) -> None:
+    from lastlayer.cache import read_cache
+    from lastlayer.study import compare_caches, open_study
+
+    others = [read_cache(path) for path in arguments.others]
+    names = [path.name for path in (arguments.first, *arguments.others)]
+    written = compare_caches(open_study(arguments.first), others, arguments.out, names)
+    print(f"{written.summary}\nWrote {written.page}")
+
+
+def export(arguments: Namespace) -> None:
+    from lastlayer.export import export_model
+    from lastlayer.study import open_study
+    from lastlayer.study.report import roles_in_words
+
+    study = open_study(arguments.study)
+    print(roles_in_words(study), flush=True)
+    done = export_model(
+        study,
+        arguments.out,
+        photos=arguments.photos,
+        int8=arguments.int8,
+        checkpoint=arguments.checkpoint,
+    )
+    print(f"{done.summary}\nWrote {done.graph} ({done.graph.stat().st_size / 1e6:.1f} MB)")
+
+
+def explain(arguments: Namespace) -> int:
+    import h5py
+
+    from lastlayer.extract.backbone import backbone_of
+    from lastlayer.extract.explain import explain_photo
+    from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
+    from lastlayer.study import open_study
+
+    first, *rest = arguments.paths
+    names_a_study = first.suffix.casefold() in (".toml", ".h5", ".hdf5") or h5py.is_hdf5(first)
+    if names_a_study and not rest:
+        raise ValueError(f"name at least one photo after {first}")
+    study = open_study(first if names_a_study else None)
+    backbone, head = backbone_of(study.cache, arguments.checkpoint), study.head
+    assert head is not None  # only imported caches lack one, and they have no backbone
+    failed, stems = False, set()
+    for photo in rest if names_a_study else arguments.paths:
+        try:
+            seen = explain_photo(backbone, head.weight, head.bias, read_photo_bytes(photo))
+        except PhotoError as error:
+            print(f"lastlayer: {photo}: {error}", file=sys.stderr)
+            failed = True
+            continue
+        stem = photo.stem
+        while stem in stems:
+            stem += "+"
+        stems.add(stem)
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        seen.picture.save(target := arguments.out / f"{stem}.map.png")
+        refused = (
+            study.cut is not None and study.gate.gate.score(seen.features)[0] > study.cut.value
+        )
+        label = study.design.classes[seen.top] + " (the gate refuses this photo)" * bool(refused)
+        print(f"{photo}: {label}, focus {seen.focus:.0%}, drawn in {target}")
+    return int(failed)

@@ -1,0 +1,132 @@
+"""Export a study: build the graph aside, verify it, and only then put it in place."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
+from lastlayer.study import Study
+from lastlayer.study.headline import served_in_words
+from lastlayer.study.too_few import served_warnings
+
+from . import folder, trials
+from .graph import LastLayer, compose
+from .verify import INT8_MIN_PHOTOS, Trial, verify
+
+_CALIBRATION_PHOTOS = 32
+
+
+@dataclass(frozen=True)
+class Export:
+    graph: Path
+    summary: str
+
+
+def export_model(
+    study: Study,
+    out: str | Path,
+    *,
+    photos: Sequence[Path] = (),
+    int8: bool = False,
+    checkpoint: Path | None = None,
+) -> Export:
+    """Do what `lastlayer export` does. On any failure `out` is left as it was."""
+    out, recipe = Path(out).resolve(), study.cache.provenance.recipe
+    folder.check_destination(out)
+    if not recipe.from_photos and (int8 or photos):
+        raise ValueError("an imported cache has no backbone to quantise or to run on photos")
+    if recipe.view.keys() - {"size", "filter"}:
+        raise ValueError(f"the cache holds altered photos ({recipe.view}); export the plain cache")
+    if recipe.precision == "int8" and recipe.from_photos and not int8:
+        raise ValueError(
+            "the cache was extracted in int8, so serving what was measured needs --int8"
+        )
+    files = trials.find_photos(photos)
+    if int8 and len(files) < INT8_MIN_PHOTOS:
+        raise ValueError(
+            f"int8 is accepted only when verified on at least {INT8_MIN_PHOTOS} photos, and "
+            f"{len(files)} were given: add --photos FOLDER"
+        )
+    layer = last_layer(study)
+    remarks: list[str] = []
+    backbone, inputs, what = None, trials.cached_rows(study), "cached rows"
+    if recipe.from_photos:
+        backbone, inputs = _backbone_and_trials(study, files, int8, checkpoint, remarks.append)
+        what = "photos" if files else "generated images"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Inside `out` where it exists: it may be a mount, and a rename cannot cross those.
+    with tempfile.TemporaryDirectory(
+        prefix=".export-", dir=out if out.exists() else out.parent
+    ) as name:
+        draft = Path(name)
+        onnx.save(compose(backbone, layer, _metadata(study, layer, int8)), draft / GRAPH_NAME)
+        spread = float(np.std(study.gate.scores))
+        agreement = verify(Model(draft, threads=1), layer, inputs, int8, spread)
+        precision = "int8" if int8 else "float32"
+        verified = (
+            f"The {precision} graph was held against the analysis on {agreement.n:,} {what}: "
+            f"{agreement.in_words()}."
+        )
+        folder.write_companions(draft, study, verified)
+        folder.move_into_place(draft, out)
+    lines = [served_in_words(study), *(f"Skipped {remark}" for remark in remarks), verified]
+    return Export(
+        out / GRAPH_NAME, "\n".join(lines + [f"Warning: {w}" for w in served_warnings(study)])
+    )
+
+
+def last_layer(study: Study) -> LastLayer:
+    if study.head is None or study.basis is None or study.cut is None:
+        raise ValueError(
+            "there is no temperature or gate to export: the home source is only a test set, or its "
+            "logits are not linear. To split it anew, set remake = true under [splits] in a "
+            "STUDY.toml"
+        )
+    set_threshold = study.sets[study.basis.word]["LAC"].threshold.value
+    return LastLayer(study.head, study.temperature, set_threshold, study.gate.gate, study.cut.value)
+
+
+def _metadata(study: Study, layer: LastLayer, int8: bool) -> dict[str, Any]:
+    recipe = study.cache.provenance.recipe
+    return {
+        "format": FORMAT_VERSION,
+        "classes": study.design.classes,
+        "preprocessing": recipe.preprocessing,
+        "model": recipe.model,
+        "weights_digest": recipe.weights_digest,
+        "precision": "int8" if int8 else "float32",
+        "head": study.choice.head,
+        "temperature": layer.temperature,
+        "gate": study.gate_method,
+        "threshold": layer.threshold,
+    }
+
+
+def _backbone_and_trials(
+    study: Study,
+    files: list[Path],
+    int8: bool,
+    checkpoint: Path | None,
+    skip: Callable[[str], None],
+) -> tuple[onnx.ModelProto, Iterator[Trial]]:
+    from lastlayer.extract import convert  # torch: a features-in graph does without it
+    from lastlayer.extract.backbone import backbone_of
+
+    backbone = backbone_of(study.cache, checkpoint)
+    graph = convert.to_onnx(backbone.network, backbone.spec)
+    if int8:
+        calibration = []
+        if not convert.matmul_heavy(graph):  # photos that set the scales do not also verify them
+            files = sorted(files, key=lambda file: hashlib.sha256(bytes(Path(file.name))).digest())
+            chosen, files = files[:_CALIBRATION_PHOTOS], files[_CALIBRATION_PHOTOS:]
+            calibration = [t.batch for t in trials.photos(chosen, study, backbone, True, skip)]
+        graph = convert.to_int8(graph, calibration)
+    return graph, trials.photos(
+        files, study, backbone, int8, skip
+    ) if files else trials.generated_images(backbone)

@@ -1,0 +1,131 @@
+"""Hold a graph against the analysis, input by input."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lastlayer.analysis.arrays import Floats, softmax
+from lastlayer.analysis.calibration import reliability
+from lastlayer.serve_min.model import Model
+from lastlayer.serve_min.threads import in_parallel, usable_cpus
+
+from .graph import LastLayer
+
+LOGIT_TOLERANCE = 1e-3
+INT8_MIN_PHOTOS = 50
+INT8_SAME = 0.98
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One input to the graph, the features that the analysis has for it, and its class or -1."""
+
+    name: str
+    batch: NDArray[np.float32]
+    features: Floats
+    label: int = -1
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Answers count where both accept. Accuracy and ECE are (analysis, graph) on labelled rows."""
+
+    n: int
+    logit_error: float
+    same_decisions: int
+    both_accept: int
+    same_answers: int
+    labelled: int
+    accuracy: tuple[float, float] | None
+    ece: tuple[float, float] | None
+
+    def in_words(self) -> str:
+        text = (
+            f"logits within {self.logit_error:.1e}, {self.same_decisions:,} of {self.n:,} gate "
+            "decisions "
+            f"the same, and {self.same_answers:,} of the {self.both_accept:,} answers that both "
+            "give"
+        )
+        if self.accuracy and self.ece:
+            text += (
+                f"; on the {self.labelled:,} with known labels, accuracy {self.accuracy[1]:.2%} "
+                "against the "
+                f"analysis's {self.accuracy[0]:.2%} and ECE {self.ece[1]:.2%} against "
+                f"{self.ece[0]:.2%}"
+            )
+        return text
+
+
+def verify(
+    model: Model, layer: LastLayer, trials: Iterable[Trial], int8: bool, score_spread: float
+) -> Agreement:
+    """Raise ValueError unless the graph agrees. `score_spread` is the gate scores' scale."""
+    cpus = usable_cpus()
+    runs = in_parallel(
+        lambda t: (t.name, t.features, t.label, model.run(t.batch)), trials, cpus, 2 * cpus
+    )
+    if not (done := list(runs)):
+        raise ValueError("none of the photos to verify on could be read")
+    names, features, labels, outputs = (list(part) for part in zip(*done, strict=True))
+    graph = {key: np.concatenate([output[key] for output in outputs]) for key in outputs[0]}
+    logits, scores = layer.head.logits(np.stack(features)), layer.gate.score(np.stack(features))
+    p, truth = softmax(logits, layer.temperature), np.array(labels)
+    errors = np.abs(graph["logits"] - logits).max(axis=1)
+    accepted = scores <= layer.threshold
+    same_answer = graph["probabilities"].argmax(axis=1) == logits.argmax(axis=1)
+    both, known = accepted & graph["accepted"], truth >= 0
+    accuracy = ece = None
+    if known.any():
+        sides = [
+            (q[known].max(axis=1), q[known].argmax(axis=1) == truth[known])
+            for q in (p, graph["probabilities"])
+        ]
+        accuracy = float(sides[0][1].mean()), float(sides[1][1].mean())
+        ece = reliability(*sides[0]).ece, reliability(*sides[1]).ece
+    agreement = Agreement(
+        len(names),
+        float(errors.max()),
+        int((accepted == graph["accepted"]).sum()),
+        int(both.sum()),
+        int((same_answer & both).sum()),
+        int(known.sum()),
+        accuracy,
+        ece,
+    )
+    if int8:
+        _check_int8(agreement)
+        return agreement
+    # The row that set the threshold lies exactly on it, where rounding may fall either way.
+    slack = 1e-3 * (score_spread + np.abs(scores))
+    for what, fine in {
+        "logits": errors <= LOGIT_TOLERANCE,
+        "probabilities": np.abs(graph["probabilities"] - p).max(axis=1)
+        <= LOGIT_TOLERANCE / layer.temperature + 1e-6,
+        "gate score": np.abs(graph["gate_score"] - scores) <= slack,
+        "gate decision": (accepted == graph["accepted"])
+        | (np.abs(scores - layer.threshold) <= slack),
+    }.items():
+        if not fine.all():
+            raise ValueError(
+                f"the graph and the analysis differ in the {what} of {names[int(fine.argmin())]} "
+                f"({agreement.in_words()}); nothing was written"
+            )
+    return agreement
+
+
+def _check_int8(agreement: Agreement) -> None:
+    if agreement.both_accept < INT8_MIN_PHOTOS:
+        raise ValueError(
+            f"int8 must be verified on at least {INT8_MIN_PHOTOS} photos that the gate accepts "
+            f"({agreement.in_words()}); nothing was written"
+        )
+    if (
+        agreement.same_answers < INT8_SAME * agreement.both_accept
+        or agreement.same_decisions < INT8_SAME * agreement.n
+    ):
+        raise ValueError(
+            f"int8 changes too much for this backbone ({agreement.in_words()}; it takes "
+            f"{INT8_SAME:.0%} of each); nothing was written, so export without --int8"
+        )

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+import pytest
+
+from helpers import ROOT, run
+
+
+def test_a_missing_extra_prints_the_install_line(tmp_path):
+    code = (
+        "import sys; sys.modules['torch'] = None; from lastlayer.cli.main import main; "
+        "sys.exit(main())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code, "extract", ".", "--out", "c.h5"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (
+        done.returncode == 1
+        and 'pip install ".[extract]"' in done.stderr
+        and "Traceback" not in done.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["report", "absent.toml"], "No such file"),
+        (["report", "--accept", "98"], "between 0 and 1"),
+        (["info", ROOT / "README.md"], "not a lastlayer cache"),
+        (["predict", ROOT / "docs", "a.jpg"], "holds no model.onnx"),
+        (["serve", ROOT / "README.md"], "cannot be loaded"),
+    ],
+)
+def test_bad_input_gets_one_message(arguments, cause, capsys):
+    assert run(*arguments) == 1
+    assert cause in capsys.readouterr().err

@@ -1,0 +1,163 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+onnx = pytest.importorskip("onnx")
+
+from helpers import clusters, json_lines, make_cache, run, save_checkpoint, write_photos
+from lastlayer.analysis.conformal import lac_sets
+from lastlayer.analysis.gates import METHODS
+from lastlayer.cache import from_arrays, write_cache
+from lastlayer.export import export_model
+from lastlayer.export import run as exporter
+from lastlayer.serve_min.model import Model
+from lastlayer.study import Settings, open_study
+from lastlayer.study.settings import Gate
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_gate_gives_the_analysis_answers_in_the_graph(tmp_path, method):
+    x, y = clusters(each=150, noise=1.5)
+    cache = from_arrays(x, y, logits=x @ np.concatenate([clusters(4, 1, noise=0)[0], x[:3] * -1]).T)
+    study = open_study(cache, Settings(head="own", gate=Gate(method)))
+    export_model(study, tmp_path)
+    outputs = Model(tmp_path).run(study.features)
+    assert outputs["gate_score"] == pytest.approx(study.gate.scores, abs=1e-4)
+    assert (
+        outputs["accepted"] != (study.gate.scores <= study.cut.value)
+    ).sum() <= 1  # the row that set it
+    expected = lac_sets(outputs["probabilities"], study.sets["validation"]["LAC"].threshold.value)
+    assert (outputs["in_set"] == expected).all() and expected.sum() > len(x)
+
+
+def test_features_in_from_report_to_a_folder_that_runs_alone(tmp_path, capsys):
+    cache = make_cache(["a", "b"], each=10, outside=3)  # too few rows for any quantile
+    write_cache(cache, tmp_path / "c.h5")
+    np.save(tmp_path / "f.npy", cache.features)
+    assert run("report", tmp_path / "c.h5", "--out", tmp_path / "r") == 0
+    assert run("export", tmp_path / "c.h5", "--out", tmp_path / "m") == 0
+    alone = [
+        sys.executable,
+        "-c",
+        "import sys, runpy; sys.modules['lastlayer'] = None; runpy.run_module('serve_min')",
+    ]
+    printed = subprocess.check_output(
+        [*alone, "predict", ".", "../f.npy", "--json"], cwd=tmp_path / "m", text=True
+    )
+    tops, rows = (
+        [a["top"][0] for a in json_lines(printed)],
+        pd.read_csv(tmp_path / "r/tables/predictions.csv"),
+    )
+    assert [top["label"] for top in tops] == rows["predicted"].tolist()
+    assert [top["probability"] for top in tops] == pytest.approx(
+        rows["confidence"].tolist(), abs=1e-5
+    )
+    assert "cannot support calibration" in (tmp_path / "m" / "MODEL_CARD.md").read_text()
+    np.save(tmp_path / "f.npy", np.ones((2, 5)))
+    assert run("predict", tmp_path / "m", tmp_path / "f.npy") == 1
+    assert "rows of 16 numbers" in capsys.readouterr().err
+
+
+def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, monkeypatch):
+    study = open_study(make_cache())
+    export_model(study, tmp_path / "old")
+    (tmp_path / "old" / "mine.txt").write_text("keep")
+    export_model(study, tmp_path / "old")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    compose = exporter.compose
+    monkeypatch.setattr(
+        exporter, "compose", lambda b, layer, m: compose(b, replace(layer, temperature=9.0), m)
+    )
+    for name in ("old", "new"):
+        with pytest.raises(ValueError, match="differ in the probabilities"):
+            export_model(study, tmp_path / name)
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+    assert before[tmp_path / "old" / "mine.txt"] == b"keep"
+
+
+def test_a_users_own_files_are_not_replaced(tmp_path):
+    (tmp_path / "Dockerfile").write_text("mine")
+    with pytest.raises(ValueError, match="not an earlier export"):
+        export_model(open_study(make_cache()), tmp_path)
+
+
+def test_format_1_still_answers():
+    model = Model(Path(__file__).parents[1] / "stored" / "model-1.onnx")
+    answers = model.answer_features(clusters(2, 1, noise=0)[0])
+    assert [answer["label"] for answer in answers] == ["ant", "bee"]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    pytest.importorskip("timm")
+    return write_photos(tmp_path_factory.mktemp("photos"), each=60)
+
+
+def extracted(folder, photos, model):
+    weights = save_checkpoint(folder / "w.safetensors", model)
+    assert (
+        run(
+            "extract",
+            photos,
+            "--out",
+            folder / "c.h5",
+            "--model",
+            model,
+            "--checkpoint",
+            weights,
+            "--view",
+            "size=32",
+        )
+        == 0
+    )
+    return folder / "c.h5"
+
+
+@pytest.mark.parametrize("model", ["test_convnext", "test_resnet", "test_efficientnet", "test_vit"])
+def test_architectures_export_verified_reproducibly_and_with_a_dynamic_batch(
+    tmp_path, photos, model, capsys
+):
+    cache = extracted(tmp_path, photos, model)
+    assert run("export", cache, "--out", tmp_path / "a") == 0
+    assert run("export", cache, "--out", tmp_path / "b", "--photos", photos) == 0
+    assert "on 120 photos" in capsys.readouterr().out
+    assert (tmp_path / "a/model.onnx").read_bytes() == (tmp_path / "b/model.onnx").read_bytes()
+    graph = onnx.load(tmp_path / "a/model.onnx")
+    onnx.checker.check_model(graph)
+    assert (graph.ir_version, graph.opset_import[0].version) == (8, 17)
+    batch, served = (
+        np.random.default_rng(0).random((3, 3, 32, 32), np.float32),
+        Model(tmp_path / "a"),
+    )
+    assert served.run(batch)["logits"][2] == pytest.approx(
+        served.run(batch[2:])["logits"][0], rel=1e-3, abs=1e-3
+    )
+    assert run("explain", cache, photos / "red" / "0.jpg", "--out", tmp_path) == 0
+    assert "red" in capsys.readouterr().out.split(": ")[1] and (tmp_path / "0.map.png").exists()
+    save_checkpoint(tmp_path / "w.safetensors", model, seed=1)
+    assert run("export", cache, "--out", tmp_path / "a") == 1
+    assert "not the weights that made the cache" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("model", ["test_vit", "test_resnet"])
+def test_int8_needs_photos_and_takes_one_at_a_time(tmp_path, photos, model, capsys, monkeypatch):
+    cache = extracted(tmp_path, photos, model)
+    study = tmp_path / "s.toml"
+    study.write_text(f"cache = '{cache.name}'\n[gate]\nmethod = 'max_softmax'\n")
+    assert run("export", study, "--out", tmp_path / "m", "--int8") == 1
+    assert "--photos" in capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        patch.setattr("lastlayer.export.verify.INT8_SAME", 1.01)
+        assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 1
+    assert "changes too much" in capsys.readouterr().err and not (tmp_path / "m").exists()
+    monkeypatch.setattr("lastlayer.export.verify.INT8_SAME", 0.9)  # these weights are random
+    assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 0
+    served = Model(tmp_path / "m")
+    assert served.answer((photos / "green" / "3.jpg").read_bytes())["top"][0]["label"] == "green"
+    with pytest.raises(Exception, match="invalid dimensions"):
+        served.run(np.zeros((2, 3, 32, 32), np.float32))
