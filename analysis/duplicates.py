@@ -9,6 +9,8 @@ from .arrays import Floats, Ints, unit_rows
 MIN_COSINE = 0.965
 MAX_DISTANCE_RATIO = 0.6
 _NEIGHBOUR = 4
+_MIN_DISTANCE_RATIO = 0.15
+_CHANCE = 0.002
 _SKETCH_WIDTH = 64
 _SKETCH_SLACK = 0.035
 _BLOCK = 512
@@ -40,8 +42,9 @@ def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
     complete = len(close) <= _MAX_CANDIDATES
     first, second, cosine = (values[close[:_MAX_CANDIDATES]] for values in (first, second, cosine))
     rows, places = np.unique(np.concatenate([first, second]), return_inverse=True)
-    crowd = _neighbour_cosines(unit, rows)[places].reshape(2, -1).max(axis=0, initial=-1)
-    alone = 1 - cosine < MAX_DISTANCE_RATIO**2 * (1 - crowd)
+    near, far = _neighbour_distances(unit, rows)
+    crowd = near[places].reshape(2, -1).min(axis=0, initial=2)
+    alone = _distance(cosine) < _ratio_limit(near, far) * crowd
     return Duplicates(order[first[alone]], order[second[alone]], cosine[alone], complete)
 
 
@@ -63,10 +66,25 @@ def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
     return first, second
 
 
-def _neighbour_cosines(unit: Floats, rows: Ints) -> Floats:
-    place = -min(_NEIGHBOUR + 1, len(unit))  # a row is its own nearest
-    found = np.empty(len(rows))
+def _distance(cosine: Floats) -> Floats:
+    return np.sqrt(np.maximum(2 - 2 * cosine, 1e-12))
+
+
+def _neighbour_distances(unit: Floats, rows: Ints) -> Floats:
+    """(2, rows): the distance to the fourth neighbour, and to the eighth."""
+    places = [-min(k + 1, len(unit)) for k in (_NEIGHBOUR, 2 * _NEIGHBOUR)]  # itself comes first
+    found = np.empty((len(rows), 2))
     for top in range(0, len(rows), _BLOCK):
         cosines = unit[rows[top : top + _BLOCK]] @ unit.T
-        found[top : top + _BLOCK] = np.partition(cosines, place, axis=1)[:, place]
-    return found
+        nearest = np.sort(np.partition(cosines, places[1], axis=1)[:, places[1] :], axis=1)
+        found[top : top + _BLOCK] = nearest[:, places]
+    return _distance(found.T)
+
+
+def _ratio_limit(near: Floats, far: Floats) -> float:
+    """Photos that vary in only m ways come within a ratio r of each other about r^m of the time.
+
+    Doubling the neighbour's rank stretches its distance by 2^(1/m), which gives m.
+    """
+    inverse_m = float(np.median(np.log2(far / near))) if len(near) else 0.0
+    return float(np.clip(_CHANCE**inverse_m, _MIN_DISTANCE_RATIO, MAX_DISTANCE_RATIO))

@@ -84,8 +84,8 @@ def _find_header(text: str, required: str, path: Path) -> tuple[int, str]:
 
 
 def number_column(table: pd.DataFrame, name: str, where: object, most: float = np.inf) -> pd.Series:
-    """A column of numbers from 0 to `most`; an empty cell is NaN."""
-    cells = table[name]
+    """A column of numbers from 0 to `most`; an empty cell, or NA as R writes it, is NaN."""
+    cells = table[name].mask(table[name].str.casefold().isin(["na", "n/a", "nan"]), "")
     # In a fraction a comma can only be a decimal sign; in a pixel count it could mark thousands.
     values = pd.to_numeric(cells.str.replace(",", ".") if most <= 1 else cells, errors="coerce")
     wrong = (cells != "") & ~values.between(0, most)

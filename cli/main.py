@@ -1,5 +1,6 @@
 """The `lastlayer` command: run a subcommand and turn its failures into one message."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ _EXTRAS = {"distributed": "cluster"} | dict.fromkeys(
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 bad input or a failed check, 2 bad arguments, 130 interrupted."""
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not fail on an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return arguments.run(arguments) or 0
     except ModuleNotFoundError as error:

@@ -183,6 +183,12 @@ class Handler(BaseHTTPRequestHandler):
         except ValueError as error:
             status = 413 if isinstance(error, PhotoTooLargeError) else 400
             raise RequestError(HTTPStatus(status), str(error)) from error
+        except RequestError:
+            raise
+        except Exception as error:  # such as a lack of memory; the next request may well succeed
+            raise RequestError(
+                HTTPStatus(500), f"the model failed: {type(error).__name__}"
+            ) from error
         finally:
             self.server.memory.give_back(charged)
 

@@ -178,9 +178,9 @@ def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
         )
     trained = {key(label) for label in labels[splits.isin(["train", ""])].unique()}
     known = ClassIndex([spelling[name] for name in sorted(trained)])
-    for name in sorted(spelling.keys() - trained):
-        if near := known.nearly(spelling[name]):
-            raise _near_miss(spelling[name], near, source)
+    _check_no_near_miss(
+        [spelling[name] for name in sorted(spelling.keys() - trained)], known, source
+    )
     return [spelling[name] for name in sorted(spelling)]
 
 
@@ -196,10 +196,10 @@ def _relate(
             found[label] = (Role.SHIFTED, number)
         elif known and label in source.unseen:
             found[label] = (Role.UNSEEN, -1)
-        elif not known and (near := index.nearly(label)):
-            raise _near_miss(label, near, source.name)
         else:
             found[label] = (Role.OUTSIDE, -1)
+    if not known:
+        _check_no_near_miss([n for n in labels if found[n][0] == Role.OUTSIDE], index, source.name)
     for role in (Role.OUTSIDE, Role.UNSEEN):
         if names := [label for label in labels if found[label][0] == role]:
             more = f" and {len(names) - 12} more" if len(names) > 12 else ""
@@ -213,12 +213,14 @@ def _toml(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _near_miss(label: str, near: str, source: str) -> ValueError:
-    return ValueError(
-        f"the class {label!r} in {source} nearly matches the home class {near!r}. If they are the "
-        f"same, add this to a STUDY.toml that names the cache:\n  [aliases]\n  {_toml(label)} = "
-        f"{_toml(near)}\nIf they differ, add:\n  [roles]\n  outside = [{_toml(label)}]"
-    )
+def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> None:
+    if near := {_toml(label): _toml(name) for label in labels if (name := index.nearly(label))}:
+        aliases = "".join(f"  {label} = {name}\n" for label, name in near.items())
+        raise ValueError(
+            f"classes in {source} nearly match home classes. For those that are the same, add to a "
+            f"STUDY.toml that names the cache:\n  [aliases]\n{aliases}"
+            f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(near)}]"
+        )
 
 
 def _home_splits(

@@ -81,7 +81,8 @@ def test_stanford_layout_takes_the_largest_box(tmp_path):
             tmp_path / f"{split}_list.mat",
             {"file_list": np.array([[f"n00000001-x/{split}.jpg"]], object)},
         )
-    box = "<object><bndbox><xmin>10</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>25</ymax></bndbox></object>"
+    corners = "<xmin>10</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>25</ymax>"
+    box = f"<object><bndbox>{corners}</bndbox></object>"
     (tmp_path / "Annotation" / "n00000001-x").mkdir(parents=True)
     (tmp_path / "Annotation" / "n00000001-x" / "test").write_text(
         f"<a><size><width>100</width><height>50</height></size>{box.format(20)}{box.format(60)}</a>"

@@ -1,0 +1,154 @@
+"""The analyses against their peers, on the bundled example."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.special import log_softmax
+from scipy.stats import spearmanr
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from lastlayer.analysis import fit_mahalanobis, fit_temperature, probe_path
+from lastlayer.analysis.probe import PENALTIES, balanced_weights, standardiser
+from lastlayer.cache import EXAMPLE_CACHE
+from lastlayer.serve_min.threads import usable_cpus
+from lastlayer.study import open_study
+from lastlayer.study.roles import Role
+from sklearn_study import mahalanobis
+from timing import LASTLAYER, agree, process, show, timed
+
+
+def _training() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    example = open_study()
+    train, features = example.design.rows(Role.TRAIN), example.features[:]
+    return features[train], example.design.labels[train], features
+
+
+def probe() -> None:
+    x, y, _ = _training()
+    centre, scale = standardiser(x)
+
+    def peer(penalties: tuple[float, ...], threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=2000)
+        z = (x - centre) / scale
+        with threadpool_limits(threads):
+            fits = (model.set_params(C=1 / (penalty * len(y))).fit(z, y) for penalty in penalties)
+            return [
+                (fit.coef_ / scale, fit.intercept_ - fit.coef_ @ (centre / scale)) for fit in fits
+            ]
+
+    def objective(weight: np.ndarray, bias: np.ndarray, penalty: float) -> float:
+        losses = -log_softmax((x @ weight.T + bias).astype(float), axis=1)[np.arange(len(y)), y]
+        return float(balanced_weights(y) @ losses + penalty / 2 * np.square(weight * scale).sum())
+
+    threads = min({1, usable_cpus()}, key=lambda n: timed(lambda: peer(PENALTIES[:1], n))[0])
+    theirs, fits = timed(lambda: peer(PENALTIES, threads))
+    ours, probes = timed(lambda: list(probe_path(x, y)), 2)
+    excess = [
+        objective(one.weight, one.bias, one.penalty) / objective(*fit, one.penalty) - 1
+        for one, fit in zip(probes, fits, strict=True)
+    ]
+    show("Probe over 7 penalties", ours, f"scikit-learn on {threads} threads", theirs)
+    agree("most that our objective exceeds theirs, as a share", max(excess), 1e-3)
+    print(f"  most that theirs exceeds ours: {-min(excess):.2g}")
+
+
+def gate() -> None:
+    import torch
+    from pytorch_ood.detector import Mahalanobis
+
+    x, y, everything = _training()
+    ours, scores = timed(lambda: fit_mahalanobis(x, y).score(everything), 3)
+    theirs, expected = timed(lambda: mahalanobis(x, y, everything), 3)
+    show(f"Gate, fit and score {len(everything):,} rows", ours, "scikit-learn", theirs)
+    agree("largest relative difference", np.abs(scores / expected - 1).max(), 1e-3)
+    tensors = [torch.from_numpy(array) for array in (x, y, everything[::10].copy())]
+    slow, tenth = timed(
+        lambda: Mahalanobis(None).fit_features(*tensors[:2]).predict_features(tensors[2])
+    )
+    print(f"  pytorch-ood takes {slow:.3g} s for only a tenth of the rows")
+    agree(
+        "1 - rank correlation with it (it does not shrink)",
+        1 - spearmanr(tenth, scores[::10])[0],
+        0.02,
+    )
+
+
+def temperature() -> None:
+    import torch
+    from netcal.scaling import TemperatureScaling
+    from probmetrics.calibrators import TemperatureScalingCalibrator
+    from probmetrics.distributions import CategoricalLogits
+    from sklearn.calibration import _TemperatureScaling
+
+    example = open_study()
+    rows = example.design.rows(Role.SHIFTED)
+    logits, labels = example.logits_of("own")[:][rows], example.design.labels[rows]
+    probabilities = np.exp(log_softmax(logits.astype(float), axis=1))
+
+    def probmetrics() -> float:
+        calibrator = TemperatureScalingCalibrator()
+        calibrator.fit_torch(CategoricalLogits(torch.from_numpy(logits)), torch.from_numpy(labels))
+        return float(calibrator.invtemp_)
+
+    def netcal() -> float:
+        calibrator = TemperatureScaling()
+        calibrator.fit(probabilities, labels)
+        return float(np.ravel(calibrator.temperature)[0])
+
+    def scikit_learn() -> float:
+        # The class behind CalibratedClassifierCV(method="temperature"), without its overhead.
+        # It numbers the labels that occur, so the columns of those classes go first.
+        order = np.argsort(~np.isin(np.arange(logits.shape[1]), labels), kind="stable")
+        return float(_TemperatureScaling().fit(logits[:, order], labels).beta_)
+
+    ours, fitted = timed(lambda: fit_temperature(logits, labels), 10)
+    for peer in (probmetrics, netcal, scikit_learn):
+        theirs, inverse = timed(peer, 3)
+        show(f"Temperature on {len(rows):,} rows", ours, peer.__name__, theirs)
+        agree("relative difference", abs(fitted * inverse - 1), 5e-3)
+
+
+def study() -> None:
+    with tempfile.TemporaryDirectory() as out:
+        first, _ = timed(lambda: process(*LASTLAYER, "report", "--out", out))
+        results = json.loads(Path(out, "results.json").read_text())
+        script = Path(__file__).with_name("sklearn_study.py")
+        theirs, printed = timed(
+            lambda: process(
+                sys.executable, script, EXAMPLE_CACHE, Path(out, "tables/predictions.csv")
+            )
+        )
+        show("Whole study, as a process", first, "a scikit-learn script", theirs)
+        figures, headline, tables = json.loads(printed), results["headline"], results["tables"]
+        ours = {
+            name: headline[name]["value"]
+            for name in (
+                "test_accuracy",
+                "shifted_accuracy",
+                "test_ece_raw",
+                "test_ece",
+                "shifted_ece",
+            )
+        }
+        ours["temperature"] = headline["temperature"]
+        ours["probe"] = next(
+            row["top_1"]["value"] for row in tables["heads"] if row["head"] == "probe"
+        )
+        ours |= {
+            f"AUROC {row['gate'].removesuffix(' (served)')}": row["auroc"]["value"]
+            for row in tables["gates"]
+        }
+        agree(
+            f"largest difference in {len(ours)} figures",
+            max(abs(ours[k] - figures[k]) for k in ours),
+            5e-3,
+        )
+        for change in (["--accept", "0.95"], ["--accept", "0.95", "--bins", "10"]):
+            again, _ = timed(
+                lambda change=change: process(*LASTLAYER, "report", "--out", out, *change)
+            )
+            show(f"Rerun after changing {change[-2]}", again, "the first run", first)

@@ -1,0 +1,62 @@
+"""Photos a second against timm's usual DataLoader loop, on whatever device is present."""
+
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from timm.data.readers.reader import Reader
+
+from lastlayer.extract.backbone import load_backbone
+from lastlayer.extract.engines import choose_device, make_engine
+from lastlayer.extract.options import DEFAULT_MODEL, Options
+from lastlayer.serve_min.threads import usable_cpus
+from timing import agree, show, some_photos, timed
+
+
+class _Listed(Reader):
+    def __init__(self, photos: list[Path]) -> None:
+        self._photos = photos
+
+    def __getitem__(self, index: int) -> tuple[object, int]:
+        return self._photos[index].open("rb"), 0
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+
+def extraction(folder: Path) -> None:
+    """Loading and converting the model are timed apart: they do not grow with the photos."""
+    device = choose_device(None, "float32")
+    photos = some_photos(folder, 128 if device == "cpu" else 4096)
+    model = timm.create_model(DEFAULT_MODEL, pretrained=True, num_classes=0).eval().to(device)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    dataset = timm.data.ImageDataset("", _Listed(photos), transform=transform)
+
+    def peer() -> np.ndarray:
+        loader = torch.utils.data.DataLoader(dataset, batch_size=32, num_workers=usable_cpus())
+        with torch.inference_mode():
+            return torch.cat([model(batch.to(device)).cpu() for batch, _ in loader]).numpy()
+
+    with torch.inference_mode():
+        model(torch.zeros(2, 3, 224, 224, device=device))
+    theirs, expected = timed(peer)
+    reduced = "int8" if device == "cpu" else "float16"
+    for precision, tolerance in (("float32", 1e-4), (reduced, 2e-2)):
+        backbone = load_backbone(DEFAULT_MODEL)
+        start, engine = timed(
+            lambda p=precision, b=backbone: make_engine(b, device, p, Options.batch_size)
+        )
+        ours, outcomes = timed(lambda engine=engine: list(engine.run(photos)))
+        features = np.stack([outcome.features for outcome in outcomes])
+        cosines = (
+            (features * expected).sum(axis=1)
+            / np.linalg.norm(features, axis=1)
+            / np.linalg.norm(expected, axis=1)
+        )
+        show(f"Extraction of {len(photos)} photos, {precision} on {device}", ours, "timm", theirs)
+        print(
+            f"  {len(photos) / ours:.1f} photos a second against {len(photos) / theirs:.1f}, "
+            f"after {start:.1f} s of conversion"
+        )
+        agree("1 - median cosine", 1 - np.median(cosines), tolerance)
