@@ -1,6 +1,6 @@
 """Run lastlayer and its peers on the same work, check that they agree, and print the ratios.
 
-pip install ".[benchmarks]"
+pip install ".[extract,benchmarks]"
 python benchmarks/run.py [NAME...] [--photos FOLDER] [--float DIR --int8 DIR]
 """
 

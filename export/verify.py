@@ -97,12 +97,14 @@ def verify(
     if int8:
         _check_int8(agreement)
         return agreement
+    # Float32 cannot hold logits in the hundreds to a thousandth.
+    tolerance = np.maximum(LOGIT_TOLERANCE, 1e-5 * np.abs(logits.max(axis=1)))
     # The row that set the threshold lies exactly on it, where rounding may fall either way.
     slack = 1e-3 * (score_spread + np.abs(scores))
     for what, fine in {
-        "logits": errors <= LOGIT_TOLERANCE,
+        "logits": errors <= tolerance,
         "probabilities": np.abs(graph["probabilities"] - p).max(axis=1)
-        <= LOGIT_TOLERANCE / layer.temperature + 1e-6,
+        <= tolerance / layer.temperature + 1e-6,
         "gate score": np.abs(graph["gate_score"] - scores) <= slack,
         "gate decision": (accepted == graph["accepted"])
         | (np.abs(scores - layer.threshold) <= slack),

@@ -165,7 +165,12 @@ def _compute(engine: Engine, todo: pd.DataFrame, journal: Journal) -> dict[str, 
     """Put each photo's features in the journal. Returns why the others failed, by digest."""
     failures = {}
     progress = tqdm(
-        engine.run(todo[_FILE]), "extracting", len(todo), unit=" photos", smoothing=0.02
+        engine.run(todo[_FILE]),
+        "extracting",
+        len(todo),
+        unit=" photos",
+        smoothing=0.02,
+        mininterval=1,
     )
     for outcome, digest in zip(progress, todo["digest"], strict=True):
         if isinstance(outcome, PhotoError):

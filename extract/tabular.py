@@ -79,6 +79,8 @@ def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple
         )
     joined = table[names].reset_index(drop=True).reindex(found, fill_value="").set_index(rows.index)
     note = f"joined {', '.join(names)} to {matched:,} of {len(rows):,} listed photos"
+    if unused := [name for name in ROW_COLUMNS if name in table and name not in ("path", "source")]:
+        note += f"; {', '.join(unused)} still come from the sources"
     return pd.concat([rows, joined], axis=1), note
 
 
