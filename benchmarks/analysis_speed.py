@@ -101,9 +101,7 @@ def temperature() -> None:
 
     def scikit_learn() -> float:
         # The class behind CalibratedClassifierCV(method="temperature"), without its overhead.
-        # It numbers the labels that occur, so the columns of those classes go first.
-        order = np.argsort(~np.isin(np.arange(logits.shape[1]), labels), kind="stable")
-        return float(_TemperatureScaling().fit(logits[:, order], labels).beta_)
+        return float(_TemperatureScaling().fit(logits, labels).beta_)
 
     ours, fitted = timed(lambda: fit_temperature(logits, labels), 10)
     for peer in (probmetrics, netcal, scikit_learn):

@@ -1,5 +1,6 @@
 """Photos a second against timm's usual DataLoader loop, on whatever device is present."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ class _Listed(Reader):
 def extraction(folder: Path) -> None:
     """Loading and converting the model are timed apart: they do not grow with the photos."""
     device = choose_device(None, "float32")
-    photos = some_photos(folder, 128 if device == "cpu" else 4096)
+    photos = some_photos(folder, 96 if device == "cpu" else 4096)
     model = timm.create_model(DEFAULT_MODEL, pretrained=True, num_classes=0).eval().to(device)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     dataset = timm.data.ImageDataset("", _Listed(photos), transform=transform)
@@ -40,14 +41,23 @@ def extraction(folder: Path) -> None:
 
     with torch.inference_mode():
         model(torch.zeros(2, 3, 224, 224, device=device))
-    theirs, expected = timed(peer)
-    reduced = "int8" if device == "cpu" else "float16"
-    for precision, tolerance in (("float32", 1e-4), (reduced, 2e-2)):
-        backbone = load_backbone(DEFAULT_MODEL)
-        start, engine = timed(
-            lambda p=precision, b=backbone: make_engine(b, device, p, Options.batch_size)
+    tolerances = {"float32": 1e-4, "int8" if device == "cpu" else "float16": 2e-2}
+    engines = {
+        precision: timed(
+            partial(
+                make_engine, load_backbone(DEFAULT_MODEL), device, precision, Options.batch_size
+            )
         )
-        ours, outcomes = timed(lambda engine=engine: list(engine.run(photos)))
+        for precision in tolerances
+    }
+    works = {"timm": peer} | {
+        name: lambda e=engine: list(e.run(photos)) for name, (_, engine) in engines.items()
+    }
+    rounds = [{name: timed(work) for name, work in works.items()} for _ in range(2)]  # in turns
+    best = {name: min((one[name] for one in rounds), key=lambda run: run[0]) for name in works}
+    theirs, expected = best["timm"]
+    for precision, tolerance in tolerances.items():
+        start, (ours, outcomes) = engines[precision][0], best[precision]
         features = np.stack([outcome.features for outcome in outcomes])
         cosines = (
             (features * expected).sum(axis=1)

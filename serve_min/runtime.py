@@ -1,5 +1,6 @@
 """ONNX Runtime sessions whose thread counts follow the process's CPU limit."""
 
+import os
 from pathlib import Path
 
 import onnxruntime
@@ -9,7 +10,9 @@ from .threads import usable_cpus
 
 def open_session(graph: bytes | Path, threads: int | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or usable_cpus()
+    # With the whole machine to itself, 0 lets ONNX Runtime pin one thread to each physical core.
+    limit = usable_cpus()
+    options.intra_op_num_threads = threads or (0 if 1 < limit == os.cpu_count() else limit)
     options.inter_op_num_threads = 1
     options.log_severity_level = 3
     # Idle workers that keep spinning take the CPU from the next photo's decoding.
