@@ -14,6 +14,7 @@ import onnx
 import onnxruntime
 from PIL import Image
 from scipy.special import softmax
+from threadpoolctl import threadpool_limits
 
 from lastlayer.analysis import fit_mahalanobis
 from lastlayer.extract.backbone import backbone_of
@@ -56,6 +57,7 @@ def main() -> None:
             self.end_headers()
             self.wfile.write(body)
 
+    threadpool_limits(1, "blas")  # or NumPy's idle threads would slow this server's next request
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
     server.serve_forever()

@@ -19,7 +19,8 @@ from lastlayer.serve_min import model as serving_model
 from lastlayer.serve_min.server import Server
 from timing import LASTLAYER, agree, some_photos, timed
 
-_PAUSE = 0.06  # lets one server's spinning threads go idle before the next is asked
+_TURN = 10
+_PAUSE = 0.5  # lets one server's spinning threads go idle before the next is asked
 
 
 def as_12_megapixels(photo: Path) -> bytes:
@@ -78,25 +79,28 @@ def serving(folder: Path, float_model: Path, int8_model: Path) -> None:
 
 
 def _compare(size: str, load: list[bytes], ports: dict[str, int]) -> None:
-    """The servers take turns photo by photo, so that they meet the same machine."""
+    """The servers take turns of ten photos, so that they meet the same machine."""
     connections = {
         name: http.client.HTTPConnection("127.0.0.1", port) for name, port in ports.items()
     }
     runs = {name: [] for name in ports}
-    for photo in load[:3] + load:
+    for start in range(0, len(load), _TURN):
         for name, connection in connections.items():
             time.sleep(_PAUSE)
-            runs[name].append(timed(lambda c=connection, p=photo: ask(c, p)))
-    peer = runs["published recipe"][3:]
+            connection.close()  # it may have idled past a keep-alive limit
+            ask(connection, load[start])
+            for photo in load[start : start + _TURN]:
+                runs[name].append(timed(lambda c=connection, p=photo: ask(c, p)))
+    peer = runs["published recipe"]
     peer_p95 = 1000 * np.percentile([seconds for seconds, _ in peer], 95)
     print(f"{len(load)} {size} photos, median {np.median(list(map(len, load))) / 1e6:.2f} MB")
     for name, run in runs.items():
-        p50, p95 = 1000 * np.percentile([seconds for seconds, _ in run[3:]], [50, 95])
+        p50, p95 = 1000 * np.percentile([seconds for seconds, _ in run], [50, 95])
         print(f" {name}: p50 {p50:.0f} ms, p95 {p95:.0f} ms: {peer_p95 / p95:.2f}x at p95")
         if run is not runs["published recipe"]:
             pairs = [
                 (a["top"][0], b["top"][0])
-                for (_, a), (_, b) in zip(run[3:], peer, strict=True)
+                for (_, a), (_, b) in zip(run, peer, strict=True)
                 if a["accepted"]
             ]
             agree(
