@@ -22,8 +22,11 @@ class Matrix(Protocol):
 
 @dataclass(frozen=True)
 class Lazy:
+    """`gather` gets scattered rows without computing those in between, where that is possible."""
+
     shape: tuple[int, ...]
     read: Callable[[slice], NDArray[Any]]
+    gather: Callable[[NDArray[np.integer[Any]]], NDArray[Any]] | None = None
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         return self.read(rows)
@@ -37,6 +40,8 @@ def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]
     """The given rows as float32, in the given order."""
     if isinstance(matrix, np.ndarray):
         return matrix[index].astype(np.float32, copy=False)
+    if isinstance(matrix, Lazy) and matrix.gather:
+        return matrix.gather(index).astype(np.float32, copy=False)
     taken = np.empty((len(index), matrix.shape[1]), np.float32)
     order = np.argsort(index, kind="stable")
     ordered = index[order]
@@ -48,7 +53,10 @@ def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]
 
 
 def subset(matrix: Matrix, index: NDArray[np.integer[Any]]) -> Lazy:
-    return Lazy((len(index), matrix.shape[1]), lambda rows: take(matrix, index[rows]))
+    def read(rows: slice | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        return take(matrix, index[rows])
+
+    return Lazy((len(index), matrix.shape[1]), read, read)
 
 
 def stacked(matrices: Sequence[Matrix], index: NDArray[np.integer[Any]]) -> Lazy:
@@ -68,7 +76,11 @@ def stacked(matrices: Sequence[Matrix], index: NDArray[np.integer[Any]]) -> Lazy
 
 
 def mapped(matrix: Matrix, function: Callable[[NDArray[Any]], NDArray[Any]], width: int) -> Lazy:
-    return Lazy((matrix.shape[0], width), lambda rows: function(matrix[rows]))
+    return Lazy(
+        (matrix.shape[0], width),
+        lambda rows: function(matrix[rows]),
+        lambda index: function(take(matrix, index)),
+    )
 
 
 def held_if_small(matrix: Matrix) -> Matrix:

@@ -14,7 +14,7 @@ from lastlayer.analysis.gates import METHODS, Material, default_method
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import Probe
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
-from lastlayer.cache.matrices import Lazy, Matrix, held_if_small, mapped
+from lastlayer.cache.matrices import Lazy, Matrix, held_if_small, mapped, take
 
 from . import confidence, gating, heads
 from .confidence import Answers, Pass, Scaling, Sets
@@ -170,13 +170,14 @@ class Study:
             return self.logits
         folds = np.where(self.design.has(Role.TRAIN), self.design.turns % TRAINING_FOLDS, -1)
 
-        def read(rows: slice) -> Floats:
-            block, features = self.logits[rows].copy(), self.features[rows]
+        def gather(rows: Ints) -> Floats:
+            block, features = take(self.logits, rows), take(self.features, rows)
             for fold, head in enumerate(self._fold_heads):
                 block[folds[rows] == fold] = head.apply(features[folds[rows] == fold])
             return block
 
-        return Lazy(self.logits.shape, read)
+        everything = np.arange(len(folds))
+        return Lazy(self.logits.shape, lambda rows: gather(everything[rows]), gather)
 
     # Confidence
 
