@@ -1,0 +1,110 @@
+"""Real weights on real photos. These download weights and take minutes: `pytest -m real`."""
+
+import json
+import os
+import re
+import subprocess
+import sysconfig
+import urllib.request
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageDraw
+
+from helpers import DATA, ROOT, command, encoded, json_lines, needs_data, run
+from lastlayer.cache import EXAMPLE_CACHE, read_cache
+from lastlayer.serve_min.model import Model
+
+pytestmark = [pytest.mark.real, needs_data("sample")]
+SAMPLE = DATA / "sample"
+PETS = SAMPLE / "oxford" / "images"
+
+
+@pytest.fixture(scope="module")
+def dog_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dog-model")
+    assert run("export", "--out", folder) == 0
+    return folder
+
+
+def test_the_official_layouts_give_the_bundled_features_and_a_report(tmp_path):
+    sources = tmp_path / "stanford", SAMPLE / "oxford"
+    breeds = sorted((SAMPLE / "stanford" / "Images").iterdir())[:12]
+    (sources[0] / "Images").mkdir(parents=True)
+    for path in (*breeds, *(SAMPLE / "stanford").glob("*.mat"), SAMPLE / "stanford" / "Annotation"):
+        (sources[0] / path.relative_to(SAMPLE / "stanford")).symlink_to(path)
+    assert run("extract", *sources, "--out", tmp_path / "c.h5") == 0
+    cache, bundled = read_cache(tmp_path / "c.h5"), read_cache(EXAMPLE_CACHE)
+    assert cache.provenance.recipe == bundled.provenance.recipe
+    assert len(cache.rows) + len(cache.skipped) == 20_580 + 7_349
+    rows = pd.Index(bundled.rows["path"]).get_indexer(cache.rows["path"])
+    assert np.allclose(cache.features[:], bundled.features[:][rows], rtol=1e-3, atol=1e-3)
+    assert np.allclose(
+        cache.rows["box_fraction"], bundled.rows["box_fraction"][rows], equal_nan=True
+    )
+    assert run("report", tmp_path / "c.h5", "--out", tmp_path) == 0
+    headline = json.loads((tmp_path / "results.json").read_text())["headline"]
+    assert headline["shifted_accuracy"]["value"] > 0.8
+    assert run("export", tmp_path / "c.h5", "--out", tmp_path / "m", "--photos", *breeds[:4]) == 0
+
+
+def test_the_server_names_a_dog_and_refuses_a_cat(dog_model):
+    with subprocess.Popen(
+        command("serve", dog_model, "--port", 0), stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            dog, cat = (
+                json.load(
+                    urllib.request.urlopen(
+                        f"{address}/predict", min(PETS.glob(pattern)).read_bytes()
+                    )
+                )
+                for pattern in ("pug_*.jpg", "Siamese_*.jpg")
+            )
+        finally:
+            server.terminate()
+    assert dog["label"] == "pug" and dog["confidence"] > 0.9 and not cat["accepted"]
+
+
+def no_subject():
+    text = Image.new("RGB", (600, 800), "white")
+    for line in range(20, 780, 20):
+        ImageDraw.Draw(text).text(
+            (20, line),
+            f"Line {line} of a page about dogs, cats and other things.",
+            "black",
+            font_size=17,
+        )
+    noise = [
+        np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+        for side in (60, 224, 900)
+    ]
+    blanks = [Image.new("RGB", (400, 300), colour) for colour in ("white", "black", "grey", "tan")]
+    return [encoded(image) for image in (text, *blanks, *map(Image.fromarray, noise))]
+
+
+def test_blank_noise_and_text_are_refused(dog_model):
+    model = Model(dog_model)
+    assert not any(model.answer(photo)["accepted"] for photo in no_subject())
+
+
+def test_the_walkthrough_runs_as_written(tmp_path):
+    (tmp_path / "oxford").symlink_to(SAMPLE / "oxford")
+    script = "\n".join(
+        re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walkthrough.md").read_text(), re.S)
+    )
+    environment = os.environ | {
+        "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    }
+    script = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + script
+    printed = subprocess.check_output(
+        ["bash", "-ec", script], cwd=tmp_path, env=environment, text=True
+    )
+    cat, dog = json_lines(printed)
+    assert cat["top"][0]["label"] == "Sphynx" and not dog["accepted"]
+    results = json.loads((tmp_path / "report" / "results.json").read_text())
+    assert (
+        results["served"]["head"] == "probe" and results["headline"]["outside_accepted"]["n"] > 100
+    )
