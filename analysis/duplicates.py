@@ -40,7 +40,8 @@ def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
     cosine = np.einsum("ij,ij->i", unit[first], unit[second])
     close = np.argsort(-cosine, kind="stable")[: np.count_nonzero(cosine >= MIN_COSINE)]
     complete = len(close) <= _MAX_CANDIDATES
-    first, second, cosine = (values[close[:_MAX_CANDIDATES]] for values in (first, second, cosine))
+    close = close[:_MAX_CANDIDATES]
+    first, second, cosine = first[close], second[close], cosine[close]
     rows, places = np.unique(np.concatenate([first, second]), return_inverse=True)
     near, far = _neighbour_distances(unit, rows)
     crowd = near[places].reshape(2, -1).min(axis=0, initial=2)

@@ -41,7 +41,7 @@ def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]
     if isinstance(matrix, np.ndarray):
         return matrix[index].astype(np.float32, copy=False)
     if isinstance(matrix, Lazy) and matrix.gather:
-        return matrix.gather(index).astype(np.float32, copy=False)
+        return np.asarray(matrix.gather(index), np.float32)
     taken = np.empty((len(index), matrix.shape[1]), np.float32)
     order = np.argsort(index, kind="stable")
     ordered = index[order]
