@@ -39,7 +39,7 @@ def slices(count: int) -> Iterator[slice]:
 def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
     """The given rows as float32, in the given order."""
     if isinstance(matrix, np.ndarray):
-        return matrix[index].astype(np.float32, copy=False)
+        return np.asarray(matrix[index], np.float32)
     if isinstance(matrix, Lazy) and matrix.gather:
         return np.asarray(matrix.gather(index), np.float32)
     taken = np.empty((len(index), matrix.shape[1]), np.float32)

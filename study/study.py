@@ -29,6 +29,9 @@ Result = TypeVar("Result")
 MIN_SHIFTED_TO_SERVE = 500
 MAX_SHIFTED_DROP = 0.15
 MIN_UNITS_TO_CROSS_FIT = 50
+# A gate that has lost a third of very few rows scores far higher than the whole one, and its
+# threshold lets everything in. As a multiple of the probe's folds, these can borrow its heads.
+GATE_FOLDS = 4 * TRAINING_FOLDS
 
 
 def open_study(
@@ -331,9 +334,9 @@ class Study:
             )
             scores = np.where(design.has(Role.TRAIN), np.nan, scored.scores).astype(np.float32)
             train = design.rows(Role.TRAIN)
-            for fold, head in enumerate(self._fold_heads if pooled else []):
-                held = design.turns[train] % TRAINING_FOLDS == fold
-                without = self._material(train[~held], head)
+            for fold in range(GATE_FOLDS if pooled and len(train) else 0):
+                held = design.turns[train] % GATE_FOLDS == fold
+                without = self._material(train[~held], self._fold_heads[fold % TRAINING_FOLDS])
                 if held.any() and not METHODS[method].lacks(without):
                     out = gating.score_rows(method, without, self.features, train[held])
                     scores[train[held]] = out.scores[train[held]]
