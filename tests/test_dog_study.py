@@ -14,6 +14,7 @@ from lastlayer.serve_min.pixels import SCALED_DECODING_ABOVE
 from lastlayer.study import Settings, open_study, write_report
 from lastlayer.study.headline import headline_rates
 from lastlayer.study.roles import Role, assign_roles
+from lastlayer.study.settings import Roles, Splits
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,16 @@ def test_few_shot_curve_and_duplicates(results):
         <= sum(row["other_photo"].startswith("oxford") for row in results["tables"]["duplicates"])
         <= 30
     )
+
+
+def test_five_photos_a_class_still_keep_other_things_out():
+    cache = read_cache(EXAMPLE_CACHE)
+    oxford = cache.rows[cache.rows["source"] == "oxford"].sample(frac=1, random_state=0)
+    few = oxford.groupby("label").head(5).sort_index()
+    dogs = tuple(label for label in few["label"].unique() if label.islower())
+    settings = Settings(roles=Roles(home="oxford", outside=dogs), splits=Splits(remake=True))
+    study = open_study(cache.select(few.index.to_numpy()), settings)
+    assert headline_rates(study)["outside_accepted"].value < 0.2
 
 
 def test_calibration_over_twenty_splits():

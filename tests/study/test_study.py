@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers import clusters, make_cache
+from helpers import make_cache
 from lastlayer.analysis import conformal_threshold, fit_temperature
-from lastlayer.cache import from_arrays, write_cache
+from lastlayer.cache import write_cache
 from lastlayer.study import Settings, open_study
 from lastlayer.study.headline import headline_rates
 from lastlayer.study.roles import Role
@@ -100,9 +100,3 @@ def test_views_augment_the_probe_with_training_rows_only(tmp_path):
     train = study.design.rows(Role.TRAIN)
     assert study.training.origins.tolist() == [*train, *train]
     assert (study.training.features[len(train) :] == view.features[train]).all()
-
-
-def test_five_photos_a_class_still_keep_other_classes_out():
-    x, y = clusters(24, 5, width=256, noise=0.4)
-    cache = from_arrays(x, y, columns={"source": np.where(y < 12, "home", "away")})
-    assert headline_rates(open_study(cache))["outside_accepted"].value < 0.1
