@@ -42,7 +42,7 @@ def compare_caches(
         first.cache,
         Memo(),
         title="Comparison",
-        lead=sections[0].sentence,
+        lead=f"{', '.join(names)}, on the rows that they share.",
         cards=[],
         credit=first.settings.credit,
     )
