@@ -199,6 +199,7 @@ def test_predict_takes_folders_and_goes_on_past_a_bad_photo(colour_model, tmp_pa
 
 def test_page_by_keyboard_drop_and_paste(start_server, page):
     address = "http://{}:{}/".format(*start_server().server_address)
+    page.on("filechooser", lambda _: None)  # start intercepting now, or the key press can win
     page.goto(address)
     page.keyboard.press("Tab")
     with page.expect_file_chooser() as chooser:
