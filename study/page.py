@@ -101,10 +101,10 @@ def _as_text(column: pd.Series) -> pd.Series:
 
 
 def _frame(table: Table) -> pd.DataFrame:
-    records = []
+    records, columns = [], table.columns
     for row in table.rows:
         record: dict[str, object] = {}
-        for name in table.columns:
+        for name in columns:
             if isinstance(cell := row.get(name), Estimate):
                 record |= {
                     name if k == "value" else f"{name}_{k}": v for k, v in vars(cell).items()
