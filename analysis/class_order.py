@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Ints
-from .significance import mcnemar_exact
+from .significance import discordant_counts, mcnemar_exact
 
 _ALPHA = 1e-3
 _MIN_SHARE = 0.5
@@ -44,7 +44,7 @@ def find_wrong_order(
             predicted[half]
         ]
     before, after = predicted == labels, reordered == labels
-    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    gained, lost = discordant_counts(after, before)
     p_value = mcnemar_exact(gained, lost)
     if gained <= lost or p_value >= _ALPHA:
         return None

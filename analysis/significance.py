@@ -6,10 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, bdtrc, gammaln, ndtri
 
-from .arrays import Floats
+from .arrays import Floats, Mask
 
 ALPHA = 0.05
 POWER = 0.8
+
+
+def discordant_counts(a: Mask, b: Mask) -> tuple[int, int]:
+    """How many rows are true only in `a`, and how many only in `b`."""
+    return int((a & ~b).sum()), int((b & ~a).sum())
 
 
 def mcnemar_exact(only_a: int, only_b: int) -> float:

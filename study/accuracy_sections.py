@@ -8,7 +8,7 @@ import pandas as pd
 from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import calibration_error
 from lastlayer.analysis.intervals import difference, proportion, rate
-from lastlayer.analysis.significance import ALPHA, fisher_exact, mcnemar_exact
+from lastlayer.analysis.significance import ALPHA, discordant_counts, fisher_exact, mcnemar_exact
 
 from .document import Panel, Row, Section, Series, Table, briefly, in_words, series
 from .heads import probe_rows
@@ -115,7 +115,7 @@ def _paired(study: Study) -> list[Row]:
     own, probe = study.guesses["own"].correct, study.guesses["probe"].correct
     rows: list[Row] = []
     for where, mask in reported_rows(study).items():
-        only_own, only_probe = int((own & ~probe)[mask].sum()), int((probe & ~own)[mask].sum())
+        only_own, only_probe = discordant_counts(own[mask], probe[mask])
         p_value = mcnemar_exact(only_own, only_probe)
         better = "tie" if p_value >= ALPHA else "own" if only_own > only_probe else "probe"
         rows.append(

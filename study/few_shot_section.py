@@ -9,7 +9,7 @@ from lastlayer.analysis.few_shot import RIDGE_PENALTY, fit_ridge
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.intervals import Estimate, rate, wilson_interval
 from lastlayer.analysis.probe import Probe, ProbeProblem
-from lastlayer.analysis.significance import ALPHA, holm, mcnemar_exact
+from lastlayer.analysis.significance import ALPHA, discordant_counts, holm, mcnemar_exact
 from lastlayer.cache.matrices import take
 from lastlayer.cache.sampling import lots, rank_within
 
@@ -167,10 +167,7 @@ def mixing_section(study: Study) -> Section:
             "This needs training rows, 50 shifted photos and few_shot.shifted_shots.",
         )
     plain, *mixed = results
-    counts = [
-        (int((one.shifted & ~plain.shifted).sum()), int((plain.shifted & ~one.shifted).sum()))
-        for one in mixed
-    ]
+    counts = [discordant_counts(one.shifted, plain.shifted) for one in mixed]
     p_values = holm([mcnemar_exact(*pair) for pair in counts]).tolist()
     rows: list[Row] = [
         {

@@ -7,7 +7,7 @@ import numpy as np
 from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import Probe, fit_probe, probe_path, select_probe
-from lastlayer.analysis.significance import ALPHA, mcnemar_exact
+from lastlayer.analysis.significance import ALPHA, discordant_counts, mcnemar_exact
 from lastlayer.cache import Cache
 from lastlayer.cache.matrices import Matrix, take
 
@@ -112,7 +112,7 @@ def choose_head(
     if why_not_own:
         return Choice("probe", why_not_own)
     own, probe = (guesses[name].correct[design.rows(Role.VALIDATION)] for name in ("own", "probe"))
-    only_own, only_probe = int((own & ~probe).sum()), int((probe & ~own).sum())
+    only_own, only_probe = discordant_counts(own, probe)
     p_value = mcnemar_exact(only_own, only_probe)
     counts = f"{only_probe} rows won, {only_own} lost, p = {p_value:.2g}"
     if only_probe > only_own and p_value < ALPHA:

@@ -12,6 +12,7 @@ from lastlayer.analysis.significance import (
     ALPHA,
     detectable_paired,
     detectable_unpaired,
+    discordant_counts,
     fisher_exact,
     holm,
     mcnemar_exact,
@@ -169,10 +170,7 @@ def _paired_tests(entries: list[Entry], mask: Mask) -> list[Row]:
     rows: list[Row] = []
     p_values, n = [], int(mask.sum())
     for a, b in combinations(entries, 2):
-        won, lost = (
-            int((a.correct & ~b.correct)[mask].sum()),
-            int((b.correct & ~a.correct)[mask].sum()),
-        )
+        won, lost = discordant_counts(a.correct[mask], b.correct[mask])
         p_values.append(mcnemar_exact(won, lost))
         rows.append(
             {

@@ -6,7 +6,13 @@ import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask, softmax
 from lastlayer.analysis.intervals import Estimate, mean, rate
-from lastlayer.analysis.significance import ALPHA, detectable_paired, holm, mcnemar_exact
+from lastlayer.analysis.significance import (
+    ALPHA,
+    detectable_paired,
+    discordant_counts,
+    holm,
+    mcnemar_exact,
+)
 from lastlayer.cache import Cache
 from lastlayer.cache.matrices import take
 
@@ -91,7 +97,7 @@ def views_section(study: Study, views: list[tuple[Cache, Ints]]) -> Section:
             ("confidence", one.confidence < base.confidence, one.confidence > base.confidence),
         ):
             if before is not None and after is not None:
-                up, down = int((after & ~before).sum()), int((before & ~after).sum())
+                up, down = discordant_counts(after, before)
                 p_values.append(mcnemar_exact(up, down))
                 detectable = (
                     None if measure == "confidence" else detectable_paired(up + down, len(inside))
