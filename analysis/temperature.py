@@ -82,13 +82,12 @@ def _moments(matrix: Matrix, beta: float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Calibration:
+    """`supported` is false where the temperature is only a cautious stand-in for a fitted one."""
+
     temperature: float
     right: int
     wrong: int
-
-    @property
-    def supported(self) -> bool:
-        return min(self.right, self.wrong) >= MIN_OF_EACH_OUTCOME
+    supported: bool
 
 
 def calibrate(logits: Matrix, labels: Ints) -> Calibration:
@@ -103,7 +102,7 @@ def calibrate(logits: Matrix, labels: Ints) -> Calibration:
     if min(right, wrong) >= MIN_OF_EACH_OUTCOME:
         fitted = fit_temperature(logits, labels)
         if fitted != 1.0:  # exactly 1 means that the NLL had no minimum
-            return Calibration(fitted, right, wrong)
+            return Calibration(fitted, right, wrong, supported=True)
 
     def too_confident(temperature: float) -> bool:
         confidence: Floats = by_blocks(lambda z: softmax(z, temperature).max(axis=1), logits)
@@ -113,4 +112,4 @@ def calibrate(logits: Matrix, labels: Ints) -> Calibration:
     while high > low * 1.001:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if too_confident(middle) else (low, middle)
-    return Calibration(high, right, wrong)
+    return Calibration(high, right, wrong, supported=False)

@@ -9,9 +9,14 @@ from .study import Study
 def calibration_warnings(study: Study) -> list[str]:
     if study.basis is None or (fitted := study.scalings[study.basis.word].calibration).supported:
         return []
+    cause = "the head scores their labels no higher than the other classes"
+    if min(fitted.right, fitted.wrong) < MIN_OF_EACH_OUTCOME:
+        cause = (
+            f"they hold {fitted.right} right and {fitted.wrong} wrong answers, "
+            f"and it takes {MIN_OF_EACH_OUTCOME} of each"
+        )
     return [
-        f"The {study.basis.word} rows cannot support calibration: they hold {fitted.right} right "
-        f"and {fitted.wrong} wrong answers, and it takes {MIN_OF_EACH_OUTCOME} of each. "
+        f"The {study.basis.word} rows cannot support calibration: {cause}. "
         "Confidence is softened to what these rows can show, and never sharpened."
     ]
 

@@ -135,6 +135,15 @@ def test_tiny_case_is_honest(tmp_path):
         assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.85
 
 
+def test_a_head_that_points_away_from_the_labels_cannot_be_calibrated(tmp_path):
+    study = open_study(
+        make_cache(["a", "b"], each=400, noise=4, own=["b", "a"]), Settings(head="own")
+    )
+    warnings = write_report(study, tmp_path).results["warnings"]
+    assert study.scalings["validation"].calibration.right >= 5
+    assert "cannot support calibration: the head scores their labels no higher" in warnings[0]
+
+
 @pytest.mark.parametrize("each", [2, 3])
 def test_the_fewest_rows_that_can_work(tmp_path, each):
     write_cache(make_cache(["a", "b"], each=each, shifted=1, outside=1), tmp_path / "c.h5")
