@@ -20,7 +20,6 @@ class ClassOrder:
     right_as_named: int
     right_reordered: int
     n: int
-    p_value: float
 
 
 def best_permutation(predicted: Ints, labels: Ints, classes: int) -> Ints:
@@ -45,8 +44,7 @@ def find_wrong_order(
         ]
     before, after = predicted == labels, reordered == labels
     gained, lost = discordant_counts(after, before)
-    p_value = mcnemar_exact(gained, lost)
-    if gained <= lost or p_value >= _ALPHA:
+    if gained <= lost or mcnemar_exact(gained, lost) >= _ALPHA:
         return None
     means = best_permutation(predicted, labels, classes)
     # The assignment also shuffles outputs that no row speaks for; those are not findings.
@@ -57,6 +55,4 @@ def find_wrong_order(
     )
     if not len(outputs):
         return None
-    return ClassOrder(
-        outputs, means[outputs], int(before.sum()), int(after.sum()), len(labels), p_value
-    )
+    return ClassOrder(outputs, means[outputs], int(before.sum()), int(after.sum()), len(labels))

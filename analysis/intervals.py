@@ -19,7 +19,7 @@ class Estimate:
     n: int
 
 
-def wilson_interval(successes: int, n: int) -> tuple[float, float]:
+def wilson_interval(successes: float, n: float) -> tuple[float, float]:
     """The 95% score interval of a proportion (Wilson, 1927). With n = 0 it is (0, 1)."""
     if not 0 <= successes <= n:
         raise ValueError(f"{successes} successes cannot come from {n} trials")
@@ -72,10 +72,7 @@ def auroc(low_scores: Floats, high_scores: Floats) -> Estimate | None:
     value = float(above.mean())
     variance = sum(side.var(ddof=1) / len(side) for side in (above, below) if len(side) > 1)
     n = value * (1 - value) / variance if variance > 1e-15 else min(len(above), len(below))
-    centre = (value * n + Z95**2 / 2) / (n + Z95**2)
-    half = Z95 * math.sqrt(value * (1 - value) * n + Z95**2 / 4) / (n + Z95**2)
-    low, high = max(min(centre - half, value), 0.0), min(max(centre + half, value), 1.0)
-    return Estimate(value, low, high, len(above) + len(below))
+    return Estimate(value, *wilson_interval(value * n, n), len(above) + len(below))
 
 
 def _placements(scores: Floats, others: Floats) -> Floats:

@@ -34,6 +34,10 @@ class Recipe:
     def from_photos(self) -> bool:
         return self.preprocessing is not None
 
+    def under_view_of(self, other: "Recipe") -> "Recipe":
+        """These weights at this precision, shown the pixels that `other` is shown."""
+        return replace(self, view=other.view, preprocessing=other.preprocessing)
+
     def differences(self, other: "Recipe") -> list[str]:
         theirs = asdict(other)
         return [

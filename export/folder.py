@@ -9,7 +9,8 @@ import lastlayer.serve_min
 from lastlayer.serve_min.model import GRAPH_NAME
 from lastlayer.study import Study
 from lastlayer.study.document import in_words
-from lastlayer.study.headline import TITLES, headline_rates, served_in_words
+from lastlayer.study.headline import headline_rates, served_in_words
+from lastlayer.study.settings import HEADLINE_RATES
 from lastlayer.study.too_few import served_warnings
 
 _NAMES = ("serve_min", "requirements.txt", "Dockerfile", "MODEL_CARD.md", GRAPH_NAME)
@@ -59,7 +60,7 @@ def move_into_place(draft: Path, out: Path) -> None:
 def _card(study: Study, verification: str) -> str:
     recipe, design = study.cache.provenance.recipe, study.design
     figures = [
-        f"| {TITLES[name]} | {in_words(one)} |"
+        f"| {HEADLINE_RATES[name]} | {in_words(one)} |"
         for name, one in headline_rates(study).items()
         if one
     ]

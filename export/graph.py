@@ -18,8 +18,8 @@ from lastlayer.analysis.gates import Blend, Gate
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.logit_gates import Energy, LogOdds, MaxSoftmax, Vim
 from lastlayer.serve_min.model import METADATA_KEY
+from lastlayer.serve_min.runtime import OPSET
 
-OPSET = 17
 IR_VERSION = 8
 
 

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from lastlayer.serve_min.pixels import Preprocessing
-
-OPSET = 17
+from lastlayer.serve_min.runtime import OPSET
 
 
 def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:

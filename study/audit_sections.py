@@ -16,9 +16,10 @@ from lastlayer.cache.matrices import take
 
 from .confidence import probabilities
 from .document import Finding, Row, Section, Table, briefly
-from .headline import TITLES, headline_rates
+from .headline import headline_rates
 from .names import short_name
 from .roles import Role
+from .settings import HEADLINE_RATES
 from .study import Study
 
 MAX_NEAR_DUPLICATE_ROWS = 50_000
@@ -88,8 +89,12 @@ def duplicates_section(study: Study) -> Section:
     kept[pairs.first] = kept[pairs.second] = False
     before, after = headline_rates(study), headline_rates(study, kept)
     without: list[Row] = [
-        {"figure": TITLES[name], "all_rows": before[name], "without_duplicates": after[name]}
-        for name in TITLES
+        {
+            "figure": HEADLINE_RATES[name],
+            "all_rows": before[name],
+            "without_duplicates": after[name],
+        }
+        for name in HEADLINE_RATES
         if before[name]
     ]
     source = study.cache.rows["source"].to_numpy()

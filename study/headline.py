@@ -10,25 +10,8 @@ from .confidence import Answers
 from .document import Row, percent
 from .gate_sections import groups, threshold_rule
 from .roles import Role
+from .settings import HEADLINE_RATES
 from .study import Study
-
-# In the order they are printed: what is served comes first.
-TITLES = {
-    "shifted_accuracy": "Accuracy on shifted photos",
-    "test_accuracy": "Accuracy on the home test",
-    "shifted_ece": "ECE on shifted photos, as served",
-    "test_ece_served": "ECE on the home test, as served",
-    "shifted_accepted": "Shifted photos accepted",
-    "test_accepted": "Home test photos accepted",
-    "outside_accepted": "Outside photos accepted",
-    "small_accepted": "Small subjects accepted",
-    "unseen_accepted": "Unseen classes accepted",
-    "unlabelled_accepted": "Unlabelled photos accepted",
-    "shared_accuracy": "Home accuracy on the shifted classes",
-    "source_gap": "Source gap",
-    "test_ece": "Home ECE, validation temperature",
-    "test_ece_raw": "Home ECE, unscaled",
-}
 
 
 def headline_rates(study: Study, kept: Mask | bool = True) -> dict[str, Estimate | None]:
@@ -55,7 +38,7 @@ def headline_rates(study: Study, kept: Mask | bool = True) -> dict[str, Estimate
     if study.cut is not None:
         for name, mask in groups(study).items():
             rates[f"{name}_accepted"] = rate(study.cut.accepted[mask & kept])
-    return {name: rates.get(name) for name in TITLES}
+    return {name: rates.get(name) for name in HEADLINE_RATES}
 
 
 def served_in_words(study: Study) -> str:

@@ -15,11 +15,12 @@ from .confidence import top_probabilities
 from .document import Row, Section, Table, in_words, value_and_range
 from .few_shot_section import few_shot_section, mixing_section
 from .gate_sections import gates_section
-from .headline import TITLES, check_budgets, headline_rates, served_in_words
+from .headline import check_budgets, headline_rates, served_in_words
 from .memo import Memo
 from .offsets_section import offsets_section
 from .page import Written, write_page
 from .roles import Role
+from .settings import HEADLINE_RATES
 from .study import Study
 from .sweep_section import sweep_section
 
@@ -62,7 +63,9 @@ def write_report(study: Study, out: str | Path) -> Written:
         study.memo,
         title=study.settings.title or f"A classifier for {study.design.home}",
         lead=served_in_words(study),
-        cards=[(TITLES[name], *value_and_range(one)) for name, one in rates.items() if one][:8],
+        cards=[(HEADLINE_RATES[name], *value_and_range(one)) for name, one in rates.items() if one][
+            :8
+        ],
         credit=study.settings.credit,
     )
     return Written(
@@ -143,6 +146,6 @@ def _summary(
     study: Study, rates: dict[str, Estimate | None], budgets: list[Row], warnings: list[str]
 ) -> str:
     lines = [served_in_words(study)]
-    lines += [f"  {TITLES[name]:<38}{in_words(one)}" for name, one in rates.items() if one]
+    lines += [f"  {HEADLINE_RATES[name]:<38}{in_words(one)}" for name, one in rates.items() if one]
     lines += [f"Budget: {row['figure']} {row['budget']}: {row['result']}" for row in budgets]
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)])

@@ -13,12 +13,23 @@ from lastlayer.cache.tables import read_text
 from .names import unknown
 
 FORMAT_VERSION = 1
-HEADLINE_RATES = (
-    *("test_accuracy", "shared_accuracy", "shifted_accuracy", "source_gap"),
-    *("test_ece_raw", "test_ece", "test_ece_served", "shifted_ece"),
-    *("test_accepted", "shifted_accepted", "outside_accepted", "small_accepted"),
-    *("unseen_accepted", "unlabelled_accepted"),
-)
+# What a budget can name, in the order printed: what is served comes first.
+HEADLINE_RATES = {
+    "shifted_accuracy": "Accuracy on shifted photos",
+    "test_accuracy": "Accuracy on the home test",
+    "shifted_ece": "ECE on shifted photos, as served",
+    "test_ece_served": "ECE on the home test, as served",
+    "shifted_accepted": "Shifted photos accepted",
+    "test_accepted": "Home test photos accepted",
+    "outside_accepted": "Outside photos accepted",
+    "small_accepted": "Small subjects accepted",
+    "unseen_accepted": "Unseen classes accepted",
+    "unlabelled_accepted": "Unlabelled photos accepted",
+    "shared_accuracy": "Home accuracy on the shifted classes",
+    "source_gap": "Source gap",
+    "test_ece": "Home ECE, validation temperature",
+    "test_ece_raw": "Home ECE, unscaled",
+}
 
 
 def _check_fractions(**values: float | None) -> None:

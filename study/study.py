@@ -89,8 +89,7 @@ class Study:
         views = [read_cache(path) for path in self.settings.augment]
         for path, view in zip(self.settings.augment, views, strict=True):
             ours, theirs = self.cache.provenance.recipe, view.provenance.recipe
-            plain = replace(theirs, view=ours.view, preprocessing=ours.preprocessing)
-            if differences := ours.differences(plain):
+            if differences := ours.differences(theirs.under_view_of(ours)):
                 raise ValueError(f"{path} is not a view of this cache: {'; '.join(differences)}")
         return views
 

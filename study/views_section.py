@@ -1,6 +1,6 @@
 """The served model on other views of the same photos."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,9 +23,7 @@ from .study import Study
 
 def is_view_of(base: Cache, other: Cache) -> bool:
     ours, theirs = base.provenance.recipe, other.provenance.recipe
-    return ours.view != theirs.view and ours == replace(
-        theirs, view=ours.view, preprocessing=ours.preprocessing
-    )
+    return ours.view != theirs.view and ours == theirs.under_view_of(ours)
 
 
 @dataclass(frozen=True)
