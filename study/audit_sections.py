@@ -206,12 +206,17 @@ def labels_section(study: Study) -> Section:
             True,
         ),
     ]
-    note = (
+    notes = [
         "A label is suspect when a head that did not learn from that row gives it under half the "
         "probability of a blind guess. A hard photo can be suspect too: look before relabelling."
-    )
+    ]
+    if design.training_seen:
+        notes.append(
+            "Training rows are the exception: this model has probably learnt their labels, wrong "
+            "ones too. A cache from a pretrained backbone checks them out of sample."
+        )
     return Section(
-        "labels", "Suspect labels", f"{sentence}.", tables=tables, notes=[note], findings=findings
+        "labels", "Suspect labels", f"{sentence}.", tables=tables, notes=notes, findings=findings
     )
 
 

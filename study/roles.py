@@ -1,7 +1,7 @@
 """What each row is for."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -37,7 +37,11 @@ _UNDECIDED = -1
 
 @dataclass(frozen=True)
 class Design:
-    """Per row: its role, its class number (-1 if it has none), its turn among folds and its lot."""
+    """Per row: its role, its class number (-1 if it has none), its turn among folds and its lot.
+
+    With `training_seen` the backbone itself has probably learnt from the training rows, so no fold
+    can put them out of sample.
+    """
 
     home: str
     classes: list[str]
@@ -46,6 +50,7 @@ class Design:
     labels: Ints
     turns: Ints
     lots: Lots
+    training_seen: bool
     notes: list[str]
 
     def has(self, *roles: Role) -> Mask:
@@ -60,6 +65,23 @@ class Design:
             return rows
         return rows[stratified_sample(self.labels[rows], self.lots[rows], most)]
 
+    def select(self, rows: Ints) -> "Design":
+        return replace(
+            self,
+            roles=self.roles[rows],
+            labels=self.labels[rows],
+            turns=self.turns[rows],
+            lots=self.lots[rows],
+        )
+
+
+def may_be_tuned(cache: Cache) -> bool:
+    """Whether the model is the user's own, and so may have been trained on these photos."""
+    made = cache.provenance
+    return made.checkpoint is not None or (
+        cache.outputs is not None and not made.recipe.from_photos
+    )
+
 
 def column(cache: Cache, name: str) -> pd.Series:
     if name not in cache.rows:
@@ -67,8 +89,9 @@ def column(cache: Cache, name: str) -> pd.Series:
     return cache.rows[name]
 
 
-def assign_roles(cache: Cache, settings: Settings) -> Design:
-    rows = cache.rows
+def assign_roles(cache: Cache, settings: Settings, tuned: bool = False) -> Design:
+    """`tuned` asks for splits that are fair to a fine-tuned model, even if this cache's is not."""
+    rows, tuned = cache.rows, tuned or may_be_tuned(cache)
     home = _home(cache, settings)
     at_home = (rows["source"] == home.name).to_numpy()
     given = _aliased(rows["label"], settings.aliases)
@@ -89,8 +112,8 @@ def assign_roles(cache: Cache, settings: Settings) -> Design:
     group = settings.splits.group or ("group" if "group" in rows else None)
     groups = None if group is None else column(cache, group).astype(str)
     units = unit_lots(rows["digest"], groups, settings.seed)
-    roles[teaching] = _home_splits(
-        rows["split"][teaching], labels[teaching], units[teaching], cache, settings, notes
+    roles[teaching], training_seen = _home_splits(
+        rows["split"][teaching], labels[teaching], units[teaching], tuned, settings, notes
     )
     return Design(
         home.name,
@@ -100,6 +123,7 @@ def assign_roles(cache: Cache, settings: Settings) -> Design:
         labels,
         turns(roles, labels, units),
         lots(rows["digest"], settings.seed + 1),
+        training_seen,
         notes,
     )
 
@@ -224,9 +248,9 @@ def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> No
 
 
 def _home_splits(
-    splits: pd.Series, labels: Ints, units: Lots, cache: Cache, settings: Settings, notes: list[str]
-) -> Ints:
-    """The source's own splits, with those that are missing made."""
+    splits: pd.Series, labels: Ints, units: Lots, tuned: bool, settings: Settings, notes: list[str]
+) -> tuple[Ints, bool]:
+    """The source's own splits with those that are missing made, and `Design.training_seen`."""
     if settings.splits.remake:
         splits = pd.Series("", splits.index)
     if strange := sorted(set(splits.unique()) - _SPLIT_ROLES.keys()):
@@ -236,11 +260,13 @@ def _home_splits(
     if 0 < (blank := int((splits == "").sum())) < len(splits):
         notes.append(f"{blank:,} home rows have no split and count as training rows.")
     if Role.TRAIN not in present:
-        return roles if Role.TEST in present else np.full_like(roles, Role.TEST)
-    # A fine-tuned model has seen its training rows, so they cannot calibrate or test it.
-    tuned = cache.provenance.checkpoint is not None or (
-        cache.outputs is not None and not cache.provenance.recipe.from_photos
-    )
+        return roles if Role.TEST in present else np.full_like(roles, Role.TEST), False
+    training_seen = tuned and len(present) > 1
+    if tuned and not training_seen:
+        notes.append(
+            "No home rows are marked as held out. If the model was trained on them, its home "
+            "figures are too good: give the photos it never saw as a test split."
+        )
     for missing, share, leave in (
         (Role.TEST, settings.splits.test, 2),
         (Role.VALIDATION, settings.splits.validation, 1),
@@ -248,7 +274,7 @@ def _home_splits(
         if missing in present:
             continue
         donor = Role.TRAIN
-        if tuned and len(present) == 2:
+        if training_seen:  # then they can neither calibrate nor test it
             donor, share, leave = Role(max(present)), 0.5, 1
         pool = np.flatnonzero(roles == donor)
         roles[pool[hold_out(labels[pool], units[pool], share, leave)]] = missing
@@ -258,4 +284,4 @@ def _home_splits(
             "no validation rows can be held out: some class needs at least three different "
             "photos, in different groups if there are groups"
         )
-    return roles
+    return roles, training_seen

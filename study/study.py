@@ -78,7 +78,8 @@ class Study:
         elif cache.stored_logits is not None:
             matrices.append(cache.stored_logits)
         viewed = [view.rows["digest"].tolist() for view in self.views]
-        return digest_of(*matrices), self._own_columns, len(design.classes), viewed
+        rest = self._own_columns, len(design.classes), design.training_seen, viewed
+        return digest_of(*matrices), rest
 
     @cached_property
     def features(self) -> Matrix:
@@ -254,9 +255,10 @@ class Study:
         return temperatures
 
     def fitting_rows(self, basis: Role, level: float) -> Ints:
-        """The rows of `basis`; training rows join a validation set too small for `level`."""
+        """The rows of `basis`; unseen training rows join a validation set too small for `level`."""
         rows = self.design.rows(basis)
-        if basis == Role.VALIDATION and len(rows) < rows_needed(level):
+        too_few = basis == Role.VALIDATION and len(rows) < rows_needed(level)
+        if too_few and not self.design.training_seen:
             return self.design.rows(Role.TRAIN, Role.VALIDATION)
         return rows
 

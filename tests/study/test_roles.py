@@ -62,6 +62,11 @@ def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
     )
 
 
+def test_a_fine_tuned_model_without_held_out_rows_is_cautioned():
+    notes = [assign_roles(make_cache(own=own), Settings()).notes[0] for own in (None, list("abcd"))]
+    assert ["too good" in note for note in notes] == [False, True]
+
+
 def test_spellings_match_by_name_and_the_rest_is_outside_or_unlabelled():
     design = assign_roles(
         labelled(["1-00", "10-00", "Beagle"], ["10_00", "1_00", "beagle", "11_00", ""]), Settings()

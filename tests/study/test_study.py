@@ -75,6 +75,14 @@ def test_a_small_validation_set_borrows_out_of_fold_training_scores():
     )
 
 
+def test_a_fine_tuned_model_cannot_borrow_the_rows_that_it_was_trained_on():
+    split = ["train", "train", "train", "val", "test"] * 24
+    pretrained, tuned = (
+        open_study(make_cache(each=30, split=split, own=own)) for own in (None, NAMES)
+    )
+    assert pretrained.cut.n == 96 and (tuned.cut.n, tuned.cut.level) == (24, 24 / 25)
+
+
 def test_a_budget_sets_the_threshold_from_outside_rows():
     study = open_study(make_cache(outside=500), Settings(gate=Gate(max_outside=0.1)))
     assert (study.gate.scores[study.design.has(Role.OUTSIDE)] <= study.cut.value).sum() == 49
