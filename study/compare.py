@@ -1,21 +1,24 @@
 """Set caches side by side on the rows that they share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from lastlayer.analysis.arrays import Ints
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
 
-from .document import Section, in_words
+from .document import Section, briefly, in_words
+from .joining import Joined, backbone_names, by_backbone, in_all, join
 from .memo import Memo
 from .model_sections import model_sections
 from .page import Written, write_page
 from .report import roles_in_words
+from .roles import Role, assign_roles, may_be_tuned
 from .study import Study
-from .views_section import is_view_of, views_section
+from .view_sections import Viewed, view_sections
 
 
 def compare_caches(
@@ -24,15 +27,10 @@ def compare_caches(
     """Write compare.html, results.json and tables/*.csv. `first` gives every cache its roles."""
     caches = [first.cache, *others]
     names = names or [f"cache {number}" for number in range(1, len(caches) + 1)]
-    places = [_places(first.cache, cache, name) for cache, name in zip(caches, names, strict=True)]
-    views = [n for n in range(1, len(caches)) if is_view_of(first.cache, caches[n])]
-    models = [n for n in range(len(caches)) if n not in views]
-    sections = []
-    if len(models) > 1:
-        labels = _model_names([caches[n] for n in models], [names[n] for n in models])
-        sections += model_sections(first, [(caches[n], places[n]) for n in models], labels)
-    if views:
-        sections.append(views_section(first, [(caches[n], places[n]) for n in views]))
+    if not may_be_tuned(first.cache) and any(map(may_be_tuned, others)):
+        first = Study(first.cache, first.settings, assign_roles(first.cache, first.settings, True))
+    joined = [join(first.cache, cache, name) for cache, name in zip(caches, names, strict=True)]
+    sections = _sections(first, by_backbone(joined))
     results = write_page(
         Path(out),
         "compare.html",
@@ -47,50 +45,76 @@ def compare_caches(
         credit=first.settings.credit,
     )
     summary = [line for section in sections for line in (section.sentence, *_lines(section))]
+    summary += [f"Warning: {warning}" for warning in results["warnings"]]
     return Written(Path(out, "compare.html"), results, "\n".join([roles_in_words(first), *summary]))
 
 
+def _sections(first: Study, families: list[list[Joined]]) -> list[Section]:
+    bases = [family[0] for family in families]
+    names, sections = backbone_names(bases), []
+    viewed = [Viewed(names[0], first, families[0])]
+    if len(bases) > 1:
+        common = np.flatnonzero(in_all(bases))
+        studies = [_refitted(first, base, common) for base in bases]
+        sections = model_sections(
+            dict(zip(names, studies, strict=True)), *_left_out(first, bases, len(common))
+        )
+        if any(len(family) > 1 for family in families[1:]):
+            viewed = [
+                Viewed(name, study, [one.on(common) for one in family])
+                for name, study, family in zip(names, studies, families, strict=True)
+            ]
+    viewed = [one for one in viewed if len(one.views) > 1]
+    return sections + (view_sections(viewed) if viewed else [])
+
+
+def _refitted(first: Study, base: Joined, common: Ints) -> Study:
+    """The study of `base` on the common rows, without settings that fit only the first cache."""
+    design = first.design.select(common)
+    if not design.has(Role.TEST, Role.SHIFTED).any():
+        raise ValueError("the caches share no test or shifted rows to be compared on")
+    if design.has(Role.TRAIN).any() and not design.has(Role.VALIDATION).any():
+        raise ValueError("the caches share training rows but no validation rows")
+    gate = replace(first.settings.gate, method="auto", recheck={})
+    settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
+    study = Study(base.cache.select(base.places[common]), settings, design)
+    try:
+        _ = study.choice
+    except ValueError as error:
+        raise ValueError(f"{base.name} has no head on the shared rows: {error}") from error
+    return study
+
+
+def _left_out(first: Study, bases: list[Joined], common: int) -> tuple[list[str], list[str]]:
+    """A note if any rows are left out, and a warning for each source that is left out whole."""
+    notes = [f"Everything is fitted and scored on the {common:,} rows that all caches share."]
+    sources = first.cache.rows["source"]
+    warnings = [
+        f"{base.name} has no row of the source {source!r}, so it is left out for every backbone. "
+        "Rows are joined by source and path."
+        for base in bases
+        for source in sorted(set(sources.unique()) - set(sources[base.places >= 0].unique()))
+    ]
+    return notes * any(len(base.cache.rows) > common for base in bases), warnings
+
+
 def _lines(section: Section) -> list[str]:
+    """The rows of a section that are worth printing."""
+    rows = section.tables[0].rows
+    if section.key == "views":
+        return [
+            f"  {row['model']}, {row['view']}: "
+            + ", ".join(
+                f"{name.replace('_', ' ')} {briefly(cell)}"
+                for name, cell in row.items()
+                if isinstance(cell, Estimate)
+            )
+            for row in rows
+        ]
     if section.key != "models":
         return []
-    ranked = (
-        "shifted_accuracy" if section.tables[0].rows[0]["shifted_accuracy"] else "test_accuracy"
-    )
     return [
         f"  {row['rank']:>2}  {row['model']}, {row['head']}: {in_words(cell)}"
-        for row in section.tables[0].rows
-        if isinstance(cell := row[ranked], Estimate)
+        for row in rows
+        if isinstance(cell := row["shifted_accuracy"] or row["test_accuracy"], Estimate)
     ] + [f"  {note}" for note in section.notes]
-
-
-def _places(base: Cache, other: Cache, name: str) -> Ints:
-    """For each row of `base`, the same photo's row in `other`, or -1."""
-    ours, theirs = (
-        pd.MultiIndex.from_frame(cache.rows[["source", "path"]]) for cache in (base, other)
-    )
-    places = theirs.get_indexer(ours)
-    if not (shared := places >= 0).any():
-        raise ValueError(
-            f"{name} shares no row with the first cache: rows are joined by source and path, "
-            f"and they begin with {theirs[0]} and {ours[0]}"
-        )
-    both_photos = base.provenance.recipe.from_photos and other.provenance.recipe.from_photos
-    for column, what in [("label", "label"), *[("digest", "content")] * both_photos]:
-        differing = (
-            base.rows[column].to_numpy()[shared] != other.rows[column].to_numpy()[places[shared]]
-        )
-        if differing.any():
-            raise ValueError(
-                f"{name} and the first cache disagree on the {what} of {differing.sum():,} rows, "
-                f"such as {'/'.join(ours[shared][differing][0])}"
-            )
-    return places
-
-
-def _model_names(caches: list[Cache], files: list[str]) -> list[str]:
-    models = [cache.provenance.recipe.model for cache in caches]
-    names = [
-        model if models.count(model) == 1 else f"{model} ({file})"
-        for model, file in zip(models, files, strict=True)
-    ]
-    return [name if names.count(name) == 1 else f"{name} {n}" for n, name in enumerate(names, 1)]

@@ -1,5 +1,6 @@
 """What a page is made of, and how its figures are put into words."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -38,7 +39,7 @@ class Series:
 
 
 def series(
-    label: str, x: list[float], estimates: list[Estimate | None], style: Any = "joined"
+    label: str, x: Iterable[float], estimates: list[Estimate | None], style: Any = "joined"
 ) -> Series:
     present = [(at, one) for at, one in zip(x, estimates, strict=True) if one is not None]
     return Series(
@@ -53,6 +54,8 @@ def series(
 
 @dataclass(frozen=True)
 class Panel:
+    """With `entries` it lies on its side: a series' x picks the entry, and its y runs across."""
+
     title: str
     x_label: str
     y_label: str
@@ -61,6 +64,7 @@ class Panel:
     diagonal: bool = False
     marker: float | None = None
     ticks: list[str] | None = None
+    entries: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from lastlayer.analysis.few_shot import RIDGE_PENALTY, fit_ridge
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.intervals import Estimate, rate, wilson_interval
 from lastlayer.analysis.probe import Probe, ProbeProblem
-from lastlayer.analysis.significance import ALPHA, discordant_counts, holm, mcnemar_exact
 from lastlayer.cache.matrices import take
 from lastlayer.cache.sampling import lots, rank_within
 
 from .document import Panel, Row, Section, Table, briefly, series
 from .roles import Role
 from .study import Study
+from .verdicts import P_VALUES, paired_test, with_verdicts
 
 _MAX_TEST_ROWS = 20_000
 
@@ -100,6 +100,10 @@ def few_shot_section(study: Study) -> Section:
         f"of {study.settings.few_shot.seeds} draws. The interval covers the test rows, not the "
         "draws."
     ]
+    if beyond := sorted(set(study.settings.few_shot.shots) - {one.shots for one in curve}):
+        notes.append(
+            f"Left out: {', '.join(map(str, beyond))} photos a class, more than most classes have."
+        )
     if len(test) < len(design.rows(Role.TEST)):
         notes.append(f"Scored on a stratified sample of {len(test):,} test rows.")
     return Section(
@@ -167,8 +171,6 @@ def mixing_section(study: Study) -> Section:
             "This needs training rows, 50 shifted photos and few_shot.shifted_shots.",
         )
     plain, *mixed = results
-    counts = [discordant_counts(one.shifted, plain.shifted) for one in mixed]
-    p_values = holm([mcnemar_exact(*pair) for pair in counts]).tolist()
     rows: list[Row] = [
         {
             "shifted_photos_a_class": one.shots,
@@ -178,9 +180,9 @@ def mixing_section(study: Study) -> Section:
         }
         for one in results
     ]
-    for row, (won, lost), p_value in zip(rows[1:], counts, p_values, strict=True):
-        verdict = "tie" if p_value >= ALPHA else "better" if won > lost else "worse"
-        row |= {"rows_won": won, "rows_lost": lost, "holm_p_value": p_value, "verdict": verdict}
+    tests = [paired_test(one.shifted, plain.shifted) for one in mixed]
+    for row, test in zip(rows[1:], with_verdicts(tests, "better", "worse"), strict=True):
+        row |= test
     last = mixed[-1]
     sentence = (
         f"Up to {last.shots} shifted photos a class, each weighing {asked.shifted_weight:g} home "
@@ -195,5 +197,5 @@ def mixing_section(study: Study) -> Section:
         "shifted "
         "source has only some classes, part of a gain is a tilt towards them, paid for at home."
     )
-    table = Table("mixing", "The same probe with and without them", rows, ("holm_p_value",))
+    table = Table("mixing", "The same probe with and without them", rows, P_VALUES)
     return Section("mixing", title, sentence, tables=[table], notes=[note])

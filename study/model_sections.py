@@ -1,29 +1,19 @@
 """A comparison's sections on backbones and heads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
-import numpy as np
-
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.intervals import rate
-from lastlayer.analysis.significance import (
-    ALPHA,
-    detectable_paired,
-    detectable_unpaired,
-    discordant_counts,
-    fisher_exact,
-    holm,
-    mcnemar_exact,
-)
-from lastlayer.cache import Cache
+from lastlayer.analysis.significance import detectable_unpaired, fisher_exact
 
 from .accuracy_sections import shared_with
-from .document import Panel, Row, Section, Table, briefly, percent, series
+from .document import Panel, Row, Section, Table, briefly, series
 from .headline import headline_rates
-from .roles import Role
+from .roles import Design, Role
 from .study import Study
+from .verdicts import DETECTABLE_NOTE, P_VALUES, TIE, paired_test, with_verdicts
 
 _FIGURES = (
     *("test_accuracy", "shared_accuracy", "shifted_accuracy", "source_gap"),
@@ -40,110 +30,44 @@ class Entry:
     correct: Mask
 
 
+def ranking_role(design: Design) -> Role:
+    """A benchmark's own test can flatter a model, so photos from elsewhere decide if they can."""
+    return Role.SHIFTED if design.has(Role.SHIFTED).any() else Role.TEST
+
+
 def model_sections(
-    first: Study, joined: list[tuple[Cache, Ints]], names: list[str]
+    studies: dict[str, Study], notes: list[str], warnings: list[str]
 ) -> list[Section]:
-    common = np.flatnonzero(np.all([places >= 0 for _, places in joined], axis=0))
-    whole = first.design
-    design = replace(
-        whole,
-        roles=whole.roles[common],
-        labels=whole.labels[common],
-        turns=whole.turns[common],
-        lots=whole.lots[common],
-    )
-    role = Role.SHIFTED if design.has(Role.SHIFTED).any() else Role.TEST
-    if not design.has(role).any():
-        raise ValueError("the caches share no test or shifted rows to be compared on")
-    if design.has(Role.TRAIN).any() and not design.has(Role.VALIDATION).any():
-        raise ValueError("the caches share training rows but no validation rows")
-    settings = replace(
-        first.settings,
-        head="auto",
-        augment=(),
-        slices=(),
-        gate=replace(first.settings.gate, method="auto", recheck={}),
-    )
-    entries = []
-    for (cache, places), name in zip(joined, names, strict=True):
-        study = Study(cache.select(places[common]), settings, design)
-        _ = study.choice  # fails with the reason if this cache has no head at all
-        entries += [_entry(study.serving(head), name) for head in study.guesses]
-    ranked = design.has(role)
+    """`studies` holds each backbone's by name, all of one design."""
+    first = next(iter(studies.values()))
+    role = ranking_role(first.design)
+    ranked = first.design.has(role)
+    entries = [
+        _entry(study.serving(head), name)
+        for name, study in studies.items()
+        for head in study.guesses
+    ]
     entries.sort(key=lambda entry: -entry.correct[ranked].sum())
-    pairs = _paired_tests(entries, ranked)
-    beaten_by = {
-        entry.name: sum(row["other"] == entry.name and row["verdict"] != "tie" for row in pairs)
-        for entry in entries
-    }
-    rows: list[Row] = [{"rank": 1 + beaten_by[entry.name], **entry.row} for entry in entries]
-    best = entries[0]
-    tied = [entry.name for entry in entries[1:] if not beaten_by[entry.name]]
-    sentence = (
-        f"On {role.word} rows {best.name} has the highest accuracy, "
-        f"{briefly(rate(best.correct[ranked]))}"
+    pairs = with_verdicts(
+        [
+            {"model": a.name, "other": b.name} | paired_test(a.correct[ranked], b.correct[ranked])
+            for a, b in combinations(entries, 2)
+        ]
     )
-    sentence += (
-        f", but it is a tie with {' and with '.join(tied)}."
-        if tied
-        else ", and every other is significantly beaten."
-    )
-    notes = [
-        f"Ranked on {role.word} rows; a rank is one more than the number of significantly better "
-        "entries."
-    ]
-    if any(len(cache.rows) > len(common) for cache, _ in joined):
-        notes.append(
-            f"Everything is fitted and scored on the {len(common):,} rows that all caches share."
-        )
-    spots = list(range(len(entries)))
-    drawn = [
-        series(
-            one.word,
-            [spot + shift for spot in spots],
-            [rate(e.correct[design.has(one)]) for e in entries],
-            "points",
-        )
-        for one, shift in ((Role.TEST, -0.06), (Role.SHIFTED, 0.06))
-        if design.has(one).any()
-    ]
-    ticks = [f"{str(e.row['model']).split('.')[0][:16]}\n{e.row['head']}" for e in entries]
-    ties = sum(row["verdict"] == "tie" for row in pairs)
-    plain = ("p_value", "holm_p_value")
+    ties = sum(row["verdict"] == TIE for row in pairs)
     sections = [
-        Section(
-            "models",
-            "Backbones and heads",
-            sentence,
-            [Panel("Accuracy", "", "accuracy", drawn, ticks=ticks)],
-            [Table("models", "Backbone by head", rows)],
-            notes,
-        ),
+        _ranking_section(entries, pairs, first.design, notes, warnings),
         Section(
             "differences",
             "Which differences are real",
             f"{ties} of {len(pairs)} differences on {role.word} rows are ties.",
-            tables=[Table("differences", "McNemar's exact test, Holm-corrected", pairs, plain)],
-            notes=[
-                "Detectable is the smallest difference that these rows would find 80% of the "
-                "time, at "
-                f"{percent(ALPHA, 0)} before correction. It is empty where the two disagree too "
-                "rarely to find any."
-            ],
+            tables=[Table("differences", "McNemar's exact test, Holm-corrected", pairs, P_VALUES)],
+            notes=[DETECTABLE_NOTE],
         ),
     ]
-    home = shared_with(study, ranked)
+    home = shared_with(first, ranked)
     if role == Role.SHIFTED and home.any():
-        gaps = _gap_tests(entries, home, ranked)
-        real = sum(row["verdict"] != "tie" for row in gaps)
-        sections.append(
-            Section(
-                "gaps",
-                "Home against shifted",
-                f"{real} of {len(gaps)} source gaps are significant.",
-                tables=[Table("gaps", "Fisher's exact test, Holm-corrected", gaps, plain)],
-            )
-        )
+        sections.append(_gaps_section(entries, home, ranked))
     return sections
 
 
@@ -154,45 +78,55 @@ def _entry(study: Study, model: str) -> Entry:
     return Entry(f"{model} ({head})", row, study.served.correct)
 
 
-def _corrected(rows: list[Row], p_values: list[float]) -> list[Row]:
-    return [
-        row
-        | {
-            "p_value": p,
-            "holm_p_value": adjusted,
-            "verdict": "significant" if adjusted < ALPHA else "tie",
-        }
-        for row, p, adjusted in zip(rows, p_values, holm(p_values).tolist(), strict=True)
+def _ranking_section(
+    entries: list[Entry], pairs: list[Row], design: Design, notes: list[str], warnings: list[str]
+) -> Section:
+    role, best = ranking_role(design), entries[0]
+    beaten = [row["other"] for row in pairs if row["verdict"] != TIE]
+    rows: list[Row] = [{"rank": 1 + beaten.count(entry.name), **entry.row} for entry in entries]
+    sentence = (
+        f"On {role.word} rows {best.name} has the highest accuracy, "
+        f"{briefly(rate(best.correct[design.has(role)]))}"
+    )
+    if tied := [entry.name for entry in entries[1:] if entry.name not in beaten]:
+        sentence += f", but it is a tie with {', '.join(tied)}."
+    else:
+        sentence += ", and every other is significantly beaten."
+    drawn = [
+        series(one.word, range(len(entries)), [rate(e.correct[mask]) for e in entries], "points")
+        for one in (Role.TEST, Role.SHIFTED)
+        if (mask := design.has(one)).any()
     ]
+    panel = Panel("Accuracy", "", "", drawn, "x", entries=[entry.name for entry in entries])
+    how = (
+        f"Ranked on {role.word} rows; "
+        "a rank is one more than the number of significantly better entries."
+    )
+    table = Table("models", "Backbone by head", rows)
+    return Section(
+        "models", "Backbones and heads", sentence, [panel], [table], [how, *notes], warnings
+    )
 
 
-def _paired_tests(entries: list[Entry], mask: Mask) -> list[Row]:
-    rows: list[Row] = []
-    p_values, n = [], int(mask.sum())
-    for a, b in combinations(entries, 2):
-        won, lost = discordant_counts(a.correct[mask], b.correct[mask])
-        p_values.append(mcnemar_exact(won, lost))
-        rows.append(
-            {
-                "model": a.name,
-                "other": b.name,
-                "rows_won": won,
-                "rows_lost": lost,
-                "difference": (won - lost) / n,
-                "detectable": detectable_paired(won + lost, n),
-            }
-        )
-    return _corrected(rows, p_values)
-
-
-def _gap_tests(entries: list[Entry], home: Mask, shifted: Mask) -> list[Row]:
-    rows: list[Row] = []
-    p_values, n_home, n_shifted = [], int(home.sum()), int(shifted.sum())
+def _gaps_section(entries: list[Entry], home: Mask, shifted: Mask) -> Section:
+    tests: list[Row] = []
+    n_home, n_shifted = int(home.sum()), int(shifted.sum())
     for entry in entries:
         at_home, away = int(entry.correct[home].sum()), int(entry.correct[shifted].sum())
-        p_values.append(fisher_exact(at_home, n_home, away, n_shifted))
-        detectable = detectable_unpaired((at_home + away) / (n_home + n_shifted), n_home, n_shifted)
-        rows.append(
-            {"model": entry.name, "source_gap": entry.row["source_gap"], "detectable": detectable}
+        pooled = (at_home + away) / (n_home + n_shifted)
+        tests.append(
+            {
+                "model": entry.name,
+                "source_gap": entry.row["source_gap"],
+                "detectable": detectable_unpaired(pooled, n_home, n_shifted),
+                "p_value": fisher_exact(at_home, n_home, away, n_shifted),
+            }
         )
-    return _corrected(rows, p_values)
+    gaps = with_verdicts(tests)
+    real = sum(row["verdict"] != TIE for row in gaps)
+    return Section(
+        "gaps",
+        "Home against shifted",
+        f"{real} of {len(gaps)} source gaps are significant.",
+        tables=[Table("gaps", "Fisher's exact test, Holm-corrected", gaps, P_VALUES)],
+    )

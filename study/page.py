@@ -64,6 +64,7 @@ def write_page(
         plot=partial(_plot, memo),
         thumbnail=_thumbnailer(cache),
         cell=_cell,
+        pieces=_pieces,
         heading=_heading,
         rows_in_page=ROWS_IN_PAGE,
         **top,
@@ -125,6 +126,11 @@ def _cell(cell: Cell, plain: bool) -> tuple[str, str]:
     if isinstance(cell, float):
         return f"{cell:.3g}" if plain else percent(cell, 2 if abs(cell) < 0.1 else 1), ""
     return f"{cell:,}" if isinstance(cell, int) else cell or "", ""
+
+
+def _pieces(text: str) -> list[str]:
+    """Where a long model name or path may break, so that it does not push columns off the page."""
+    return re.split(r"(?<=[_./])(?=[^\W_])", text) if re.search(r"\S{21}", text) else [text]
 
 
 def _heading(name: str) -> str:
