@@ -67,9 +67,8 @@ def _card(study: Study, verification: str) -> str:
     return "\n".join(
         [
             "# Model card\n",
-            f"A classifier of {len(design.classes)} classes that refuses what looks like none of "
-            "them. "
-            f"{served_in_words(study)}\n",
+            f"A classifier of {len(design.classes)} classes "
+            f"that refuses what looks like none of them. {served_in_words(study)}\n",
             "```sh\npip install -r requirements.txt\npython -m serve_min serve .\n```\n",
             "## Measured\n",
             "On rows that fitted nothing they measure, with 95% intervals. These figures describe "
@@ -88,9 +87,8 @@ def _card(study: Study, verification: str) -> str:
                 * bool(study.settings.credit)
             ),
             "\n## Classes\n",
-            *(
-                f"    {' '.join(name.split())}" for name in design.classes
-            ),  # indented, so it stays text
+            # Indented, so that a name stays text.
+            *(f"    {' '.join(name.split())}" for name in design.classes),
             "",
         ]
     )

@@ -43,17 +43,15 @@ class Agreement:
 
     def in_words(self) -> str:
         text = (
-            f"logits within {self.logit_error:.1e}, {self.same_decisions:,} of {self.n:,} gate "
-            "decisions "
-            f"the same, and {self.same_answers:,} of the {self.both_accept:,} answers that both "
-            "give"
+            f"logits within {self.logit_error:.1e}, "
+            f"{self.same_decisions:,} of {self.n:,} gate decisions the same, "
+            f"and {self.same_answers:,} of the {self.both_accept:,} answers that both give"
         )
         if self.accuracy and self.ece:
             text += (
-                f"; on the {self.labelled:,} with known labels, accuracy {self.accuracy[1]:.2%} "
-                "against the "
-                f"analysis's {self.accuracy[0]:.2%} and ECE {self.ece[1]:.2%} against "
-                f"{self.ece[0]:.2%}"
+                f"; on the {self.labelled:,} with known labels, "
+                f"accuracy {self.accuracy[1]:.2%} against the analysis's {self.accuracy[0]:.2%} "
+                f"and ECE {self.ece[1]:.2%} against {self.ece[0]:.2%}"
             )
         return text
 

@@ -98,13 +98,12 @@ def duplicates_section(study: Study) -> Section:
         if before[name]
     ]
     source = study.cache.rows["source"].to_numpy()
+    across = np.count_nonzero(source[pairs.first] != source[pairs.second])
+    relabelled = np.count_nonzero(design.labels[pairs.first] != design.labels[pairs.second])
     sentence = (
         f"{len(rows):,} pairs look like one photo in two splits or sources "
-        f"({np.count_nonzero(source[pairs.first] != source[pairs.second]):,} across sources, "
-        f"{np.count_nonzero(design.labels[pairs.first] != design.labels[pairs.second]):,} under "
-        "two labels); "
-        f"without them test accuracy goes from {briefly(before['test_accuracy'])} to "
-        f"{briefly(after['test_accuracy'])}."
+        f"({across:,} across sources, {relabelled:,} under two labels); without them test accuracy "
+        f"goes from {briefly(before['test_accuracy'])} to {briefly(after['test_accuracy'])}."
     )
     tables = [
         Table(
@@ -236,10 +235,9 @@ def order_section(study: Study) -> Section:
             proportion(order.right_reordered, order.n),
         )
         warnings.append(
-            f"The class order looks wrong on {name}: renaming {len(order.outputs)} outputs of the "
-            f"{head} head "
-            f"takes accuracy from {briefly(before)} to {briefly(after)}. Check the class list "
-            "against the labels."
+            f"The class order looks wrong on {name}: renaming {len(order.outputs)} outputs "
+            f"of the {head} head takes accuracy from {briefly(before)} to {briefly(after)}. "
+            "Check the class list against the labels."
         )
         for output, meant in zip(order.outputs, order.means, strict=True):
             names = design.classes[output], design.classes[meant]

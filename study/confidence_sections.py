@@ -84,9 +84,8 @@ def _diagram(study: Study, where: str, mask: Mask) -> Panel:
         table = reliability(
             answers.confidence[mask], study.served.correct[mask], study.settings.confidence.bins
         )
-        shown = table.counts >= min(
-            10, table.counts.max()
-        )  # thinner bins are only noise to the eye
+        # Thinner bins are only noise to the eye.
+        shown = table.counts >= min(10, table.counts.max())
         rates = [
             proportion(k, n) for k, n in zip(table.right[shown], table.counts[shown], strict=True)
         ]
@@ -114,9 +113,8 @@ def sets_section(study: Study) -> Section:
     where = "shifted" if "shifted" in reported else "test"
     served, mask = study.sets[study.basis.word]["LAC"], reported[where]
     sentence = (
-        f"The served sets hold the true class for {in_words(rate(served.covered[mask]))} of "
-        f"{where} "
-        f"rows, with {served.size[mask].mean():.2f} classes on average."
+        f"The served sets hold the true class for {in_words(rate(served.covered[mask]))} "
+        f"of {where} rows, with {served.size[mask].mean():.2f} classes on average."
     )
     asked = study.settings.confidence.coverage
     table = Table("sets", f"Conformal sets meant to cover {percent(asked)}", rows, ("mean_size",))

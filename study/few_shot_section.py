@@ -95,10 +95,9 @@ def few_shot_section(study: Study) -> Section:
         ticks=[*(str(one.shots) for one in curve), "all"],
     )
     notes = [
-        f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; the "
-        "mean "
-        f"of {study.settings.few_shot.seeds} draws. The interval covers the test rows, not the "
-        "draws."
+        f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; "
+        f"the mean of {study.settings.few_shot.seeds} draws. "
+        "The interval covers the test rows, not the draws."
     ]
     if beyond := sorted(set(study.settings.few_shot.shots) - {one.shots for one in curve}):
         notes.append(
@@ -185,17 +184,16 @@ def mixing_section(study: Study) -> Section:
         row |= test
     last = mixed[-1]
     sentence = (
-        f"Up to {last.shots} shifted photos a class, each weighing {asked.shifted_weight:g} home "
-        "photos, take "
-        f"the probe from {briefly(rate(plain.shifted))} to {briefly(rate(last.shifted))} on "
-        "held-out shifted "
-        f"rows ({rows[-1]['verdict']}), and from {briefly(rate(plain.test))} to "
-        f"{briefly(rate(last.test))} at home."
+        f"Up to {last.shots} shifted photos a class, "
+        f"each weighing {asked.shifted_weight:g} home photos, "
+        f"take the probe from {briefly(rate(plain.shifted))} to {briefly(rate(last.shifted))} "
+        f"on held-out shifted rows ({rows[-1]['verdict']}), "
+        f"and from {briefly(rate(plain.test))} to {briefly(rate(last.test))} at home."
     )
     note = (
-        "Half of the shifted rows supply the photos and the other half is scored. Where the "
-        "shifted "
-        "source has only some classes, part of a gain is a tilt towards them, paid for at home."
+        "Half of the shifted rows supply the photos and the other half is scored. "
+        "Where the shifted source has only some classes, part of a gain is a tilt towards them, "
+        "paid for at home."
     )
     table = Table("mixing", "The same probe with and without them", rows, P_VALUES)
     return Section("mixing", title, sentence, tables=[table], notes=[note])

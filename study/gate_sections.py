@@ -67,9 +67,8 @@ def gates_section(study: Study) -> Section:
     plain = ("threshold", "auroc")
     tables = [Table("gates", f"Every gate, with {threshold_rule(study)}", rows, plain)]
     notes = [
-        "AUROC sets outside rows against shifted rows, or test rows where there are none. Small "
-        "rows "
-        f"are test rows whose box fills under {SMALL_BOX:.0%} of the frame."
+        "AUROC sets outside rows against shifted rows, or test rows where there are none. "
+        f"Small rows are test rows whose box fills under {SMALL_BOX:.0%} of the frame."
     ]
     if recheck:
         described, fitting = recheck

@@ -98,9 +98,8 @@ def offsets_section(study: Study) -> Section:
     where = "shifted" if "shifted" in reported else "test"
     sentence = (
         f"On {where} rows an answer is {np.abs(errors[reported[where]]).mean():.3g}{axis.unit} "
-        "off on average"
-        f"{', the short way round' if axis.period else ''}, and {'some' if spikes else 'no'} "
-        "offsets stand out."
+        f"off on average{', the short way round' if axis.period else ''}, "
+        f"and {'some' if spikes else 'no'} offsets stand out."
     )
     tables = [
         Table("offsets", "Errors", rows, tuple(rows[0])),
