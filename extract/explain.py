@@ -1,6 +1,7 @@
 """Where a backbone looked: class activation maps (Zhou et al., 2016; Selvaraju et al., 2017)."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,43 +39,59 @@ def explain_photo(
     """The evidence for the head's top class, over the crop that the model sees."""
     spec = backbone.spec
     crop = pixels.crop(pixels.decode(data, max(spec.resize_to)).image, spec)
-    activations, features = _forward(backbone, torch.from_numpy(pixels.normalise(crop[None], spec)))
+    layers, features = _forward(backbone, torch.from_numpy(pixels.normalise(crop[None], spec)))
     logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
     top = int(logits.argmax())
-    (gradient,) = torch.autograd.grad(logits[top] - logits.mean(), activations)
-    maps, slopes = (_as_grid(backbone, values[0].detach()) for values in (activations, gradient))
-    coarse = (maps * slopes.mean(dim=(0, 1))).sum(dim=2).clamp(min=0).numpy()
+    coarse = _coarse_map(backbone, layers, logits[top] - logits.mean())
     heat = np.asarray(
         Image.fromarray(coarse).resize((spec.width, spec.height), Image.Resampling.BILINEAR)
     )
     return Explanation(top, features.detach().numpy(), heat, focus(heat), _picture(crop, heat))
 
 
-def _forward(backbone: Backbone, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The last activations in which every place still affects the answer, and the features."""
-    model = backbone.network.model
-    unpooled = model.forward_features(batch)
-    if unpooled.ndim == 4:
-        return unpooled, backbone.network.pool(unpooled)
-    if not hasattr(model, "blocks") or not hasattr(model.blocks[-1], "norm1"):
-        raise ValueError(f"{backbone.name} has no spatial layer that explain knows how to read")
-    # A class token takes nothing from the final patches, so look at what its last attention reads.
-    seen: list[torch.Tensor] = []
-    with model.blocks[-1].norm1.register_forward_hook(lambda _, __, output: seen.append(output)):
-        features = backbone.network(batch)
-    return seen[0], features
+def _forward(backbone: Backbone, batch: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+    """The activations that a map might be read from, latest first, and the features."""
+    model, attended = backbone.network.model, []
+    with ExitStack() as hooks:
+        # A class token takes nothing from the final patches, only from what its last attention
+        # reads, and timm calls the layer before every attention norm1.
+        for name, layer in model.named_modules():
+            if name.endswith(".norm1"):
+                hooks.enter_context(
+                    layer.register_forward_hook(lambda *call: attended.append(call[-1]))
+                )
+        unpooled = model.forward_features(batch)
+    one_branch = isinstance(unpooled, torch.Tensor)
+    return [unpooled, *attended[-1:]] if one_branch else [], backbone.network.pool(unpooled)
 
 
-def _as_grid(backbone: Backbone, values: torch.Tensor) -> torch.Tensor:
-    """To (height, width, channels)."""
-    model = backbone.network.model
+def _coarse_map(
+    backbone: Backbone, layers: list[torch.Tensor], score: torch.Tensor
+) -> NDArray[np.float32]:
+    """Activation times gradient (HiResCAM), in the first grid whose places affect `score`.
+
+    Under average pooling this is Grad-CAM. Under attention, Grad-CAM's one gradient for all places
+    would light up background that the model ignores.
+    """
+    for layer in layers:
+        (gradient,) = torch.autograd.grad(score, layer, retain_graph=True)
+        maps, slopes = (_as_grid(backbone, values[0].detach()) for values in (layer, gradient))
+        if maps is not None and slopes is not None and slopes.any():
+            return (maps * slopes).sum(dim=2).clamp(min=0).numpy()
+    raise ValueError(f"{backbone.name} has no spatial layer that explain knows how to read")
+
+
+def _as_grid(backbone: Backbone, values: torch.Tensor) -> torch.Tensor | None:
+    """As (height, width, channels), without any class or register tokens in front."""
+    model, spec = backbone.network.model, backbone.spec
     if values.ndim == 3:
         return values if values.shape[0] != model.num_features else values.permute(1, 2, 0)
-    patches = values[getattr(model, "num_prefix_tokens", 0) :]
-    height = round(math.sqrt(len(patches) * backbone.spec.height / backbone.spec.width))
-    if len(patches) % height:
-        raise ValueError(f"the {len(patches)} tokens of {backbone.name} do not form a grid")
-    return patches.reshape(height, -1, patches.shape[1])
+    for leading in (getattr(model, "num_prefix_tokens", 0), 1) if values.ndim == 2 else ():
+        patches = values[leading:]
+        height = round(math.sqrt(len(patches) * spec.height / spec.width))
+        if height > 1 and height * round(height * spec.width / spec.height) == len(patches):
+            return patches.reshape(height, -1, patches.shape[1])
+    return None
 
 
 def _picture(crop: NDArray[np.uint8], heat: NDArray[np.float32]) -> Image.Image:

@@ -6,15 +6,17 @@ import re
 import subprocess
 import sysconfig
 import urllib.request
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
 
-from helpers import DATA, ROOT, command, encoded, json_lines, needs_data, run
+from helpers import DATA, ROOT, SPEC, command, encoded, json_lines, needs_data, run
 from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.model import Model
+from lastlayer.serve_min.pixels import crop
 
 pytestmark = [pytest.mark.real, needs_data("sample")]
 SAMPLE = DATA / "sample"
@@ -66,6 +68,19 @@ def test_the_server_names_a_dog_and_refuses_a_cat(dog_model):
         finally:
             server.terminate()
     assert dog["label"] == "pug" and dog["confidence"] > 0.9 and not cat["accepted"]
+
+
+def test_explain_draws_its_map_on_the_dog(tmp_path, capsys):
+    photo = min(PETS.glob("pug_*.jpg"))
+    assert run("explain", photo, "--out", tmp_path) == 0
+    assert re.search(r": pug, focus [2-9]\d%", capsys.readouterr().out)
+    drawn = np.asarray(Image.open(tmp_path / f"{photo.stem}.map.png"), float)
+    plain, overlaid = np.split(drawn[..., 0], 2, axis=1)
+    heat = overlaid - 0.45 * plain
+    trimap = np.asarray(Image.open(PETS.parent / "annotations" / "trimaps" / f"{photo.stem}.png"))
+    spec = replace(SPEC, height=len(heat), width=len(heat), crop_fraction=0.95)
+    dog = crop(Image.fromarray(trimap != 2).convert("RGB"), spec)[..., 0] > 127
+    assert heat[dog].mean() > 2 * heat[~dog].mean()
 
 
 def no_subject():

@@ -13,9 +13,9 @@ import torch
 from safetensors.torch import load_file
 
 from awkward_photos import BROKEN, READABLE
-from helpers import TINY_MODEL, encoded, picture, run, save_checkpoint, write_photos
+from helpers import TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
-from lastlayer.extract import engines, explain
+from lastlayer.extract import engines
 from lastlayer.extract.backbone import load_backbone
 from lastlayer.extract.views import alter, parse_view
 from lastlayer.serve_min import pixels
@@ -216,17 +216,3 @@ def test_views():
     for setting in ("blur=much", "jpeg=0", "filter=x", "tilt=3"):
         with pytest.raises(ValueError, match="view"):
             parse_view([setting])
-
-
-def test_the_map_lies_on_the_evidence(checkpoint):
-    image = picture("grey", size=(128, 128))
-    image.paste("red", (0, 0, 48, 48))
-    wide = load_backbone(TINY_MODEL, checkpoint, view={"size": 128})
-    red, grey = (
-        wide.features(pixels.preprocess(encoded(one), wide.spec))[0]
-        for one in (image, picture("grey", size=(128, 128)))
-    )
-    weight = np.stack([red - grey, grey - red])
-    seen = explain.explain_photo(wide, weight, -weight @ grey, encoded(image))
-    assert seen.top == 0 and max(np.unravel_index(seen.heat.argmax(), seen.heat.shape)) < 64
-    assert explain.focus(np.ones((10, 10))) == pytest.approx(0.1) and explain.focus(np.eye(10)) == 1
