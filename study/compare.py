@@ -57,7 +57,7 @@ def _sections(first: Study, families: list[list[Joined]]) -> list[Section]:
         common = np.flatnonzero(in_all(bases))
         studies = [_refitted(first, base, common) for base in bases]
         sections = model_sections(
-            dict(zip(names, studies, strict=True)), *_left_out(first, bases, len(common))
+            dict(zip(names, studies, strict=True)), *_left_out(first, bases, common)
         )
         if any(len(family) > 1 for family in families[1:]):
             viewed = [
@@ -78,24 +78,30 @@ def _refitted(first: Study, base: Joined, common: Ints) -> Study:
     gate = replace(first.settings.gate, method="auto", recheck={})
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
     study = Study(base.cache.select(base.places[common]), settings, design)
-    try:
-        _ = study.choice
-    except ValueError as error:
-        raise ValueError(f"{base.name} has no head on the shared rows: {error}") from error
+    if not study.guesses:
+        raise ValueError(
+            f"{base.name} has no head of its own for these classes, and the caches share no "
+            "training rows to fit a probe on"
+        )
     return study
 
 
-def _left_out(first: Study, bases: list[Joined], common: int) -> tuple[list[str], list[str]]:
-    """A note if any rows are left out, and a warning for each source that is left out whole."""
-    notes = [f"Everything is fitted and scored on the {common:,} rows that all caches share."]
-    sources = first.cache.rows["source"]
+def _left_out(first: Study, bases: list[Joined], common: Ints) -> tuple[list[str], list[str]]:
+    """A note if any rows are left out, and warnings of whole sources and classes."""
+    notes = [f"Everything is fitted and scored on the {len(common):,} rows that all caches share."]
+    sources, design = first.cache.rows["source"], first.design.select(common)
     warnings = [
         f"{base.name} has no row of the source {source!r}, so it is left out for every backbone. "
         "Rows are joined by source and path."
         for base in bases
         for source in sorted(set(sources.unique()) - set(sources[base.places >= 0].unique()))
     ]
-    return notes * any(len(base.cache.rows) > common for base in bases), warnings
+    trained = design.labels[design.rows(Role.TRAIN)]
+    unlearnt = np.setdiff1d(design.labels[design.rows(Role.TEST, Role.SHIFTED)], trained)
+    if len(trained) and len(unlearnt):
+        names = ", ".join(design.classes[number] for number in unlearnt)
+        warnings.append(f"No probe predicts these, for want of shared training rows: {names}.")
+    return notes * any(len(base.cache.rows) > len(common) for base in bases), warnings
 
 
 def _lines(section: Section) -> list[str]:

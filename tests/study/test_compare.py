@@ -105,6 +105,14 @@ def test_a_source_that_one_cache_lacks_is_not_dropped_silently(tmp_path):
     assert "Warning: cache 2 has no row of the source 'away'" in written.summary
 
 
+def test_too_few_shared_training_rows_are_named_as_the_cause(tmp_path):
+    study = open_study(CACHE)
+    written = compare_caches(study, [CACHE.select(np.arange(120, 1120))], tmp_path)
+    assert "for want of shared training rows: ant." in written.summary
+    with pytest.raises(ValueError, match="the caches share no training rows"):
+        compare_caches(study, [CACHE.select(np.arange(480, 1120))], tmp_path)
+
+
 def test_the_page_keeps_model_names_as_text_and_fits_a_phone(tmp_path, page):
     name = "<b>$x$</b>" + "_long" * 20
     others = [variant(1, model=name), variant(2, model=name, view={"jpeg": 5})]
