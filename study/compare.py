@@ -89,13 +89,15 @@ def _refitted(first: Study, base: Joined, common: Ints) -> Study:
 def _left_out(first: Study, bases: list[Joined], common: Ints) -> tuple[list[str], list[str]]:
     """A note if any rows are left out, and warnings of whole sources and classes."""
     notes = [f"Everything is fitted and scored on the {len(common):,} rows that all caches share."]
-    sources, design = first.cache.rows["source"], first.design.select(common)
+    held = [set(base.cache.rows["source"].unique()) for base in bases]
+    wanted = set().union(*held) - set(first.settings.roles.ignore)
     warnings = [
         f"{base.name} has no row of the source {source!r}, so it is left out for every backbone. "
         "Rows are joined by source and path."
-        for base in bases
-        for source in sorted(set(sources.unique()) - set(sources[base.places >= 0].unique()))
+        for base, sources in zip(bases, held, strict=True)
+        for source in sorted(wanted - sources)
     ]
+    design = first.design.select(common)
     trained = design.labels[design.rows(Role.TRAIN)]
     unlearnt = np.setdiff1d(design.labels[design.rows(Role.TEST, Role.SHIFTED)], trained)
     if len(trained) and len(unlearnt):

@@ -264,8 +264,8 @@ def _home_splits(
     training_seen = tuned and len(present) > 1
     if tuned and not training_seen:
         notes.append(
-            "No home rows are marked as held out. If the model was trained on them, its home "
-            "figures are too good: give the photos it never saw as a test split."
+            "The home splits are drawn from all home rows. If the model was trained on those, its "
+            "home figures are too good: give the photos it never saw as a test split."
         )
     for missing, share, leave in (
         (Role.TEST, settings.splits.test, 2),

@@ -39,15 +39,8 @@ def with_verdicts(
 ) -> list[Row]:
     """Holm-correct one table's tests, and call each a tie or name the way that it goes."""
     adjusted = holm([cast(float, row["p_value"]) for row in tests]).tolist()
-    return [
-        row
-        | {
-            "holm_p_value": p,
-            "verdict": TIE
-            if p >= ALPHA
-            else below
-            if cast(float, row.get("difference", 0)) < 0
-            else above,
-        }
-        for row, p in zip(tests, adjusted, strict=True)
-    ]
+    judged = []
+    for row, p_value in zip(tests, adjusted, strict=True):
+        way = below if cast(float, row.get("difference", 0)) < 0 else above
+        judged.append(row | {"holm_p_value": p_value, "verdict": way if p_value < ALPHA else TIE})
+    return judged

@@ -103,6 +103,7 @@ def test_a_source_that_one_cache_lacks_is_not_dropped_silently(tmp_path):
     renamed = replace(CACHE, rows=CACHE.rows.replace({"source": {"away": "Away"}}))
     written = compare_caches(open_study(CACHE), [renamed], tmp_path)
     assert "Warning: cache 2 has no row of the source 'away'" in written.summary
+    assert "Warning: cache 1 has no row of the source 'Away'" in written.summary
 
 
 def test_too_few_shared_training_rows_are_named_as_the_cause(tmp_path):
