@@ -59,7 +59,9 @@ class Study:
         self._own_columns, self._unmatched = match_outputs(self.design.class_labels, cache.outputs)
 
     def serving(self, head: str) -> "Study":
-        """This study with the other head served, sharing what is already fitted."""
+        """This study with `head` served, sharing what is already fitted."""
+        if head == self.choice.head:
+            return self
         other = Study(self.cache, replace(self.settings, head=head), self.design)  # type: ignore[arg-type]
         other.features, other.probe, other.guesses = self.features, self.probe, self.guesses
         return other
