@@ -16,7 +16,8 @@ from .memo import Memo
 from .model_sections import model_sections
 from .page import Written, write_page
 from .report import roles_in_words
-from .roles import Role, assign_roles, may_be_tuned
+from .roles import Design, Role, assign_roles, may_be_tuned
+from .settings import Settings
 from .study import Study
 from .view_sections import Viewed, view_sections
 
@@ -55,9 +56,10 @@ def _sections(first: Study, families: list[list[Joined]]) -> list[Section]:
     viewed = [Viewed(names[0], first, families[0])]
     if len(bases) > 1:
         common = np.flatnonzero(in_all(bases))
-        studies = [_refitted(first, base, common) for base in bases]
+        design = _shared_design(first, common)
+        studies = [_refitted(base.on(common), first.settings, design) for base in bases]
         sections = model_sections(
-            dict(zip(names, studies, strict=True)), *_left_out(first, bases, common)
+            dict(zip(names, studies, strict=True)), *_left_out(bases, first.settings, design)
         )
         if any(len(family) > 1 for family in families[1:]):
             viewed = [
@@ -68,16 +70,20 @@ def _sections(first: Study, families: list[list[Joined]]) -> list[Section]:
     return sections + (view_sections(viewed) if viewed else [])
 
 
-def _refitted(first: Study, base: Joined, common: Ints) -> Study:
-    """The study of `base` on the common rows, without settings that fit only the first cache."""
+def _shared_design(first: Study, common: Ints) -> Design:
     design = first.design.select(common)
     if not design.has(Role.TEST, Role.SHIFTED).any():
         raise ValueError("the caches share no test or shifted rows to be compared on")
     if design.has(Role.TRAIN).any() and not design.has(Role.VALIDATION).any():
         raise ValueError("the caches share training rows but no validation rows")
-    gate = replace(first.settings.gate, method="auto", recheck={})
-    settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
-    study = Study(base.cache.select(base.places[common]), settings, design)
+    return design
+
+
+def _refitted(base: Joined, settings: Settings, design: Design) -> Study:
+    """The study of `base` on the shared rows, without settings that fit only the first cache."""
+    gate = replace(settings.gate, method="auto", recheck={})
+    settings = replace(settings, head="auto", augment=(), slices=(), gate=gate)
+    study = Study(base.cache.select(base.places), settings, design)
     if not study.guesses:
         raise ValueError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
@@ -86,24 +92,26 @@ def _refitted(first: Study, base: Joined, common: Ints) -> Study:
     return study
 
 
-def _left_out(first: Study, bases: list[Joined], common: Ints) -> tuple[list[str], list[str]]:
+def _left_out(
+    bases: list[Joined], settings: Settings, design: Design
+) -> tuple[list[str], list[str]]:
     """A note if any rows are left out, and warnings of whole sources and classes."""
-    notes = [f"Everything is fitted and scored on the {len(common):,} rows that all caches share."]
+    shared = len(design.roles)
+    notes = [f"Everything is fitted and scored on the {shared:,} rows that all caches share."]
     held = [set(base.cache.rows["source"].unique()) for base in bases]
-    wanted = set().union(*held) - set(first.settings.roles.ignore)
+    wanted = set().union(*held) - set(settings.roles.ignore)
     warnings = [
         f"{base.name} has no row of the source {source!r}, so it is left out for every backbone. "
         "Rows are joined by source and path."
         for base, sources in zip(bases, held, strict=True)
         for source in sorted(wanted - sources)
     ]
-    design = first.design.select(common)
     trained = design.labels[design.rows(Role.TRAIN)]
     unlearnt = np.setdiff1d(design.labels[design.rows(Role.TEST, Role.SHIFTED)], trained)
     if len(trained) and len(unlearnt):
         names = ", ".join(design.classes[number] for number in unlearnt)
         warnings.append(f"No probe predicts these, for want of shared training rows: {names}.")
-    return notes * any(len(base.cache.rows) > len(common) for base in bases), warnings
+    return notes * any(len(base.cache.rows) > shared for base in bases), warnings
 
 
 def _lines(section: Section) -> list[str]:

@@ -102,7 +102,7 @@ def _changes(base: Seen, one: Seen) -> list[Row]:
     if one.accepted is not None and base.accepted is not None:
         tests["acceptance"] = paired_test(one.accepted, base.accepted, _UP_AND_DOWN)
     signs = one.confidence > base.confidence, one.confidence < base.confidence
-    tests["confidence"] = paired_test(*signs, _UP_AND_DOWN) | {"detectable": None}
+    tests["confidence"] = paired_test(*signs, _UP_AND_DOWN)
     return [
         {"model": one.model, "view": one.view, "measure": measure} | test
         for measure, test in tests.items()
@@ -114,7 +114,7 @@ def _views_section(families: list[list[Seen]], described: str) -> Section:
     tests = with_verdicts(changes, "higher", "lower")
     for row in tests:
         if row["measure"] == "confidence":  # a sign test counts rows, and gives no size
-            row["difference"] = None
+            row["difference"] = row["detectable"] = None
     verdicts = [row["verdict"] for row in tests if row["measure"] == "accuracy"]
     base, worst = max(
         ((base, one) for base, *views in families for one in views),
