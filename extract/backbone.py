@@ -81,9 +81,8 @@ def load_backbone(
     network = Features(model).eval()
     trial = torch.randn(1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0))
     try:
-        with (
-            torch.no_grad()
-        ):  # some models keep what they compute here, and explain needs gradients
+        # Not inference mode: some models keep what they compute here, and explain needs gradients.
+        with torch.no_grad():
             unpooled = model.forward_features(trial)
             features, logits = network.pool(unpooled), model.forward_head(unpooled)
     except (RuntimeError, AssertionError) as error:

@@ -53,6 +53,7 @@ def write_report(study: Study, out: str | Path) -> Written:
     frames = {"predictions": predictions(study)}
     if len(study.cache.skipped):
         frames["skipped"] = study.cache.skipped
+    cards = [(HEADLINE_RATES[name], *value_and_range(one)) for name, one in rates.items() if one]
     results = write_page(
         out,
         "report.html",
@@ -63,9 +64,7 @@ def write_report(study: Study, out: str | Path) -> Written:
         study.memo,
         title=study.settings.title or f"A classifier for {study.design.home}",
         lead=served_in_words(study),
-        cards=[(HEADLINE_RATES[name], *value_and_range(one)) for name, one in rates.items() if one][
-            :8
-        ],
+        cards=cards[:8],
         credit=study.settings.credit,
     )
     return Written(
