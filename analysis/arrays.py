@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .errors import DataError
+
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -25,7 +27,7 @@ def as_matrix(values: Matrix | ArrayLike, what: str = "features") -> Matrix:
     lazy = hasattr(values, "shape") and not hasattr(values, "__array__")
     matrix: Any = values if lazy or hasattr(values, "read_direct") else np.asarray(values)
     if len(matrix.shape) != 2:
-        raise ValueError(f"{what} must have the shape (rows, columns), not {matrix.shape}")
+        raise DataError(f"{what} must have the shape (rows, columns), not {matrix.shape}")
     return matrix  # type: ignore[no-any-return]
 
 
@@ -37,7 +39,7 @@ def blocks(matrix: Matrix, what: str = "features") -> Iterator[tuple[slice, Floa
         if block.dtype != np.float64:
             block = block.astype(np.float32, copy=False)
         if not np.isfinite(block).all():
-            raise ValueError(f"{what} hold NaN or infinity in rows {_bad_rows(matrix, start)}")
+            raise DataError(f"{what} hold NaN or infinity in rows {_bad_rows(matrix, start)}")
         yield rows, block
 
 
@@ -55,7 +57,7 @@ def by_blocks(
     """Apply a row-wise function, checking first that the matrix is `width` wide."""
     matrix = as_matrix(values)
     if width is not None and matrix.shape[1] != width:
-        raise ValueError(f"these features are {matrix.shape[1]} wide, but {width} were fitted")
+        raise DataError(f"these features are {matrix.shape[1]} wide, but {width} were fitted")
     return np.concatenate([function(block) for _, block in blocks(matrix)])
 
 
@@ -67,13 +69,13 @@ def as_labels(labels: ArrayLike, rows: int, classes: int | None = None) -> Ints:
     """Class numbers from 0, one for each of `rows` rows."""
     array = np.asarray(labels)
     if array.shape != (rows,):
-        raise ValueError(f"{rows} rows need {rows} labels, not the shape {array.shape}")
+        raise DataError(f"{rows} rows need {rows} labels, not the shape {array.shape}")
     if not rows:
-        raise ValueError("there are no rows")
+        raise DataError("there are no rows")
     if array.dtype.kind not in "iu":
-        raise ValueError(f"labels must be class numbers from 0, not {array.dtype}")
+        raise DataError(f"labels must be class numbers from 0, not {array.dtype}")
     if array.min() < 0 or (classes is not None and array.max() >= classes):
-        raise ValueError(
+        raise DataError(
             f"labels run from {array.min()} to {array.max()}, but classes are numbered from 0"
             + (f" to {classes - 1}" if classes else "")
         )

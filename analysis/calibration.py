@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Mask, as_labels
+from .errors import DataError
 from .intervals import Z95, Estimate
 
 _DRAWS = 1000
@@ -43,7 +44,7 @@ class CalibrationError(Estimate):
 def reliability(confidence: Floats, correct: Mask, bins: int = 15) -> Reliability:
     """Equal-width bins closed on the right, so a confidence of 1 falls in the last."""
     if bins < 1:
-        raise ValueError(f"there must be at least one bin, not {bins}")
+        raise DataError(f"there must be at least one bin, not {bins}")
     return _binned(np.searchsorted(np.arange(1, bins) / bins, confidence), confidence, correct)
 
 
@@ -65,10 +66,10 @@ def expected_calibration_error(
     """
     p = np.asarray(probabilities, np.float64)
     if p.ndim != 2:
-        raise ValueError(f"probabilities must have the shape (rows, classes), not {p.shape}")
+        raise DataError(f"probabilities must have the shape (rows, classes), not {p.shape}")
     labels = as_labels(labels, *p.shape)
     if len(bad := np.flatnonzero(~((p >= 0).all(axis=1) & (np.abs(p.sum(axis=1) - 1) < 1e-2)))):
-        raise ValueError(f"rows {bad[:10].tolist()} are not probabilities; apply softmax to logits")
+        raise DataError(f"rows {bad[:10].tolist()} are not probabilities; apply softmax to logits")
     return reliability(p.max(axis=1), p.argmax(axis=1) == labels, bins).ece
 
 

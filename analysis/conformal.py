@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Floats, Ints, Mask
+from .errors import DataError
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def conformal_threshold(scores: Floats, level: float) -> Threshold:
     """
     n = len(scores)
     if not n or not 0 < level < 1:
-        raise ValueError(f"a threshold needs scores and a level between 0 and 1: {n} and {level}")
+        raise DataError(f"a threshold needs scores and a level between 0 and 1: {n} and {level}")
     rank = min(max(math.ceil((n + 1) * level - 1e-9), 1), n)
     return Threshold(float(np.partition(scores, rank - 1)[rank - 1]), min(level, n / (n + 1)), n)
 
@@ -39,7 +40,7 @@ def budget_threshold(outside_scores: Floats, budget: float) -> float:
     """The loosest threshold that accepts a new outside row with probability at most `budget`."""
     rank = math.floor((len(outside_scores) + 1) * budget + 1e-9)
     if rank < 1:
-        raise ValueError(
+        raise DataError(
             f"keeping outside acceptance under {budget:g} needs {rows_needed(1 - budget)} outside "
             f"rows to set each fold's threshold, and there are {len(outside_scores)}"
         )

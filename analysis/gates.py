@@ -16,6 +16,7 @@ from .distance_gates import (
     fit_mahalanobis,
     fit_nearest_mean,
 )
+from .errors import DataError
 from .heads import LinearHead
 from .logit_gates import Energy, LogOdds, MaxSoftmax, fit_vim
 
@@ -70,7 +71,7 @@ class Material:
 
     def log_odds(self, softening: float) -> LogOdds:
         if self.unused is None:
-            raise ValueError("log-odds need the backbone's own head, with rows left over")
+            raise DataError("log-odds need the backbone's own head, with rows left over")
         return LogOdds(self.head, self.unused, softening)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats
+from .errors import DataError
 
 Z95 = 1.959963984540054
 
@@ -22,7 +23,7 @@ class Estimate:
 def wilson_interval(successes: float, n: float) -> tuple[float, float]:
     """The 95% score interval of a proportion (Wilson, 1927). With n = 0 it is (0, 1)."""
     if not 0 <= successes <= n:
-        raise ValueError(f"{successes} successes cannot come from {n} trials")
+        raise DataError(f"{successes} successes cannot come from {n} trials")
     if n == 0:
         return 0.0, 1.0
     centre = (successes + Z95**2 / 2) / (n + Z95**2)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded, logsumexp
+from .errors import DataError
 from .heads import LinearHead
 from .temperature import calibrate
 
@@ -135,7 +136,7 @@ class ProbeProblem:
 
     def solve(self, penalty: float, weights: Floats | None = None) -> Probe:
         if not penalty > 0:
-            raise ValueError(f"the penalty must be above 0, not {penalty}")
+            raise DataError(f"the penalty must be above 0, not {penalty}")
         if len(self._present) > 1:
             self._descend(penalty, balanced_weights(self._labels, weights).astype(np.float32))
         weight = np.zeros((self._classes, len(self._centre)), np.float32)

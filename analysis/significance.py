@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtr, bdtrc, gammaln, ndtri
 
 from .arrays import Floats, Mask
+from .errors import DataError
 
 ALPHA = 0.05
 POWER = 0.8
@@ -23,7 +24,7 @@ def mcnemar_exact(only_a: int, only_b: int) -> float:
     only_a, only_b: the rows that one model alone gets right. p = 2 P(Binomial(n, 1/2) <= min).
     """
     if only_a < 0 or only_b < 0:
-        raise ValueError(f"counts cannot be negative: {only_a} and {only_b}")
+        raise DataError(f"counts cannot be negative: {only_a} and {only_b}")
     n = int(only_a + only_b)
     return min(1.0, 2 * float(bdtr(int(min(only_a, only_b)), n, 0.5))) if n else 1.0
 
@@ -31,7 +32,7 @@ def mcnemar_exact(only_a: int, only_b: int) -> float:
 def fisher_exact(successes_a: int, n_a: int, successes_b: int, n_b: int) -> float:
     """Two-sided p-value for two proportions on different rows: the sum of no likelier tables."""
     if not (0 <= successes_a <= n_a and 0 <= successes_b <= n_b):
-        raise ValueError(f"{successes_a}/{n_a} and {successes_b}/{n_b} are not both proportions")
+        raise DataError(f"{successes_a}/{n_a} and {successes_b}/{n_b} are not both proportions")
     total = successes_a + successes_b
     in_a = np.arange(max(0, total - n_b), min(total, n_a) + 1)
     cells = (in_a, n_a - in_a, total - in_a, n_b - total + in_a)

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from .errors import InputError
 from .matrices import Matrix, check_finite, slices
 from .records import ROW_COLUMNS, SKIPPED_COLUMNS, Cache, Outputs, Provenance, Recipe, Source
 
@@ -25,25 +26,25 @@ def read_cache(path: str | Path) -> Cache:
     path = Path(path)
     if not path.exists():
         if path.with_name(path.name + ".partial").exists():
-            raise ValueError(
+            raise InputError(
                 f"{path} is not finished: its extractor is still running, or was stopped and "
                 "resumes with the same command"
             )
-        raise ValueError(f"{path} does not exist")
+        raise InputError(f"{path} does not exist")
     if not h5py.is_hdf5(path):
-        raise ValueError(f"{path} is not a lastlayer cache: it is not an HDF5 file")
+        raise InputError(f"{path} is not a lastlayer cache: it is not an HDF5 file")
     try:
         file = h5py.File(path, "r")
         if file.attrs.get("format") != FORMAT:
-            raise ValueError(f"{path} is an HDF5 file but not a lastlayer cache")
+            raise InputError(f"{path} is an HDF5 file but not a lastlayer cache")
         if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"{path} has the newer cache format {version}, and this lastlayer reads up to "
                 f"{FORMAT_VERSION}: upgrade lastlayer"
             )
         return _read(file, path.resolve().parent)
     except (OSError, KeyError) as error:
-        raise ValueError(f"{path} is a damaged cache: {error}") from error
+        raise InputError(f"{path} is a damaged cache: {error}") from error
 
 
 def _read(file: h5py.File, folder: Path) -> Cache:
@@ -121,7 +122,7 @@ def write_cache(cache: Cache, path: str | Path, *, overwrite: bool = False) -> N
 
 def refuse_existing(path: Path) -> None:
     if path.exists():
-        raise ValueError(f"{path} exists; choose another name, or replace it with --overwrite")
+        raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
 
 
 def _write(cache: Cache, file: h5py.File, folder: Path) -> None:

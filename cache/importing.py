@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from .errors import InputError
 from .matrices import check_finite, slices
 from .records import (
     ROW_COLUMNS,
@@ -46,7 +47,7 @@ def from_arrays(
     texts = {name: _as_text(values) for name, values in cells.items()}
     for name, values in texts.items():
         if len(values) != len(texts["label"]):
-            raise ValueError(f"{len(values)} values of {name} for {len(texts['label'])} labels")
+            raise InputError(f"{len(values)} values of {name} for {len(texts['label'])} labels")
     table = pd.DataFrame(texts)
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]
@@ -57,7 +58,7 @@ def from_arrays(
 def _as_text(values: ArrayLike) -> list[str]:
     array = np.asarray(values, dtype=object)
     if array.ndim != 1:
-        raise ValueError(f"labels and columns need one value a row, not the shape {array.shape}")
+        raise InputError(f"labels and columns need one value a row, not the shape {array.shape}")
     return ["" if pd.isna(value) else str(value) for value in array]
 
 
@@ -82,7 +83,7 @@ def _load(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
-        raise ValueError(f"{path} is not a .npy file of numbers: {error}") from error
+        raise InputError(f"{path} is not a .npy file of numbers: {error}") from error
 
 
 def _build(
@@ -96,7 +97,7 @@ def _build(
     where = table_path or "the columns"
     _check_matrix(features, "features", len(table))
     if classes is not None and logits is None:
-        raise ValueError("a class list names the columns of logits, but no logits were given")
+        raise InputError("a class list names the columns of logits, but no logits were given")
     check_filled(table, "source", where)
     check_filled(table, "path", where)
     root = table_path.resolve().parent if table_path and "path" in table else None
@@ -131,11 +132,11 @@ def _home_first(rows: pd.DataFrame) -> list[str]:
 
 def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiu" or not matrix.size:
-        raise ValueError(
+        raise InputError(
             f"{what} must be numbers of shape (rows, columns), not {matrix.dtype} {matrix.shape}"
         )
     if len(matrix) != rows:
-        raise ValueError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
+        raise InputError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
     for block in slices(rows):
         check_finite(matrix[block], block.start, f"the {what}")
 
@@ -146,7 +147,7 @@ def _outputs(
     _check_matrix(logits, "logits", len(features))
     names = [str(name) for name in (range(logits.shape[1]) if classes is None else classes)]
     if len(names) != logits.shape[1]:
-        raise ValueError(f"{len(names)} class names for {logits.shape[1]} columns of logits")
+        raise InputError(f"{len(names)} class names for {logits.shape[1]} columns of logits")
     return Outputs(names, [""] * len(names), *_recover_layer(features, logits))
 
 

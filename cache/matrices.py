@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from .errors import InputError
+
 BLOCK_ROWS = 8192
 IN_MEMORY_VALUES = 200_000_000
 
@@ -97,4 +99,4 @@ def check_finite(block: NDArray[Any], start: int, what: str) -> None:
     bad = np.flatnonzero(~np.isfinite(block).all(axis=1)) + start
     if len(bad):
         shown = ", ".join(map(str, bad[:10])) + (" and more" if len(bad) > 10 else "")
-        raise ValueError(f"{what} hold NaN or infinity in rows {shown} (counted from 0)")
+        raise InputError(f"{what} hold NaN or infinity in rows {shown} (counted from 0)")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from .errors import InputError
 from .hdf5 import read_cache
 from .matrices import stacked
 from .records import Cache, in_listing_order
@@ -35,7 +36,7 @@ def _check_complete(paths: Sequence[Path], shards: list[Cache]) -> None:
     for path, shard in zip(paths, shards, strict=True):
         made = shard.provenance
         if made.shard is None:
-            raise ValueError(f"{path} is not a shard: it was made without --shard")
+            raise InputError(f"{path} is not a shard: it was made without --shard")
         number, count = made.shard
         total = total or count
         differences = first.recipe.differences(made.recipe)
@@ -46,9 +47,9 @@ def _check_complete(paths: Sequence[Path], shards: list[Cache]) -> None:
         if made.listing_digest != first.listing_digest:
             differences.append("their sources list different photos or columns")
         if differences:
-            raise ValueError(f"{paths[0]} and {path} do not match: {'; '.join(differences)}")
+            raise InputError(f"{paths[0]} and {path} do not match: {'; '.join(differences)}")
         if number in seen:
-            raise ValueError(f"shard {number}/{total} is repeated: {seen[number]} and {path}")
+            raise InputError(f"shard {number}/{total} is repeated: {seen[number]} and {path}")
         seen[number] = path
     if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in seen]:
-        raise ValueError(f"missing shards: {', '.join(missing)}")
+        raise InputError(f"missing shards: {', '.join(missing)}")

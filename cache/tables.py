@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from .errors import InputError
 from .records import split_name
 
 _DELIMITERS = ",;\t|"
@@ -22,7 +23,7 @@ def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
 def read_class_list(path: Path) -> list[str]:
@@ -48,17 +49,17 @@ def read_table(path: Path, required: str) -> pd.DataFrame:
             ):
                 continue
             if len(cells) <= named[-1] or any(cells[len(header) :]):
-                raise ValueError(
+                raise InputError(
                     f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}"
                 )
             records[line] = [cells[place] for place in named]
     except csv.Error as error:
-        raise ValueError(f"{path}, line {skip + reader.line_num}: {error}") from error
+        raise InputError(f"{path}, line {skip + reader.line_num}: {error}") from error
     names = [header[place] for place in named]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"{path} has two columns named {repeated[0]!r}")
+        raise InputError(f"{path} has two columns named {repeated[0]!r}")
     if not records:
-        raise ValueError(f"{path} has a header but no rows")
+        raise InputError(f"{path} has a header but no rows")
     table = pd.DataFrame(list(records.values()), index=list(records), columns=names)
     if "path" in table:
         table["path"] = table["path"].str.replace("\\", "/").str.removeprefix("./")
@@ -80,7 +81,7 @@ def _find_header(text: str, required: str, path: Path) -> tuple[int, str]:
             if required in [_column_name(cell.strip(' "')) for cell in line.split(delimiter)]:
                 return number, delimiter
     first = next((line for line in lines if line.strip()), "")
-    raise ValueError(f"{path} has no column named {required!r}; it begins {first[:80]!r}")
+    raise InputError(f"{path} has no column named {required!r}; it begins {first[:80]!r}")
 
 
 def number_column(table: pd.DataFrame, name: str, where: object, most: float = np.inf) -> pd.Series:
@@ -92,17 +93,17 @@ def number_column(table: pd.DataFrame, name: str, where: object, most: float = n
     if wrong.any():
         line = wrong.index[wrong][0]
         wanted = f"from 0 to {most:g}" if np.isfinite(most) else "such as 12 or 12.5"
-        raise ValueError(f"{where}, line {line}: {name} is {cells[line]!r}, not a number {wanted}")
+        raise InputError(f"{where}, line {line}: {name} is {cells[line]!r}, not a number {wanted}")
     return values.astype(float)
 
 
 def check_filled(table: pd.DataFrame, name: str, where: object) -> None:
     if name in table and (empty := table[name] == "").any():
-        raise ValueError(f"{where}, line {empty.idxmax()}: the {name} is empty")
+        raise InputError(f"{where}, line {empty.idxmax()}: the {name} is empty")
 
 
 def check_paths_differ(table: pd.DataFrame, where: object) -> None:
     repeated = table.duplicated([name for name in ("source", "path") if name in table])
     if repeated.any():
         line = repeated.index[repeated][0]
-        raise ValueError(f"{where}, line {line}: {table['path'][line]} is listed a second time")
+        raise InputError(f"{where}, line {line}: {table['path'][line]} is listed a second time")

@@ -1,16 +1,84 @@
 """Commands that make or describe a cache. Each imports what it needs when it runs."""
 
+import argparse
+import re
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from lastlayer.extract.options import Options
+from lastlayer.extract.options import DEFAULT_MODEL, PRECISIONS, Options
+
+from .arguments import command
 
 if TYPE_CHECKING:
     from lastlayer.cache import Cache
 
 _SKIPPED_SHOWN = 10
+
+
+def add_commands(commands: Any) -> None:
+    _add_extract(command(commands, "extract", extract, "run a backbone over photos"))
+
+    importer = command(commands, "import", import_, "cache features from another tool")
+    add = importer.add_argument
+    add("--features", type=Path, required=True, metavar="F.npy", help="(rows, width)")
+    add("--labels", type=Path, required=True, metavar="L.csv", help="a label for each row")
+    add("--logits", type=Path, metavar="Z.npy", help="(rows, outputs)")
+    add("--classes", type=Path, metavar="FILE", help="names of the logits' columns, one a line")
+    add("--model", default="imported", metavar="NAME", help="what made the features")
+    _add_cache_output(importer)
+
+    add = command(commands, "info", info, "say what is in a cache and what made it").add_argument
+    add("cache", type=Path, metavar="CACHE")
+    add("--skipped", action="store_true", help="name every absent or unreadable photo")
+
+    merger = command(commands, "merge", merge, "join the shards of a job array")
+    merger.add_argument("shards", nargs="+", type=Path, metavar="SHARD")
+    _add_cache_output(merger)
+
+
+def _add_cache_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="CACHE")
+    parser.add_argument("--overwrite", action="store_true", help="replace what is at --out")
+
+
+def _add_extract(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "sources", nargs="+", type=Path, metavar="SOURCE", help="folders or CSVs; the first is home"
+    )
+    _add_cache_output(parser)
+    add("--model", default=DEFAULT_MODEL, metavar="TIMM_NAME", help="default: %(default)s")
+    add("--checkpoint", type=Path, metavar="FILE", help="your own safetensors weights for --model")
+    add("--classes", type=Path, metavar="FILE", help="names of the head's outputs, one a line")
+    repeated = {"action": "append", "default": []}
+    for flag, kind, metavar, summary in (
+        ("--outside", Path, "SOURCE", "a further source whose photos should all be refused"),
+        ("--columns", Path, "CSV", "extra columns to join by path"),
+        ("--view", str, "NAME=VALUE", "filter, size, rotate, jpeg, blur or brightness"),
+    ):
+        add(flag, type=kind, metavar=metavar, help=summary, **repeated)  # type: ignore[arg-type]
+    add("--sample", type=_count, metavar="N", help="only a stratified sample of N photos")
+    add("--shard", type=_shard, metavar="I/N", help="only the I-th of N parts, for `merge`")
+    add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
+    add("--precision", choices=PRECISIONS, default=Options.precision, help="default: %(default)s")
+    add("--compact", action="store_true", help="store float16 features and no logits")
+    add("--device", help="cpu, cuda, cuda:1 or mps (default: the best that is present)")
+    add("--batch-size", type=_count, default=Options.batch_size, metavar="N", help="on a GPU")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I at most N, such as 2/8")
+    return int(found[1]), int(found[2])
 
 
 def extract(arguments: Namespace) -> None:

@@ -1,15 +1,37 @@
 """The `lastlayer` command: run a subcommand and turn its failures into one message."""
 
+import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
 
-from .arguments import build_parser
+from lastlayer.serve_min import commands as serving_commands
+
+from . import cache_commands, study_commands
 
 _EXTRAS = {"distributed": "cluster"} | dict.fromkeys(
     ("torch", "timm", "onnx", "safetensors", "tqdm"), "extract"
 )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lastlayer",
+        description="Run an image backbone once; probe, calibrate, gate and serve its last layer.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (cache_commands, study_commands, serving_commands):
+        module.add_commands(commands)
+    return parser
+
+
+def _is_the_users(error: ValueError) -> bool:
+    from lastlayer.analysis.errors import DataError
+    from lastlayer.cache.errors import InputError
+    from lastlayer.serve_min.errors import ServingError
+
+    return isinstance(error, InputError | DataError | ServingError)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except ValueError as error:
+        if not _is_the_users(error):
+            error.add_note("This is a bug in lastlayer, not a fault in your input.")
+            raise
         message = str(error)
     except KeyboardInterrupt:
         print("lastlayer: interrupted", file=sys.stderr)

@@ -3,6 +3,46 @@
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .arguments import command
+
+_STUDY = "a cache or a STUDY.toml (default: the bundled dog study)"
+
+
+def add_commands(commands: Any) -> None:
+    add = command(commands, "report", report, "analyse a cache and write the report").add_argument
+    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY)
+    add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
+    add("--accept", type=float, metavar="SHARE", help="share of inside photos the gate accepts")
+    add("--bins", type=int, metavar="N", help="bins of the calibration error")
+
+    add = command(commands, "explain", explain, "draw where the model looked").add_argument
+    add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{_STUDY}, then photos")
+    add("--out", type=Path, default=Path("explained"), metavar="DIR", help="default: explained")
+    add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
+
+    add = command(commands, "compare", compare, "compare backbones, heads or views").add_argument
+    add(
+        "first", type=Path, metavar="CACHE", help="a cache or STUDY.toml; it gives rows their roles"
+    )
+    add("others", nargs="+", type=Path, metavar="CACHE")
+    add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="default: comparison")
+
+    add = command(commands, "export", export, "write one verified ONNX graph").add_argument
+    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY)
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--int8", action="store_true", help="quantise the backbone; needs photos to verify on")
+    add(
+        "--photos",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="PATH",
+        help="photos or folders to verify on",
+    )
+    add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
 
 def report(arguments: Namespace) -> None:
@@ -53,6 +93,7 @@ def export(arguments: Namespace) -> None:
 def explain(arguments: Namespace) -> int:
     import h5py
 
+    from lastlayer.cache.errors import InputError
     from lastlayer.extract.backbone import backbone_of
     from lastlayer.extract.explain import explain_photo
     from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
@@ -61,7 +102,7 @@ def explain(arguments: Namespace) -> int:
     first, *rest = arguments.paths
     names_a_study = first.suffix.casefold() in (".toml", ".h5", ".hdf5") or h5py.is_hdf5(first)
     if names_a_study and not rest:
-        raise ValueError(f"name at least one photo after {first}")
+        raise InputError(f"name at least one photo after {first}")
     study = open_study(first if names_a_study else None)
     backbone, head = backbone_of(study.cache, arguments.checkpoint), study.head
     assert head is not None  # only imported caches lack one, and they have no backbone

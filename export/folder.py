@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 import lastlayer.serve_min
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import GRAPH_NAME
 from lastlayer.study import Study
 from lastlayer.study.document import in_words
@@ -31,10 +32,10 @@ CMD ["python", "-m", "serve_min", "serve", ".", "--host", "0.0.0.0"]
 def check_destination(out: Path) -> None:
     """Only an earlier export may be replaced."""
     if out.exists() and not out.is_dir():
-        raise ValueError(f"{out} is a file; --out names a folder")
+        raise InputError(f"{out} is a file; --out names a folder")
     taken = [name for name in _NAMES if (out / name).exists()]
     if taken and not {"MODEL_CARD.md", "serve_min"} <= set(taken):
-        raise ValueError(f"{out} is not an earlier export, and its {taken[0]} would be replaced")
+        raise InputError(f"{out} is not an earlier export, and its {taken[0]} would be replaced")
 
 
 def write_companions(folder: Path, study: Study, verification: str) -> None:

@@ -17,6 +17,7 @@ from lastlayer.analysis.distance_gates import (
 from lastlayer.analysis.gates import Blend, Gate
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.logit_gates import Energy, LogOdds, MaxSoftmax, Vim
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import METADATA_KEY
 from lastlayer.serve_min.runtime import OPSET
 
@@ -107,7 +108,7 @@ def _score(add: _Builder, gate: Gate, x: str) -> str:
                 add("Mul", _score(add, part, x), k) for part, k in zip(parts, scales, strict=True)
             ]
             return add("Sum", *scaled, offset)
-    raise ValueError(f"the {type(gate).__name__} gate cannot be exported")
+    raise InputError(f"the {type(gate).__name__} gate cannot be exported")
 
 
 def compose(

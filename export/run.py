@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
 from lastlayer.study import Study
 from lastlayer.study.headline import served_in_words
@@ -40,16 +41,16 @@ def export_model(
     out, recipe = Path(out).resolve(), study.cache.provenance.recipe
     folder.check_destination(out)
     if not recipe.from_photos and (int8 or photos):
-        raise ValueError("an imported cache has no backbone to quantise or to run on photos")
+        raise InputError("an imported cache has no backbone to quantise or to run on photos")
     if recipe.view.keys() - {"size", "filter"}:
-        raise ValueError(f"the cache holds altered photos ({recipe.view}); export the plain cache")
+        raise InputError(f"the cache holds altered photos ({recipe.view}); export the plain cache")
     if recipe.precision == "int8" and recipe.from_photos and not int8:
-        raise ValueError(
+        raise InputError(
             "the cache was extracted in int8, so serving what was measured needs --int8"
         )
     files = trials.find_photos(photos)
     if int8 and len(files) < INT8_MIN_PHOTOS:
-        raise ValueError(
+        raise InputError(
             f"int8 is accepted only when verified on at least {INT8_MIN_PHOTOS} photos, and "
             f"{len(files)} were given: add --photos FOLDER"
         )
@@ -83,7 +84,7 @@ def export_model(
 
 def last_layer(study: Study) -> LastLayer:
     if study.head is None or study.basis is None or study.cut is None:
-        raise ValueError(
+        raise InputError(
             "there is no temperature or gate to export: the home source is only a test set, or its "
             "logits are not linear. To split it anew, set remake = true under [splits] in a "
             "STUDY.toml"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import take
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
@@ -27,12 +28,12 @@ def find_photos(paths: Sequence[Path]) -> list[Path]:
     found = []
     for path in paths:
         if not path.exists():
-            raise ValueError(f"{path} does not exist")
+            raise InputError(f"{path} does not exist")
         found += (
             [f for f in files_under(path) if named_like_a_photo(f)] if path.is_dir() else [path]
         )
     if paths and not found:
-        raise ValueError(f"there are no photos in {', '.join(map(str, paths))}")
+        raise InputError(f"there are no photos in {', '.join(map(str, paths))}")
     return list(dict.fromkeys(found))
 
 

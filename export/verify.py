@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lastlayer.analysis.arrays import Floats, softmax
 from lastlayer.analysis.calibration import reliability
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
@@ -65,7 +66,7 @@ def verify(
         lambda t: (t.name, t.features, t.label, model.run(t.batch)), trials, cpus, 2 * cpus
     )
     if not (done := list(runs)):
-        raise ValueError("none of the photos to verify on could be read")
+        raise InputError("none of the photos to verify on could be read")
     names, features, labels, outputs = (list(part) for part in zip(*done, strict=True))
     graph = {key: np.concatenate([output[key] for output in outputs]) for key in outputs[0]}
     logits, scores = layer.head.logits(np.stack(features)), layer.gate.score(np.stack(features))
@@ -108,7 +109,7 @@ def verify(
         | (np.abs(scores - layer.threshold) <= slack),
     }.items():
         if not fine.all():
-            raise ValueError(
+            raise InputError(
                 f"the graph and the analysis differ in the {what} of {names[int(fine.argmin())]} "
                 f"({agreement.in_words()}); nothing was written"
             )
@@ -117,7 +118,7 @@ def verify(
 
 def _check_int8(agreement: Agreement) -> None:
     if agreement.both_accept < INT8_MIN_PHOTOS:
-        raise ValueError(
+        raise InputError(
             f"int8 must be verified on at least {INT8_MIN_PHOTOS} photos that the gate accepts "
             f"({agreement.in_words()}); nothing was written"
         )
@@ -125,7 +126,7 @@ def _check_int8(agreement: Agreement) -> None:
         agreement.same_answers < INT8_SAME * agreement.both_accept
         or agreement.same_decisions < INT8_SAME * agreement.n
     ):
-        raise ValueError(
+        raise InputError(
             f"int8 changes too much for this backbone ({agreement.in_words()}; it takes "
             f"{INT8_SAME:.0%} of each); nothing was written, so export without --int8"
         )

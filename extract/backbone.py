@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from lastlayer.cache import Cache, Outputs, Recipe
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
 
 from .views import View, preprocessing_under
@@ -86,7 +87,7 @@ def load_backbone(
             unpooled = model.forward_features(trial)
             features, logits = network.pool(unpooled), model.forward_head(unpooled)
     except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}") from error
+        raise InputError(f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}") from error
     outputs = _outputs(model, features, logits, classes, imagenet=checkpoint is None)
     return Backbone(name, network, spec, view, features.shape[1], outputs, digest)
 
@@ -95,32 +96,32 @@ def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
     """The backbone that made `cache`, checked against the digest of its weights."""
     made = cache.provenance
     if not made.recipe.from_photos:
-        raise ValueError("this cache was imported from features, so it has no backbone to run")
+        raise InputError("this cache was imported from features, so it has no backbone to run")
     backbone = load_backbone(
         made.recipe.model, checkpoint or made.checkpoint, None, made.recipe.view
     )
     if differences := made.recipe.differences(backbone.recipe(made.recipe.precision)):
-        raise ValueError(f"these are not the weights that made the cache: {'; '.join(differences)}")
+        raise InputError(f"these are not the weights that made the cache: {'; '.join(differences)}")
     return backbone
 
 
 def _pretrained(name: str) -> Any:
     folder = name.removeprefix("local-dir:")
     if folder != name and not Path(folder, "model.safetensors").exists():
-        raise ValueError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
+        raise InputError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
     try:
         return timm.create_model(name, pretrained=True)
     except Exception as error:  # timm and the hub client raise many types
-        raise ValueError(f"cannot load the timm model {name!r}: {error}") from error
+        raise InputError(f"cannot load the timm model {name!r}: {error}") from error
 
 
 def _from_checkpoint(name: str, checkpoint: Path) -> Any:
     if not checkpoint.is_file():
-        raise ValueError(f"the checkpoint {checkpoint} does not exist; name it with --checkpoint")
+        raise InputError(f"the checkpoint {checkpoint} does not exist; name it with --checkpoint")
     try:
         state = safetensors.torch.load_file(checkpoint)
     except safetensors.SafetensorError as error:
-        raise ValueError(
+        raise InputError(
             f"{checkpoint} is not a safetensors file. Pickled checkpoints can run code, so they "
             "are not loaded; save yours with "
             "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
@@ -134,7 +135,7 @@ def _from_checkpoint(name: str, checkpoint: Path) -> Any:
         model.load_state_dict(state)
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:300]
-        raise ValueError(f"{checkpoint} does not fit the --model {name}: {cause}") from error
+        raise InputError(f"{checkpoint} does not fit the --model {name}: {cause}") from error
     return model
 
 
@@ -166,7 +167,7 @@ def _outputs(
     names, ids = [""] * len(weight), [""] * len(weight)
     if classes is not None:
         if len(classes) != len(weight):
-            raise ValueError(f"{len(classes)} class names for a head of {len(weight)} outputs")
+            raise InputError(f"{len(classes)} class names for a head of {len(weight)} outputs")
         names = list(classes)
     elif imagenet and len(model.pretrained_cfg.get("label_names") or []) == len(weight):
         names = list(model.pretrained_cfg["label_names"])

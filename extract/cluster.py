@@ -13,6 +13,7 @@ from typing import Any
 import distributed
 
 from lastlayer.cache import Recipe
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 
 from .backbone import load_backbone
@@ -72,7 +73,7 @@ def _engine(job: Job) -> Engine:
     recipe = Recipe(**json.loads(job.recipe_json))
     backbone = load_backbone(recipe.model, job.checkpoint, None, recipe.view)
     if differences := recipe.differences(backbone.recipe(recipe.precision)):
-        raise ValueError(f"a worker loaded another backbone: {'; '.join(differences)}")
+        raise InputError(f"a worker loaded another backbone: {'; '.join(differences)}")
     device = choose_device(job.device, recipe.precision)
     threads = distributed.get_worker().state.nthreads
     return make_engine(backbone, device, recipe.precision, job.batch_size, threads)

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET
 
@@ -37,7 +38,7 @@ def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
             )
         except RuntimeError as error:
             cause = str(error).splitlines()[0]
-            raise ValueError(f"this backbone cannot be converted to ONNX: {cause}") from error
+            raise InputError(f"this backbone cannot be converted to ONNX: {cause}") from error
     return onnx.load_from_string(buffer.getvalue())
 
 
@@ -70,7 +71,7 @@ def to_int8(
                 reader = SimpleNamespace(get_next=lambda: next(batches, None))
                 quantize_static(source, target, reader, activation_type=QuantType.QUInt8, **options)
             else:
-                raise ValueError(
+                raise InputError(
                     "int8 extraction suits backbones made of matrix products, such as ConvNeXt "
                     "and ViT; for this one use float32 or bfloat16"
                 )

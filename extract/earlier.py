@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from lastlayer.cache import Cache, Provenance, Recipe, Source, read_cache
+from lastlayer.cache.errors import InputError
 
 from .journal import Journal
 
@@ -22,7 +23,7 @@ def reusable_cache(out: Path, made: Provenance, compact: bool, overwrite: bool) 
     except ValueError as error:
         if overwrite:
             return None
-        raise ValueError(f"{error}; {_WAY_OUT}") from error
+        raise InputError(f"{error}; {_WAY_OUT}") from error
     before = earlier.provenance
     differences = before.recipe.differences(made.recipe)
     reusable = not differences and (compact or not earlier.compact)
@@ -31,7 +32,7 @@ def reusable_cache(out: Path, made: Provenance, compact: bool, overwrite: bool) 
     if made.sample is not None and made.sample < (before.sample or len(earlier.rows)):
         differences.append(f"{len(earlier.rows):,} rows against a sample of {made.sample:,}")
     if differences and not overwrite:
-        raise ValueError(f"{out} was made another way ({'; '.join(differences)}); {_WAY_OUT}")
+        raise InputError(f"{out} was made another way ({'; '.join(differences)}); {_WAY_OUT}")
     return earlier if reusable else None
 
 
@@ -44,7 +45,7 @@ def check_no_source_is_lost(
         digests = earlier.rows["digest"][earlier.rows["source"] == source.name]
         same_place = source.root in roots and any(s.name == source.name for s in sources)
         if len(digests) and not same_place and not digests.isin(rows["digest"]).any():
-            raise ValueError(
+            raise InputError(
                 f"{out} holds {len(digests):,} rows of {source.name!r}, which this command would "
                 f"drop; add that source, {_WAY_OUT}"
             )
@@ -54,7 +55,7 @@ def resume_journal(journal: Journal, out: Path, recipe: Recipe, overwrite: bool)
     held = journal.recipe()
     differences = Recipe(**json.loads(held)).differences(recipe) if held else []
     if differences and not overwrite:
-        raise ValueError(
+        raise InputError(
             f"an unfinished {out} was made another way ({'; '.join(differences)}); {_WAY_OUT}"
         )
     if differences or not held:

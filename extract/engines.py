@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.pixels import PhotoError
 from lastlayer.serve_min.runtime import open_session
@@ -67,7 +68,7 @@ class OnnxEngine:
         try:
             self._session = open_session(graph.SerializeToString(), threads=1)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise ValueError(f"ONNX Runtime cannot run {backbone.name}: {error}") from error
+            raise InputError(f"ONNX Runtime cannot run {backbone.name}: {error}") from error
 
     def features(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.asarray(self._session.run(None, {"pixels": batch})[0])
@@ -121,7 +122,7 @@ class TorchEngine:
                 if "out of memory" not in str(error):
                     raise
                 if len(part) == 1:
-                    raise ValueError(f"one photo does not fit on {self._device}") from error
+                    raise InputError(f"one photo does not fit on {self._device}") from error
                 self.batch_size = len(part) // 2
         return done
 
@@ -140,11 +141,11 @@ def choose_device(asked: str | None, precision: str) -> str:
     found = [name for name, there in present.items() if there] + ["cpu"]
     device = asked or ("cpu" if precision == "int8" else found[0])
     if device.partition(":")[0] not in found:
-        raise ValueError(f"there is no device {device!r} here, only {', '.join(found)}")
+        raise InputError(f"there is no device {device!r} here, only {', '.join(found)}")
     if precision == "int8" and device != "cpu":
-        raise ValueError("int8 runs on the CPU; on a GPU use float16 or bfloat16")
+        raise InputError("int8 runs on the CPU; on a GPU use float16 or bfloat16")
     if precision == "float16" and device == "cpu":
-        raise ValueError("float16 needs a GPU; on a CPU use int8 or bfloat16")
+        raise InputError("float16 needs a GPU; on a CPU use int8 or bfloat16")
     return device
 
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import pixels
 
 from .backbone import Backbone
@@ -78,7 +79,7 @@ def _coarse_map(
         maps, slopes = (_as_grid(backbone, values[0].detach()) for values in (layer, gradient))
         if maps is not None and slopes is not None and slopes.any():
             return (maps * slopes).sum(dim=2).clamp(min=0).numpy()
-    raise ValueError(f"{backbone.name} has no spatial layer that explain knows how to read")
+    raise InputError(f"{backbone.name} has no spatial layer that explain knows how to read")
 
 
 def _as_grid(backbone: Backbone, values: torch.Tensor) -> torch.Tensor | None:

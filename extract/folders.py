@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from lastlayer.cache import Source
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import split_name
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 
@@ -16,7 +17,7 @@ def read(root: Path, name: str) -> Listing:
     files = [file.relative_to(root) for file in files_under(root)]
     photos = [file for file in files if named_like_a_photo(file)]
     if not photos:
-        raise ValueError(f"{root} holds no photos")
+        raise InputError(f"{root} holds no photos")
     by_split = _has_split_level(root, photos)
     whole = split_name(root.name) or ""
     rows = []
@@ -44,7 +45,7 @@ def _has_split_level(root: Path, photos: list[Path]) -> bool:
     if not nested:
         return bool(splits) and splits == tops
     if others := sorted(tops - splits):
-        raise ValueError(
+        raise InputError(
             f"{root} has the split folders {', '.join(sorted(splits))} beside {', '.join(others)}, "
             "which could be classes or splits: move those out, and give them as further sources"
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from lastlayer.cache import Cache, Provenance, Source, read_cache, write_cache
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Lazy, Matrix, take
 from lastlayer.cache.records import ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
 from lastlayer.cache.sampling import lots, stratified_sample
@@ -75,7 +76,7 @@ def extract(
         skipped = skipped.set_axis(list(SKIPPED_COLUMNS), axis=1)
         if kept.empty and not options.shard:
             _, path, reason = skipped.iloc[0]
-            raise ValueError(f"none of the {len(rows):,} photos could be read ({path}: {reason})")
+            raise InputError(f"none of the {len(rows):,} photos could be read ({path}: {reason})")
         features = _features(kept["digest"], backbone.width, earlier, journal)
         cache = Cache(
             kept, features, sources, made, backbone.outputs, None, skipped, options.compact
@@ -117,7 +118,7 @@ def _chosen(rows: pd.DataFrame, sources: list[Source], options: Options) -> pd.D
     if options.sample is not None:
         rows = rows[np.array([file.exists() for file in _files(rows, sources)])]
         if rows.empty:
-            raise ValueError("none of the listed photos exists")
+            raise InputError("none of the listed photos exists")
         strata = rows["source"] + "/" + rows["split"] + "/" + rows["label"]
         drawn = lots(rows["source"] + "/" + rows["path"], seed=0)
         rows = rows.iloc[stratified_sample(strata, drawn, options.sample)]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.cache import Source
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import in_listing_order
 
 from . import folders, oxford, stanford, tabular
@@ -29,7 +30,7 @@ def list_photos(
     for number, (path, name) in enumerate(zip(every, _names(every), strict=True)):
         for listing in _read(path, name):
             if any(source.name == listing.source.name for source in sources):
-                raise ValueError(f"two sources are named {listing.source.name!r}")
+                raise InputError(f"two sources are named {listing.source.name!r}")
             root = (listing.source.root or path).resolve()
             sources.append(replace(listing.source, root=root, outside=number >= len(paths)))
             tables.append(listing.rows.assign(source=listing.source.name))
@@ -54,10 +55,10 @@ def _names(paths: list[Path]) -> list[str]:
 
 def _read(path: Path, name: str) -> list[Listing]:
     if not path.exists():
-        raise ValueError(f"{path} does not exist")
+        raise InputError(f"{path} does not exist")
     if path.is_file():
         if path.suffix.casefold() not in (".csv", ".tsv", ".txt"):
-            raise ValueError(f"{path} is not a source: give a folder of photos, or a CSV of paths")
+            raise InputError(f"{path} is not a source: give a folder of photos, or a CSV of paths")
         return tabular.read(path, name)
     for reader in (stanford, oxford):
         if reader.recognises(path):

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.io
 
 from lastlayer.cache import Source
+from lastlayer.cache.errors import InputError
 
 from .listing import BOX_COLUMNS, Listing
 
@@ -32,11 +33,11 @@ def read(root: Path, name: str) -> Listing:
 
 def _listed(path: Path) -> list[str]:
     if not path.exists():
-        raise ValueError(f"{path} is missing: unpack Stanford Dogs' lists.tar beside Images")
+        raise InputError(f"{path} is missing: unpack Stanford Dogs' lists.tar beside Images")
     try:
         return [str(cell[0]) for cell in scipy.io.loadmat(path)["file_list"].ravel()]
     except (OSError, KeyError, ValueError, IndexError, scipy.io.matlab.MatReadError) as error:
-        raise ValueError(f"{path} is not a Stanford Dogs list: {error}") from error
+        raise InputError(f"{path} is not a Stanford Dogs list: {error}") from error
 
 
 def _box_fraction(photo: Path) -> float:
@@ -52,4 +53,4 @@ def _box_fraction(photo: Path) -> float:
         ]
         return max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in boxes) / (width * height)
     except (ElementTree.ParseError, ValueError, ZeroDivisionError) as error:
-        raise ValueError(f"{path} is not a box annotation: {error}") from error
+        raise InputError(f"{path} is not a box annotation: {error}") from error

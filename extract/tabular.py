@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from lastlayer.cache import Source
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.cache.tables import check_filled, check_paths_differ, number_column, read_table
 
@@ -40,12 +41,12 @@ def read(path: Path, name: str) -> list[Listing]:
 
 def _box_area(table: pd.DataFrame, path: Path) -> pd.Series:
     if missing := [side for side in BOX_COLUMNS if side not in table]:
-        raise ValueError(f"{path}: a box also needs the columns {', '.join(missing)}")
+        raise InputError(f"{path}: a box also needs the columns {', '.join(missing)}")
     x0, y0, x1, y1 = (number_column(table, side, path) for side in BOX_COLUMNS)
     if (backwards := (x1 < x0) | (y1 < y0)).any():
-        raise ValueError(f"{path}, line {backwards.idxmax()}: the box ends before it begins")
+        raise InputError(f"{path}, line {backwards.idxmax()}: the box ends before it begins")
     if x1.max() <= 1 and y1.max() <= 1:
-        raise ValueError(f"{path}: boxes are in pixels, but none exceeds 1; give box_fraction")
+        raise InputError(f"{path}: boxes are in pixels, but none exceeds 1; give box_fraction")
     area: pd.Series = (x1 - x0) * (y1 - y0)
     return area
 
@@ -59,9 +60,9 @@ def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple
     check_paths_differ(table, path)
     names = [name for name in table.columns if name not in ROW_COLUMNS]
     if not names:
-        raise ValueError(f"{path} has no column that a cache does not already have")
+        raise InputError(f"{path} has no column that a cache does not already have")
     if taken := [name for name in names if name in rows]:
-        raise ValueError(f"{path}: the sources already have a column named {taken[0]!r}")
+        raise InputError(f"{path}: the sources already have a column named {taken[0]!r}")
     keys = table["source"] + "/" + table["path"] if "source" in table else table["path"]
     place = {_composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
     roots = {source.name: source.root or Path() for source in sources}
@@ -73,7 +74,7 @@ def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple
         found.append(next((place[key] for key in spellings if key in place), -1))
     matched = sum(number >= 0 for number in found)
     if not matched:
-        raise ValueError(
+        raise InputError(
             f"no path in {path} names a photo: it has {table['path'].iloc[0]!r}, "
             f"and the sources have {rows['path'].iloc[0]!r}"
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFilter
 
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
 
 View = dict[str, Any]
@@ -27,19 +28,19 @@ def parse_view(settings: Sequence[str]) -> View:
         name, _, value = setting.partition("=")
         if name == "filter":
             if value not in FILTERS:
-                raise ValueError(f"the view {setting!r} needs one of {', '.join(FILTERS)}")
+                raise InputError(f"the view {setting!r} needs one of {', '.join(FILTERS)}")
             view[name] = value
             continue
         if name not in _RANGES:
-            raise ValueError(f"unknown view {name!r}; there are filter, {', '.join(_RANGES)}")
+            raise InputError(f"unknown view {name!r}; there are filter, {', '.join(_RANGES)}")
         kind, least, most = _RANGES[name]
         wanted = f"the view {setting!r} needs a number from {least} to {most}"
         try:
             view[name] = kind(value)
         except ValueError as error:
-            raise ValueError(wanted) from error
+            raise InputError(wanted) from error
         if not least <= view[name] <= most:
-            raise ValueError(wanted)
+            raise InputError(wanted)
     return dict(sorted(view.items()))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .errors import ServingError
 from .finding import files_under, named_like_a_photo
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def _files(paths: list[Path], photos: bool) -> Iterator[Path]:
                 if (named_like_a_photo(f) if photos else f.suffix == ".npy")
             ]
         if not found:
-            raise ValueError(f"{path} holds no {'photos' if photos else '.npy files'}")
+            raise ServingError(f"{path} holds no {'photos' if photos else '.npy files'}")
         yield from found
 
 
@@ -80,7 +81,7 @@ def _answers(model: "Model", path: Path) -> Iterator[tuple[str, "Answer"]]:
         yield str(path), model.answer_photo(read_photo_bytes(path))
         return
     if not path.is_file():
-        raise ValueError("no such file")
+        raise ServingError("no such file")
     for row, answer in enumerate(model.answer_features(read_npy(path.read_bytes()))):
         yield f"{path}[{row}]", answer
 

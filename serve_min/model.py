@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from .errors import ServingError
 from .pixels import Preprocessing, preprocess
 from .runtime import open_session
 
@@ -42,17 +43,17 @@ class Model:
     def __init__(self, folder: str | Path, threads: int | None = None) -> None:
         path = Path(folder) if Path(folder).is_file() else Path(folder, GRAPH_NAME)
         if not path.exists():
-            raise ValueError(f"{folder} holds no {GRAPH_NAME}; make one with `lastlayer export`")
+            raise ServingError(f"{folder} holds no {GRAPH_NAME}; make one with `lastlayer export`")
         try:
             self._session = open_session(path, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise ValueError(f"{path} cannot be loaded: {error}") from error
+            raise ServingError(f"{path} cannot be loaded: {error}") from error
         stored = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         if stored is None:
-            raise ValueError(f"{path} was not exported by lastlayer")
+            raise ServingError(f"{path} was not exported by lastlayer")
         self.metadata: dict[str, Any] = json.loads(stored)
         if (version := self.metadata["format"]) > FORMAT_VERSION:
-            raise ValueError(f"{path} has the newer model format {version}: upgrade lastlayer")
+            raise ServingError(f"{path} has the newer model format {version}: upgrade lastlayer")
         self.classes: list[str] = self.metadata["classes"]
         fields = self.metadata["preprocessing"]
         self.spec = None if fields is None else Preprocessing.from_json(fields)
@@ -66,23 +67,23 @@ class Model:
 
     def answer_photo(self, data: bytes) -> Answer:
         if self.spec is None:
-            raise ValueError("this model takes features as .npy, not photos")
+            raise ServingError("this model takes features as .npy, not photos")
         return self._answers(preprocess(data, self.spec))[0]
 
     def answer_features(self, features: NDArray[Any]) -> list[Answer]:
         """features: (width,) or (rows, width)."""
         rows, width = np.atleast_2d(features), self._input.shape[1]
         if self.spec is not None:
-            raise ValueError("this model takes photos, not features")
+            raise ServingError("this model takes photos, not features")
         if rows.dtype.kind not in "fiu" or rows.shape[1:] != (width,) or not len(rows):
-            raise ValueError(
+            raise ServingError(
                 f"the model takes rows of {width} numbers, not {rows.dtype} of shape "
                 f"{features.shape}"
             )
         with np.errstate(over="ignore"):
             rows = rows.astype(np.float32)
         if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
-            raise ValueError(f"the features hold NaN or infinity in rows {bad[:10].tolist()}")
+            raise ServingError(f"the features hold NaN or infinity in rows {bad[:10].tolist()}")
         return self._answers(rows)
 
     def answer(self, data: bytes) -> Answer:
@@ -91,7 +92,7 @@ class Model:
             return self.answer_photo(data)
         features = read_npy(data)
         if features.ndim > 1 and len(features) != 1:
-            raise ValueError(f"send one row of features a request, not {len(features)}")
+            raise ServingError(f"send one row of features a request, not {len(features)}")
         return self.answer_features(features)[0]
 
     def _answers(self, batch: NDArray[np.float32]) -> list[Answer]:
@@ -101,7 +102,7 @@ class Model:
             strict=True,
         ):
             if not (np.isfinite(score) and np.isfinite(p).all()):
-                raise ValueError("the input's values are too large for the model")
+                raise ServingError("the input's values are too large for the model")
             order = np.argsort(-p, kind="stable")
             top = [Alternative(label=self.classes[n], probability=float(p[n])) for n in order[:TOP]]
             answers.append(
@@ -123,6 +124,6 @@ def read_npy(data: bytes) -> NDArray[Any]:
     try:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except Exception as error:  # a damaged header raises many types
-        raise ValueError(
+        raise ServingError(
             f"this model takes features, and this is no .npy of numbers: {error}"
         ) from error

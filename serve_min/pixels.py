@@ -13,6 +13,8 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from .errors import ServingError
+
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 64_000_000
 # A JPEG is decoded at a fraction of its size, so a 200-megapixel phone photo is affordable.
@@ -39,7 +41,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
-class PhotoError(ValueError):
+class PhotoError(ServingError):
     """The bytes are not a photo that can be read; the message says why."""
 
 
@@ -166,7 +168,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.array(image, dtype=np.float32)
     white = 1 if image.mode == "F" else 65535
     if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its grey values lie outside 0 to {white}")
+        raise ServingError(f"its grey values lie outside 0 to {white}")
     values *= 255 / white
     return Image.fromarray(np.rint(values, out=values).astype(np.uint8))
 

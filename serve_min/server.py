@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
+from .errors import ServingError
 from .model import Answer, Model
 from .pixels import PhotoTooLargeError
 from .threads import usable_cpus
@@ -239,7 +240,7 @@ def serve_until_stopped(model: Model, host: str, port: int) -> None:
     try:
         server = Server(model, host, port)
     except (OSError, OverflowError) as error:
-        raise ValueError(f"cannot listen on {host} port {port}: {error}") from error
+        raise ServingError(f"cannot listen on {host} port {port}: {error}") from error
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -9,6 +9,7 @@ from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import calibration_error
 from lastlayer.analysis.intervals import difference, proportion, rate
 from lastlayer.analysis.significance import ALPHA, discordant_counts, fisher_exact, mcnemar_exact
+from lastlayer.cache.errors import InputError
 
 from .document import Panel, Row, Section, Series, Table, briefly, in_words, series
 from .heads import probe_rows
@@ -261,7 +262,7 @@ def _slices(values: pd.Series) -> dict[str, Mask]:
             f"{a:.4g} to {b:.4g}": (which == n) & ~empty for n, (a, b) in enumerate(pairwise(edges))
         }
     elif len(distinct) > _MAX_SLICE_VALUES:
-        raise ValueError(
+        raise InputError(
             f"the column {values.name!r} has {len(distinct):,} values, above the limit of "
             f"{_MAX_SLICE_VALUES} for slices"
         )

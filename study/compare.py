@@ -9,6 +9,7 @@ import numpy as np
 from lastlayer.analysis.arrays import Ints
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
+from lastlayer.cache.errors import InputError
 
 from .document import Section, briefly, in_words
 from .joining import Joined, backbone_names, by_backbone, in_all, join
@@ -73,9 +74,9 @@ def _sections(first: Study, families: list[list[Joined]]) -> list[Section]:
 def _shared_design(first: Study, common: Ints) -> Design:
     design = first.design.select(common)
     if not design.has(Role.TEST, Role.SHIFTED).any():
-        raise ValueError("the caches share no test or shifted rows to be compared on")
+        raise InputError("the caches share no test or shifted rows to be compared on")
     if design.has(Role.TRAIN).any() and not design.has(Role.VALIDATION).any():
-        raise ValueError("the caches share training rows but no validation rows")
+        raise InputError("the caches share training rows but no validation rows")
     return design
 
 
@@ -85,7 +86,7 @@ def _refitted(base: Joined, settings: Settings, design: Design) -> Study:
     settings = replace(settings, head="auto", augment=(), slices=(), gate=gate)
     study = Study(base.cache.select(base.places), settings, design)
     if not study.guesses:
-        raise ValueError(
+        raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
             "training rows to fit a probe on"
         )

@@ -10,6 +10,7 @@ from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks, softmax
 from lastlayer.analysis.calibration import brier_scores, negative_log_likelihoods
 from lastlayer.analysis.conformal import Threshold
 from lastlayer.analysis.temperature import Calibration, calibrate
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Matrix, held_if_small, subset
 
 from .roles import Design, Role
@@ -68,7 +69,7 @@ def fit_scaling(logits: Matrix, design: Design, basis: Role, learnt: Mask) -> Sc
     def fit(rows: Ints) -> Calibration:
         usable = rows[learnt[design.labels[rows]]]
         if not len(usable):
-            raise ValueError(f"no {basis.word} row is of a class that has training rows")
+            raise InputError(f"no {basis.word} row is of a class that has training rows")
         return calibrate(held_if_small(subset(logits, usable)), design.labels[usable])
 
     fitting = design.rows(basis)

@@ -7,6 +7,7 @@ from lastlayer.analysis.arrays import Floats, Ints, Mask
 from lastlayer.analysis.conformal import conformal_threshold
 from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.intervals import Estimate, auroc, rate
+from lastlayer.cache.errors import InputError
 
 from .accuracy_sections import shifted_sources
 from .document import Panel, Row, Section, Series, Table, in_words, percent
@@ -46,7 +47,7 @@ def recheck_rows(study: Study) -> tuple[str, Ints] | None:
         mask = mask & (values == value).to_numpy()
     described = f"{role.word} rows with " + " and ".join(f"{k} {v}" for k, v in conditions.items())
     if not study.can_cross_fit(np.flatnonzero(mask)):
-        raise ValueError(
+        raise InputError(
             f"recheck needs {MIN_UNITS_TO_CROSS_FIT} rows; {described} has {mask.sum()}"
         )
     return described, np.flatnonzero(mask)

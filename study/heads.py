@@ -9,6 +9,7 @@ from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import Probe, fit_probe, probe_path, select_probe
 from lastlayer.analysis.significance import ALPHA, discordant_counts, mcnemar_exact
 from lastlayer.cache import Cache
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Matrix, take
 
 from .roles import Design, Role
@@ -41,7 +42,7 @@ def gather_training(features: Matrix, cache: Cache, design: Design, views: list[
     for view in views:
         theirs = view.rows["digest"].map(row_of).dropna()
         if theirs.empty:
-            raise ValueError(f"the view {view.provenance.recipe.view} holds no training photo")
+            raise InputError(f"the view {view.provenance.recipe.view} holds no training photo")
         parts.append(take(view.features, theirs.index.to_numpy()))
         origins.append(theirs.to_numpy(int))
     joined = np.concatenate(origins)
@@ -98,9 +99,9 @@ def choose_head(
 ) -> Choice:
     """The backbone's own rows, unless they cannot serve or the probe wins on validation."""
     if asked == "own" and "own" not in guesses:
-        raise ValueError(f'head = "own" is not possible: {why_not_own}')
+        raise InputError(f'head = "own" is not possible: {why_not_own}')
     if "probe" not in guesses and (asked == "probe" or "own" not in guesses):
-        raise ValueError(
+        raise InputError(
             f"{design.home} has no training rows to fit a probe on"
             + (f", and {why_not_own}" if why_not_own else "")
             + ". To split it anew, set remake = true under [splits] in a STUDY.toml"

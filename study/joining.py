@@ -8,6 +8,7 @@ import pandas as pd
 
 from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.cache import Cache, Recipe
+from lastlayer.cache.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def join(first: Cache, other: Cache, name: str) -> Joined:
     )
     places = theirs.get_indexer(ours)
     if not (shared := places >= 0).any():
-        raise ValueError(
+        raise InputError(
             f"{name} shares no row with the first cache: rows are joined by source and path, "
             f"and they begin with {theirs[0]} and {ours[0]}"
         )
@@ -52,7 +53,7 @@ def join(first: Cache, other: Cache, name: str) -> Joined:
             first.rows[column].to_numpy()[shared] != other.rows[column].to_numpy()[places[shared]]
         )
         if differing.any():
-            raise ValueError(
+            raise InputError(
                 f"{name} and the first cache disagree on the {what} of {differing.sum():,} rows, "
                 f"such as {'/'.join(ours[shared][differing][0])}"
             )

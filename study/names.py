@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from lastlayer.cache import Outputs
+from lastlayer.cache.errors import InputError
 
 _WORDNET = re.compile(r"(n\d{8})(?:[-_ ](.+))?")
 _NEAR = 0.85
@@ -99,10 +100,10 @@ def match_outputs(labels: Sequence[str], outputs: Outputs | None) -> tuple[list[
     return columns, ""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> ValueError:
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = {choice.casefold(): choice for choice in known}
     last = name.casefold().rpartition(".")[2]
     nearest = [choice for choice in choices if choice.rpartition(".")[2] == last]
     nearest += difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0)
     hint = f"the nearest is {choices[nearest[0]]!r}" if nearest else "there are none"
-    return ValueError(f"unknown {what} {name!r}; {hint}")
+    return InputError(f"unknown {what} {name!r}; {hint}")

@@ -8,6 +8,7 @@ import numpy as np
 from lastlayer.analysis.arrays import Floats
 from lastlayer.analysis.intervals import mean, proportion
 from lastlayer.analysis.offsets import count_offsets, signed_errors
+from lastlayer.cache.errors import InputError
 
 from .accuracy_sections import reported_rows
 from .document import Finding, Panel, Row, Section, Series, Table, briefly
@@ -37,10 +38,10 @@ def class_axis(classes: list[str], scale: Scale) -> Axis | None:
     values = []
     for name in classes:
         if not (number := _NUMBER.fullmatch(name)):
-            raise ValueError(f"[scale] needs one number in each class name, which {name!r} lacks")
+            raise InputError(f"[scale] needs one number in each class name, which {name!r} lacks")
         values.append(float(number[1]))
     if scale.kind == "circular" and scale.period is None:
-        raise ValueError("a circular [scale] needs its period, such as period = 360")
+        raise InputError("a circular [scale] needs its period, such as period = 360")
     return Axis(np.array(values), scale.period, "")
 
 

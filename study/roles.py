@@ -9,6 +9,7 @@ import pandas as pd
 
 from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.cache import Cache, Source
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.sampling import lots, stratified_sample
 
 from .names import ClassIndex, key, short_name, unknown
@@ -184,7 +185,7 @@ def _check_no_collision(labels: pd.Series, splits: pd.Series, source: str) -> No
     seen: dict[tuple[str, str], str] = {}
     for split, label in sorted(set(zip(splits.tolist(), labels.tolist(), strict=True))):
         if (other := seen.setdefault((split, key(label)), label)) != label:
-            raise ValueError(
+            raise InputError(
                 f"{source} has both {other!r} and {label!r}, which would count as one class. "
                 "Rename one, or join them in a STUDY.toml under [aliases]: "
                 f"{_toml(label)} = {_toml(other)}"
@@ -196,7 +197,7 @@ def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
     spelling = {key(label): label for label in sorted(labels.unique(), reverse=True)}
     spelling |= {key(label): label for label in labels[splits == "train"].unique()}
     if len(spelling) < 2:
-        raise ValueError(
+        raise InputError(
             f"the home source {source!r} needs at least two labelled classes, and has "
             f"{len(spelling)}: give class folders or a CSV with labels as the first source"
         )
@@ -240,7 +241,7 @@ def _toml(text: str) -> str:
 def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> None:
     if near := {_toml(label): _toml(name) for label in labels if (name := index.nearly(label))}:
         aliases = "".join(f"  {label} = {name}\n" for label, name in near.items())
-        raise ValueError(
+        raise InputError(
             f"classes in {source} nearly match home classes. For those that are the same, add to a "
             f"STUDY.toml that names the cache:\n  [aliases]\n{aliases}"
             f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(near)}]"
@@ -280,7 +281,7 @@ def _home_splits(
         roles[pool[hold_out(labels[pool], units[pool], share, leave)]] = missing
         notes.append(f"The {missing.word} rows are a seeded {share:.0%} of the {donor.word} rows.")
     if Role.VALIDATION not in roles:
-        raise ValueError(
+        raise InputError(
             "no validation rows can be held out: some class needs at least three different "
             "photos, in different groups if there are groups"
         )

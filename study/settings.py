@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lastlayer.analysis.gates import METHODS
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_text
 
 from .names import unknown
@@ -35,7 +36,7 @@ HEADLINE_RATES = {
 def _check_fractions(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < 1:
-            raise ValueError(f"{name} must be a fraction between 0 and 1, not {value}")
+            raise InputError(f"{name} must be a fraction between 0 and 1, not {value}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Gate:
         if self.method != "auto" and self.method not in METHODS:
             raise unknown("gate method", self.method, ["auto", *METHODS])
         if not all(low < high for low, high in pairwise((0, *self.box_bins, 1))):
-            raise ValueError(f"box_bins must rise between 0 and 1, not {list(self.box_bins)}")
+            raise InputError(f"box_bins must rise between 0 and 1, not {list(self.box_bins)}")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Confidence:
     def __post_init__(self) -> None:
         _check_fractions(coverage=self.coverage)
         if not 1 <= self.bins <= 1000:
-            raise ValueError(f"bins must be from 1 to 1000, not {self.bins}")
+            raise InputError(f"bins must be from 1 to 1000, not {self.bins}")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class FewShot:
         if not all(
             v > 0 for v in (*self.shots, *self.shifted_shots, self.seeds, self.shifted_weight)
         ):
-            raise ValueError("shots, shifted_shots, seeds and shifted_weight must be above 0")
+            raise InputError("shots, shifted_shots, seeds and shifted_weight must be above 0")
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Scale:
 
     def __post_init__(self) -> None:
         if self.period is not None and (self.kind != "circular" or not self.period > 0):
-            raise ValueError('a period must be above 0 and go with kind = "circular"')
+            raise InputError('a period must be above 0 and go with kind = "circular"')
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Budget:
     def __post_init__(self) -> None:
         limits = [limit for limit in (self.min, self.max) if limit is not None]
         if not limits or not all(0 <= limit <= 1 for limit in limits):
-            raise ValueError("a budget needs a min or a max, as a fraction from 0 to 1")
+            raise InputError("a budget needs a min or a max, as a fraction from 0 to 1")
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
-            raise ValueError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
+            raise InputError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
         for name in self.budgets:
             if name not in HEADLINE_RATES:
                 raise unknown("budget", name, HEADLINE_RATES)
@@ -156,10 +157,10 @@ def read_settings(path: str | Path) -> Settings:
     try:
         table = tomllib.loads(text)
         if isinstance(version := table.get("format"), int) and version > FORMAT_VERSION:
-            raise ValueError(f"it has the newer study format {version}: upgrade lastlayer")
+            raise InputError(f"it has the newer study format {version}: upgrade lastlayer")
         settings: Settings = _convert(table, Settings, "")
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+        raise InputError(f"{path}: {error}") from error
     return replace(
         settings,
         cache=settings.cache and path.parent / settings.cache,
@@ -181,20 +182,20 @@ def _convert(value: Any, wanted: Any, key: str) -> Any:
         return value
     if origin is tuple:
         if not isinstance(value, list):
-            raise ValueError(f"{key} must be a list in square brackets, not {value!r}")
+            raise InputError(f"{key} must be a list in square brackets, not {value!r}")
         return tuple(_convert(item, arguments[0], key) for item in value)
     if origin is dict or is_dataclass(wanted):
         return _convert_table(value, wanted, key)
     if wanted is Path:
         return Path(_convert(value, str, key).replace("\\", "/"))
     if type(value) is not wanted and (wanted, type(value)) != (float, int):
-        raise ValueError(f"{key} must be {_IN_WORDS[wanted]}, not {value!r}")
+        raise InputError(f"{key} must be {_IN_WORDS[wanted]}, not {value!r}")
     return wanted(value)
 
 
 def _convert_table(value: Any, wanted: Any, key: str) -> Any:
     if not isinstance(value, dict):
-        raise ValueError(f"{key} must be a table of keys and values, not {value!r}")
+        raise InputError(f"{key} must be a table of keys and values, not {value!r}")
     prefix = f"{key}." if key else ""
     if get_origin(wanted) is dict:
         return {k: _convert(item, get_args(wanted)[1], prefix + k) for k, item in value.items()}

@@ -14,6 +14,7 @@ from lastlayer.analysis.gates import METHODS, Material, default_method
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import Probe
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Lazy, Matrix, held_if_small, mapped, take
 
 from . import confidence, gating, heads
@@ -45,7 +46,7 @@ def open_study(
         return Study(read_cache(path), settings or Settings(title=path.name))
     written = read_settings(path)
     if written.cache is None:
-        raise ValueError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
+        raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
     return Study(read_cache(written.cache), settings or written)
 
 
@@ -93,7 +94,7 @@ class Study:
         for path, view in zip(self.settings.augment, views, strict=True):
             ours, theirs = self.cache.provenance.recipe, view.provenance.recipe
             if differences := ours.differences(theirs.under_view_of(ours)):
-                raise ValueError(f"{path} is not a view of this cache: {'; '.join(differences)}")
+                raise InputError(f"{path} is not a view of this cache: {'; '.join(differences)}")
         return views
 
     # Heads
@@ -202,7 +203,7 @@ class Study:
         """The role whose rows set the served temperature and threshold."""
         asked = self.settings.serve_from
         if asked == "shifted" and Role.SHIFTED not in self.bases:
-            raise ValueError(
+            raise InputError(
                 f'serve_from = "shifted" needs validation rows and {MIN_UNITS_TO_CROSS_FIT} '
                 "shifted photos"
             )
@@ -303,7 +304,7 @@ class Study:
         assert self.material is not None
         asked = self.settings.gate.method
         if asked != "auto" and (lacking := METHODS[asked].lacks(self.material)):
-            raise ValueError(f"the {asked} gate needs {' and '.join(lacking)}")
+            raise InputError(f"the {asked} gate needs {' and '.join(lacking)}")
         return default_method(self.material) if asked == "auto" else asked
 
     @cached_property

@@ -7,6 +7,7 @@ import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask, softmax
 from lastlayer.analysis.intervals import Estimate, mean, rate
+from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import take
 
 from .document import Panel, Row, Section, Table, briefly, series
@@ -58,7 +59,7 @@ def view_sections(backbones: list[Viewed]) -> list[Section]:
     inside = np.flatnonzero(common & design.has(Role.TEST, Role.SHIFTED))
     outside = np.flatnonzero(common & design.has(Role.OUTSIDE))
     if not len(inside):
-        raise ValueError("the views share no test or shifted rows with the first cache")
+        raise InputError("the views share no test or shifted rows with the first cache")
     families = [
         [_seen(one, view, inside, outside) for view in (one.views[0], *_in_order(one.views[1:]))]
         for one in backbones
