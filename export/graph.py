@@ -59,7 +59,7 @@ class _Builder:
         return self("Gemm", x, head.weight, head.bias, transB=1, name=name)
 
     def across(self, reduction: str, x: str, keep: bool = False) -> str:
-        return self(f"Reduce{reduction}", x, axes=[1], keepdims=int(keep))
+        return self(f"Reduce{reduction}", x, [1], keepdims=int(keep))
 
     def kth_largest(self, x: str, k: int) -> str:
         largest = self("TopK", x, [k], axis=1)

@@ -7,7 +7,7 @@ import onnxruntime
 
 from .threads import usable_cpus
 
-OPSET = 17  # of every graph: a converted backbone and the nodes added to it must agree
+OPSET = 18  # of every graph: a converted backbone and the nodes added to it must agree
 
 
 def open_session(graph: bytes | Path, threads: int | None = None) -> onnxruntime.InferenceSession:

@@ -31,7 +31,7 @@ def colour_model(tmp_path_factory):
     from lastlayer.export.graph import LastLayer, compose
 
     backbone = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["" : 17]>
+        """<ir_version: 8, opset_import: ["" : 18]>
         pool (float[batch, 3, 32, 32] pixels) => (float[batch, 3] features)
         { pooled = GlobalAveragePool(pixels)  features = Flatten(pooled) }"""
     )

@@ -129,7 +129,7 @@ def test_architectures_export_verified_reproducibly_and_with_a_dynamic_batch(
     assert (tmp_path / "a/model.onnx").read_bytes() == (tmp_path / "b/model.onnx").read_bytes()
     graph = onnx.load(tmp_path / "a/model.onnx")
     onnx.checker.check_model(graph)
-    assert (graph.ir_version, graph.opset_import[0].version) == (8, 17)
+    assert (graph.ir_version, graph.opset_import[0].version) == (8, 18)
     batch, served = (
         np.random.default_rng(0).random((3, 3, 32, 32), np.float32),
         Model(tmp_path / "a"),
