@@ -8,7 +8,7 @@ import timm
 import torch
 from timm.data.readers.reader import Reader
 
-from lastlayer.extract.backbone import load_backbone
+from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.engines import choose_device, make_engine
 from lastlayer.extract.options import DEFAULT_MODEL, Options
 from lastlayer.serve_min.threads import usable_cpus

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from lastlayer.analysis.intervals import mean, rate
-from lastlayer.extract.backbone import backbone_of
+from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
 from lastlayer.serve_min import pixels
 from lastlayer.study import open_study

@@ -17,8 +17,7 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from lastlayer.analysis import fit_mahalanobis
-from lastlayer.extract.backbone import backbone_of
-from lastlayer.extract.convert import to_onnx
+from lastlayer.extract.backbones import backbone_of
 from lastlayer.serve_min import pixels
 from lastlayer.study import open_study
 from lastlayer.study.roles import Role
@@ -29,7 +28,7 @@ def main() -> None:
     backbone, head, train = backbone_of(study.cache), study.own_head, study.design.rows(Role.TRAIN)
     gate = fit_mahalanobis(study.features[:][train], study.design.labels[train])
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(to_onnx(backbone.network, backbone.spec), path := Path(folder, "float.onnx"))
+        onnx.save(backbone.to_onnx(), path := Path(folder, "float.onnx"))
         session = onnxruntime.InferenceSession(path)
 
     class Handler(BaseHTTPRequestHandler):

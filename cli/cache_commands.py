@@ -86,9 +86,8 @@ def extract(arguments: Namespace) -> None:
 
     options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     done = extract(arguments.sources, arguments.out, options)
-    print(
-        f"Computed {done.computed:,} photos; {len(done.cache.rows) - done.computed:,} were known."
-    )
+    known = len(done.cache.rows) - done.computed
+    print(f"Computed {done.computed:,} photos; {known:,} were known.")
     _describe(done.cache, arguments.out)
 
 
@@ -143,8 +142,9 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
         rows = cache.rows[cache.rows["source"] == source.name]
         labels = rows["label"][rows["label"] != ""]
         splits = rows["split"][rows["split"] != ""].value_counts().sort_index()
+        kind = f"{source.layout}, outside" if source.outside else source.layout
         print(
-            f"  source {source.name} ({source.layout}{', outside' * source.outside}): "
+            f"  source {source.name} ({kind}): "
             f"{len(rows):,} rows, {labels.nunique():,} classes"
             + (f", {len(rows) - len(labels):,} unlabelled" if len(labels) < len(rows) else "")
             + "".join(f", {count:,} {split}" for split, count in splits.items())
@@ -152,10 +152,9 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
     if len(skipped := cache.skipped):
         absent = skipped["reason"] == "absent"
         print(f"Skipped {len(skipped):,}: {absent.sum():,} absent, {(~absent).sum():,} unreadable")
+        shown = None if every_skipped else _SKIPPED_SHOWN
         for part in (skipped[~absent], skipped[absent]):
-            for source_name, photo, reason in part.to_numpy()[
-                : None if every_skipped else _SKIPPED_SHOWN
-            ]:
+            for source_name, photo, reason in part.to_numpy()[:shown]:
                 print(f"  {source_name}/{photo}: {reason}")
         if max(absent.sum(), (~absent).sum()) > _SKIPPED_SHOWN and not every_skipped:
             print(f"  For all of them: lastlayer info {path} --skipped")

@@ -94,7 +94,7 @@ def explain(arguments: Namespace) -> int:
     import h5py
 
     from lastlayer.cache.errors import InputError
-    from lastlayer.extract.backbone import backbone_of
+    from lastlayer.extract.backbones import backbone_of
     from lastlayer.extract.explain import explain_photo
     from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
     from lastlayer.study import open_study

@@ -117,10 +117,10 @@ def _backbone_and_trials(
     skip: Callable[[str], None],
 ) -> tuple[onnx.ModelProto, Iterator[Trial]]:
     from lastlayer.extract import convert  # torch: a features-in graph does without it
-    from lastlayer.extract.backbone import backbone_of
+    from lastlayer.extract.backbones import backbone_of
 
     backbone = backbone_of(study.cache, checkpoint)
-    graph = convert.to_onnx(backbone.network, backbone.spec)
+    graph = backbone.to_onnx()
     if int8:
         calibration = []
         if not convert.matmul_heavy(graph):  # photos that set the scales do not also verify them

@@ -18,7 +18,7 @@ from lastlayer.study.roles import Role
 from .verify import Trial
 
 if TYPE_CHECKING:
-    from lastlayer.extract.backbone import Backbone
+    from lastlayer.extract.backbones import Backbone
 
 _FEATURE_ROWS = 500
 _GENERATED_SIDES = (1, 2, 4, 16, 64, 256)

@@ -6,17 +6,16 @@ import json
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import distributed
 
 from lastlayer.cache import Recipe
-from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 
-from .backbone import load_backbone
+from .backbones import backbone_for
 from .engines import Engine, Outcome, choose_device, make_engine
 
 _PHOTOS_A_TASK = 32
@@ -24,35 +23,26 @@ _one_task_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Job:
+class ClusterEngine:
+    address: str
     recipe_json: str
     checkpoint: Path | None
     device: str | None
     batch_size: int
 
-
-class ClusterEngine:
-    def __init__(
-        self, address: str, recipe: Recipe, checkpoint: Path | None, device: str | None, batch: int
-    ) -> None:
-        self._address = address
-        self._job = Job(json.dumps(asdict(recipe)), checkpoint, device, batch)
-
     def run(self, photos: Iterable[Path | bytes]) -> Iterator[Outcome]:
         contents = map(_contents, photos)
         pending: deque[Any] = deque()
-        with distributed.Client(self._address, timeout=15, set_as_default=False) as client:
+        with distributed.Client(self.address, timeout=15, set_as_default=False) as client:
             try:
                 while task := list(itertools.islice(contents, _PHOTOS_A_TASK)):
-                    pending.append(client.submit(_compute, self._job, task, pure=False))
+                    pending.append(client.submit(_compute, self, task, pure=False))
                     while len(pending) > 2 * max(len(client.nthreads()), 1):
                         yield from pending.popleft().result()
                 while pending:
                     yield from pending.popleft().result()
             except (distributed.KilledWorker, distributed.CancelledError) as error:
-                raise OSError(
-                    f"the cluster failed, and the same command resumes: {error}"
-                ) from error
+                raise OSError(f"the cluster failed; the same command resumes: {error}") from error
 
 
 def _contents(photo: Path | bytes) -> bytes | PhotoError:
@@ -62,18 +52,16 @@ def _contents(photo: Path | bytes) -> bytes | PhotoError:
         return error
 
 
-def _compute(job: Job, photos: list[bytes | PhotoError]) -> list[Outcome]:
+def _compute(job: ClusterEngine, photos: list[bytes | PhotoError]) -> list[Outcome]:
     with _one_task_at_a_time:  # an engine already uses all of the worker's threads
         done = iter(list(_engine(job).run(one for one in photos if isinstance(one, bytes))))
     return [next(done) if isinstance(one, bytes) else one for one in photos]
 
 
 @functools.lru_cache(maxsize=1)
-def _engine(job: Job) -> Engine:
+def _engine(job: ClusterEngine) -> Engine:
     recipe = Recipe(**json.loads(job.recipe_json))
-    backbone = load_backbone(recipe.model, job.checkpoint, None, recipe.view)
-    if differences := recipe.differences(backbone.recipe(recipe.precision)):
-        raise InputError(f"a worker loaded another backbone: {'; '.join(differences)}")
+    backbone = backbone_for(recipe, job.checkpoint)
     device = choose_device(job.device, recipe.precision)
     threads = distributed.get_worker().state.nthreads
     return make_engine(backbone, device, recipe.precision, job.batch_size, threads)

@@ -17,8 +17,9 @@ from lastlayer.serve_min.pixels import PhotoError
 from lastlayer.serve_min.runtime import open_session
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
-from .backbone import Backbone
-from .convert import to_int8, to_onnx
+from .backbones import Backbone
+from .backbones.timm_models import TimmBackbone
+from .convert import to_int8
 from .journal import Computed
 from .views import alter
 
@@ -63,8 +64,7 @@ class OnnxEngine:
 
     def __init__(self, backbone: Backbone, precision: str, threads: int) -> None:
         self._backbone, self._threads = backbone, threads
-        graph = to_onnx(backbone.network, backbone.spec)
-        graph = to_int8(graph) if precision == "int8" else graph
+        graph = to_int8(backbone.to_onnx()) if precision == "int8" else backbone.to_onnx()
         try:
             self._session = open_session(graph.SerializeToString(), threads=1)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
@@ -90,6 +90,8 @@ class TorchEngine:
     def __init__(
         self, backbone: Backbone, device: str, precision: str, threads: int, batch_size: int
     ) -> None:
+        if not isinstance(backbone, TimmBackbone):
+            raise InputError(f"{backbone.name} cannot run in {precision} on {device}")
         self._backbone, self._threads, self.batch_size = backbone, threads, batch_size
         self._device, self._dtype = torch.device(device), getattr(torch, precision)
         # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.

@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import pixels
 
-from .backbone import Backbone
+from .backbones import Backbone
+from .backbones.timm_models import TimmBackbone
 
 _PICTURE_SIDE = 448
 
@@ -38,19 +40,20 @@ def explain_photo(
     backbone: Backbone, weight: NDArray[Any], bias: NDArray[Any], data: bytes
 ) -> Explanation:
     """The evidence for the head's top class, over the crop that the model sees."""
+    if not isinstance(backbone, TimmBackbone):
+        raise InputError(f"explain cannot look inside {backbone.name}, only inside timm models")
     spec = backbone.spec
     crop = pixels.crop(pixels.decode(data, max(spec.resize_to)).image, spec)
     layers, features = _forward(backbone, torch.from_numpy(pixels.normalise(crop[None], spec)))
     logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
     top = int(logits.argmax())
     coarse = _coarse_map(backbone, layers, logits[top] - logits.mean())
-    heat = np.asarray(
-        Image.fromarray(coarse).resize((spec.width, spec.height), Image.Resampling.BILINEAR)
-    )
+    size = spec.width, spec.height
+    heat = np.asarray(Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR))
     return Explanation(top, features.detach().numpy(), heat, focus(heat), _picture(crop, heat))
 
 
-def _forward(backbone: Backbone, batch: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+def _forward(backbone: TimmBackbone, batch: Tensor) -> tuple[list[Tensor], Tensor]:
     """The activations that a map might be read from, latest first, and the features."""
     model, attended = backbone.network.model, []
     with ExitStack() as hooks:
@@ -62,13 +65,11 @@ def _forward(backbone: Backbone, batch: torch.Tensor) -> tuple[list[torch.Tensor
                     layer.register_forward_hook(lambda *call: attended.append(call[-1]))
                 )
         unpooled = model.forward_features(batch)
-    one_branch = isinstance(unpooled, torch.Tensor)
+    one_branch = isinstance(unpooled, Tensor)
     return [unpooled, *attended[-1:]] if one_branch else [], backbone.network.pool(unpooled)
 
 
-def _coarse_map(
-    backbone: Backbone, layers: list[torch.Tensor], score: torch.Tensor
-) -> NDArray[np.float32]:
+def _coarse_map(backbone: TimmBackbone, layers: list[Tensor], score: Tensor) -> NDArray[np.float32]:
     """Activation times gradient (HiResCAM), in the first grid whose places affect `score`.
 
     Under average pooling this is Grad-CAM. Under attention, Grad-CAM's one gradient for all places
@@ -82,7 +83,7 @@ def _coarse_map(
     raise InputError(f"{backbone.name} has no spatial layer that explain knows how to read")
 
 
-def _as_grid(backbone: Backbone, values: torch.Tensor) -> torch.Tensor | None:
+def _as_grid(backbone: TimmBackbone, values: Tensor) -> Tensor | None:
     """As (height, width, channels), without any class or register tokens in front."""
     model, spec = backbone.network.model, backbone.spec
     if values.ndim == 3:
@@ -102,8 +103,6 @@ def _picture(crop: NDArray[np.uint8], heat: NDArray[np.float32]) -> Image.Image:
     strength = Image.fromarray((255 * heat / (heat.max() or 1)).astype(np.uint8)).resize(size)
     picture = Image.new("RGB", (2 * size[0], size[1]))
     picture.paste(photo)
-    picture.paste(
-        Image.blend(photo, ImageOps.colorize(strength, "#000030", "#ffff40", "#e02020"), 0.55),
-        (size[0], 0),
-    )
+    colours = ImageOps.colorize(strength, "#000030", "#ffff40", "#e02020")
+    picture.paste(Image.blend(photo, colours, 0.55), (size[0], 0))
     return picture

@@ -1,8 +1,9 @@
 """Fill a cache: list the photos, compute the features that are not yet known, write it whole."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,17 +20,13 @@ from lastlayer.cache.tables import read_class_list
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
-from .backbone import Backbone, load_backbone
+from .backbones import Backbone, load_backbone
 from .earlier import check_no_source_is_lost, resume_journal, reusable_cache
 from .engines import Engine, choose_device, make_engine
 from .journal import Journal, open_journal
-from .listing import BOX_AREA
 from .options import Options
 from .sources import list_photos
 from .views import parse_view
-
-# Cells are stripped on reading, so a leading space keeps these apart from users' columns.
-_REASON, _FILE = " reason", " file"
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def extract(
     options = options or Options()
     view = parse_view(options.view)
     device = "cluster" if options.scheduler else choose_device(options.device, options.precision)
-    sources, rows = list_photos(paths, options.outside, options.columns, say)
+    sources, rows, extra = list_photos(paths, options.outside, options.columns, say)
     out.parent.mkdir(parents=True, exist_ok=True)
     with open_journal(out) as journal:
         classes = read_class_list(options.classes) if options.classes else None
@@ -57,23 +54,19 @@ def extract(
             say(f"{options.model} has no linear head of its own, so the report will fit a probe")
         elif not any(backbone.outputs.names):
             say("the head's outputs have no names (see --classes), so the report will fit a probe")
-        made = _provenance(backbone, options, device, rows)
+        made = _provenance(backbone, options, device, pd.concat([rows, extra], axis=1))
         earlier = reusable_cache(out, made, options.compact, options.overwrite)
         resume_journal(journal, out, made.recipe, options.overwrite)
         rows = _with_digests(_chosen(rows, sources, options), sources)
         if earlier and not options.overwrite:
-            check_no_source_is_lost(out, earlier, sources, rows[rows[_REASON] == ""])
+            check_no_source_is_lost(out, earlier, sources, rows[rows["reason"] == ""])
         sizes = _known_sizes(earlier) | journal.sizes()
-        todo = rows[(rows[_REASON] == "") & ~rows["digest"].isin(sizes)].drop_duplicates("digest")
-        failures = {}
-        if len(todo):
-            failures = _compute(_engine(backbone, made, options), todo, journal)
-        rows[_REASON] = [
-            failures.get(*pair) for pair in zip(rows["digest"], rows[_REASON], strict=True)
-        ]
-        kept = _with_sizes(rows[rows[_REASON] == ""], sizes | journal.sizes())
-        skipped = rows.loc[rows[_REASON] != "", ["source", "path", _REASON]]
-        skipped = skipped.set_axis(list(SKIPPED_COLUMNS), axis=1)
+        todo = rows[(rows["reason"] == "") & ~rows["digest"].isin(sizes)].drop_duplicates("digest")
+        failures = _compute(_engine(backbone, made, options), todo, journal) if len(todo) else {}
+        rows["reason"] = rows["digest"].map(failures).fillna(rows["reason"])
+        kept = _with_sizes(rows[rows["reason"] == ""], sizes | journal.sizes())
+        kept = kept.join(extra).reset_index(drop=True)
+        skipped = rows.loc[rows["reason"] != "", list(SKIPPED_COLUMNS)]
         if kept.empty and not options.shard:
             _, path, reason = skipped.iloc[0]
             raise InputError(f"none of the {len(rows):,} photos could be read ({path}: {reason})")
@@ -84,9 +77,7 @@ def extract(
         try:
             write_cache(cache, out, overwrite=True)
         except OSError as error:
-            raise OSError(
-                f"{error}. Earlier work is kept, and the same command resumes."
-            ) from error
+            raise OSError(f"{error}. Earlier work is kept; the same command resumes.") from error
     return Extraction(read_cache(out), len(todo) - len(failures))
 
 
@@ -138,17 +129,12 @@ def _with_digests(rows: pd.DataFrame, sources: list[Source]) -> pd.DataFrame:
     files = _files(rows, sources)
     read = in_parallel(digest_or_reason, files, usable_cpus(), ahead=256)
     found = list(tqdm(read, "reading", len(files), unit=" photos", delay=2, leave=False))
-    rows = rows.copy()
-    rows["digest"] = [digest for digest, _ in found]
-    rows[_REASON] = [reason for _, reason in found]
-    rows[_FILE] = np.array(files, object)
-    return rows
+    digests, reasons = np.array(found, object).reshape(-1, 2).T
+    return rows.assign(digest=digests, reason=reasons, file=np.array(files, object))
 
 
 def _known_sizes(earlier: Cache | None) -> dict[str, tuple[int, int]]:
-    if earlier is None:
-        return {}
-    rows = earlier.rows
+    rows = earlier.rows if earlier else pd.DataFrame(columns=ROW_COLUMNS)
     return dict(zip(rows["digest"], zip(rows["width"], rows["height"], strict=True), strict=True))
 
 
@@ -156,24 +142,16 @@ def _engine(backbone: Backbone, made: Provenance, options: Options) -> Engine:
     if options.scheduler:
         from .cluster import ClusterEngine
 
-        return ClusterEngine(
-            options.scheduler, made.recipe, made.checkpoint, options.device, options.batch_size
-        )
+        job = json.dumps(asdict(made.recipe)), made.checkpoint, options.device, options.batch_size
+        return ClusterEngine(options.scheduler, *job)
     return make_engine(backbone, made.device, options.precision, options.batch_size)
 
 
 def _compute(engine: Engine, todo: pd.DataFrame, journal: Journal) -> dict[str, str]:
     """Put each photo's features in the journal. Returns why the others failed, by digest."""
     failures = {}
-    progress = tqdm(
-        engine.run(todo[_FILE]),
-        "extracting",
-        len(todo),
-        unit=" photos",
-        smoothing=0.02,
-        mininterval=1,
-    )
-    for outcome, digest in zip(progress, todo["digest"], strict=True):
+    outcomes = tqdm(engine.run(todo["file"]), "extracting", len(todo), unit=" photos")
+    for outcome, digest in zip(outcomes, todo["digest"], strict=True):
         if isinstance(outcome, PhotoError):
             failures[digest] = str(outcome)
         elif outcome.digest != digest:
@@ -186,12 +164,9 @@ def _compute(engine: Engine, todo: pd.DataFrame, journal: Journal) -> dict[str, 
 
 def _with_sizes(rows: pd.DataFrame, sizes: dict[str, tuple[int, int]]) -> pd.DataFrame:
     width, height = np.array([sizes[digest] for digest in rows["digest"]]).reshape(-1, 2).T
-    from_area = (rows[BOX_AREA] / (width * height)).clip(upper=1)
-    rows = rows.assign(
-        width=width, height=height, box_fraction=rows["box_fraction"].fillna(from_area)
-    )
-    extra = [name for name in rows if name not in (*ROW_COLUMNS, BOX_AREA, _REASON, _FILE)]
-    return rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True)
+    from_area = (rows["box_area"] / (width * height)).clip(upper=1)
+    boxes = rows["box_fraction"].fillna(from_area)
+    return rows.assign(width=width, height=height, box_fraction=boxes)[list(ROW_COLUMNS)]
 
 
 def _features(digests: pd.Series, width: int, earlier: Cache | None, journal: Journal) -> Matrix:

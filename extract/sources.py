@@ -1,19 +1,19 @@
-"""Recognise each source's layout and lay all their photos in one table."""
+"""Lay all the sources' photos in one table."""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import in_listing_order
 
-from . import folders, oxford, stanford, tabular
-from .listing import BOX_AREA, Listing
+from .readers import read_source
+from .readers.listing import LISTED_COLUMNS
+from .readers.tabular import joined_columns
 
 
 def list_photos(
@@ -21,28 +21,33 @@ def list_photos(
     outside: Sequence[Path] = (),
     columns: Sequence[Path] = (),
     say: Callable[[str], None] = print,
-) -> tuple[list[Source], pd.DataFrame]:
-    """The sources, and a row for every photo they list, whether or not it exists."""
+) -> tuple[list[Source], pd.DataFrame, pd.DataFrame]:
+    """The sources, a row for every photo they list (present or not), and its extra columns."""
     # Not resolved: a link named `val` is a test set whatever it points to.
     every = [Path(os.path.abspath(path)) for path in (*paths, *outside)]  # noqa: PTH100
     sources: list[Source] = []
-    tables = []
+    tables, extras = [], []
     for number, (path, name) in enumerate(zip(every, _names(every), strict=True)):
-        for listing in _read(path, name):
+        for listing in read_source(path, name):
             if any(source.name == listing.source.name for source in sources):
                 raise InputError(f"two sources are named {listing.source.name!r}")
             root = (listing.source.root or path).resolve()
             sources.append(replace(listing.source, root=root, outside=number >= len(paths)))
-            tables.append(listing.rows.assign(source=listing.source.name))
+            tables.append(
+                listing.rows.reindex(columns=LISTED_COLUMNS).assign(source=sources[-1].name)
+            )
+            extras.append(listing.extra.reindex(listing.rows.index))
             for note in listing.notes:
                 say(note)
-    rows = in_listing_order(pd.concat(tables), sources).reset_index(drop=True)
-    boxes = rows.reindex(columns=["box_fraction", BOX_AREA], fill_value=np.nan)
-    rows = pd.concat([rows.drop(columns=boxes.columns, errors="ignore").fillna(""), boxes], axis=1)
+    rows = in_listing_order(pd.concat(tables, ignore_index=True), sources)
+    extra = pd.concat(extras, ignore_index=True).fillna("").loc[rows.index]
     for path in columns:
-        rows, note = tabular.join_columns(rows, sources, path)
+        joined, note = joined_columns(rows, sources, path)
+        if taken := [name for name in joined if name in extra]:
+            raise InputError(f"{path}: the sources already have a column named {taken[0]!r}")
+        extra = extra.join(joined)
         say(note)
-    return sources, rows
+    return sources, rows, extra
 
 
 def _names(paths: list[Path]) -> list[str]:
@@ -51,16 +56,3 @@ def _names(paths: list[Path]) -> list[str]:
         f"{path.parent.name}/{name}" if names.count(name) > 1 else name
         for path, name in zip(paths, names, strict=True)
     ]
-
-
-def _read(path: Path, name: str) -> list[Listing]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.is_file():
-        if path.suffix.casefold() not in (".csv", ".tsv", ".txt"):
-            raise InputError(f"{path} is not a source: give a folder of photos, or a CSV of paths")
-        return tabular.read(path, name)
-    for reader in (stanford, oxford):
-        if reader.recognises(path):
-            return [reader.read(path, name)]
-    return [folders.read(path, name)]

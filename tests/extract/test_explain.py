@@ -4,7 +4,7 @@ import pytest
 pytest.importorskip("timm")
 
 from helpers import TINY_MODEL, encoded, picture, save_checkpoint
-from lastlayer.extract.backbone import load_backbone
+from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.explain import explain_photo, focus
 from lastlayer.serve_min.pixels import preprocess
 

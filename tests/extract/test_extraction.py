@@ -16,7 +16,7 @@ from awkward_photos import BROKEN, READABLE
 from helpers import TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.extract import engines
-from lastlayer.extract.backbone import load_backbone
+from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.views import alter, parse_view
 from lastlayer.serve_min import pixels
 

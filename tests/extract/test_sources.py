@@ -52,7 +52,8 @@ def test_split_levels_and_a_class_called_train(tmp_path):
 def test_csv_source_and_joined_columns(tmp_path):
     (tmp_path / "p.csv").write_text("path;Label;box fraction;site\nb.jpg;NA;0,25;x\na.jpg;007;;y\n")
     (tmp_path / "more.csv").write_text("path,camera,label\np/b.jpg,wide,ignored\n")
-    rows = list_photos([tmp_path / "p.csv"], columns=[tmp_path / "more.csv"])[1]
+    _, rows, extra = list_photos([tmp_path / "p.csv"], columns=[tmp_path / "more.csv"])
+    rows = rows.join(extra)
     assert rows[["label", "site", "camera"]].to_numpy().tolist() == [
         ["007", "y", ""],
         ["NA", "x", "wide"],

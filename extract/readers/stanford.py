@@ -21,14 +21,14 @@ def recognises(root: Path) -> bool:
     )
 
 
-def read(root: Path, name: str) -> Listing:
+def read(root: Path, name: str) -> list[Listing]:
     rows = [
         (f"Images/{file}", split, file.split("/")[0], _box_fraction(root / "Annotation" / file))
         for split in ("train", "test")
         for file in _listed(root / f"{split}_list.mat")
     ]
     table = pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"])
-    return Listing(Source(name, LAYOUT, root), table)
+    return [Listing(Source(name, LAYOUT, root), table)]
 
 
 def _listed(path: Path) -> list[str]:

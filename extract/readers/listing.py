@@ -7,16 +7,15 @@ import pandas as pd
 from lastlayer.cache import Source
 
 BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
-BOX_AREA = " box area"  # the leading space keeps it apart from users' columns
+LISTED_COLUMNS = ["path", "split", "label", "box_fraction", "box_area"]
 
 
 @dataclass(frozen=True)
 class Listing:
-    """`rows` has path (under the source's root), split and label.
-
-    It may also have box_fraction, or BOX_AREA in pixels, and extra columns of text.
-    """
+    """`rows` has path (under the source's root), split, label, and perhaps box_fraction or
+    box_area in pixels. `extra` has the user's own columns as text, under the same index."""
 
     source: Source
     rows: pd.DataFrame
     notes: list[str] = field(default_factory=list)
+    extra: pd.DataFrame = field(default_factory=pd.DataFrame)

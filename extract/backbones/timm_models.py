@@ -1,24 +1,25 @@
 """A timm model split into the network that makes features and the layer that makes logits."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import safetensors.torch
 import timm
 import torch
 from numpy.typing import NDArray
 
-from lastlayer.cache import Cache, Outputs, Recipe
+from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
+from lastlayer.extract.convert import to_onnx
+from lastlayer.extract.views import View, preprocessing_under
 from lastlayer.serve_min.pixels import Preprocessing
 
-from .views import View, preprocessing_under
+from . import Backbone
 
 
 class Features(torch.nn.Module):
@@ -36,73 +37,41 @@ class Features(torch.nn.Module):
         return pooled if pooled.ndim == 2 else pooled.flatten(1)
 
 
-@dataclass(frozen=True)
-class Backbone:
-    name: str
-    network: Features
-    spec: Preprocessing
-    view: View
-    width: int
-    outputs: Outputs | None
-    weights_digest: str
+class TimmBackbone(Backbone):
+    def __init__(
+        self, name: str, checkpoint: Path | None, classes: Sequence[str] | None, view: View
+    ) -> None:
+        model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
+        config = timm.data.resolve_model_data_config(model)
+        _, height, width = config["input_size"]
+        resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
+        spec = Preprocessing(height, width, *resizing, tuple(config["mean"]), tuple(config["std"]))
+        spec = preprocessing_under(view, spec)
+        self.weights_digest = _weights_digest(model)
+        if "size" in view and hasattr(model, "set_input_size"):
+            model.set_input_size(img_size=(spec.height, spec.width))
+        network = Features(model).eval()
+        trial = torch.linspace(-1, 1, spec.width).expand(1, 3, spec.height, -1).contiguous()
+        try:
+            # Not inference mode: some models keep what they compute, and explain needs gradients.
+            with torch.no_grad():
+                unpooled = model.forward_features(trial)
+                features, logits = network.pool(unpooled), model.forward_head(unpooled)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"{name} cannot run on {spec.width}x{spec.height}: {error}") from error
+        self.name, self.network, self.spec, self.view = name, network, spec, view
+        self.width = features.shape[1]
+        self.outputs = _outputs(model, features, logits, classes, imagenet=checkpoint is None)
 
-    def recipe(self, precision: str) -> Recipe:
-        as_stored = json.loads(json.dumps(asdict(self.spec)))
-        return Recipe(self.name, self.weights_digest, as_stored, self.view, precision)
+    def to_onnx(self) -> onnx.ModelProto:
+        return to_onnx(self.network, self.spec)
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         with torch.inference_mode():
             return np.asarray(self.network(torch.from_numpy(pixels)))
 
 
-def load_backbone(
-    name: str,
-    checkpoint: Path | None = None,
-    classes: Sequence[str] | None = None,
-    view: View | None = None,
-) -> Backbone:
-    """Pretrained weights by name, or `checkpoint` in the architecture `name`."""
-    view = view or {}
-    model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
-    config = timm.data.resolve_model_data_config(model)
-    _, height, width = config["input_size"]
-    spec = Preprocessing(
-        height,
-        width,
-        config["crop_pct"],
-        config["crop_mode"],
-        config["interpolation"],
-        tuple(config["mean"]),
-        tuple(config["std"]),
-    )
-    spec = preprocessing_under(view, spec)
-    digest = _weights_digest(model)
-    if "size" in view and hasattr(model, "set_input_size"):
-        model.set_input_size(img_size=(spec.height, spec.width))
-    network = Features(model).eval()
-    trial = torch.randn(1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0))
-    try:
-        # Not inference mode: some models keep what they compute here, and explain needs gradients.
-        with torch.no_grad():
-            unpooled = model.forward_features(trial)
-            features, logits = network.pool(unpooled), model.forward_head(unpooled)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}") from error
-    outputs = _outputs(model, features, logits, classes, imagenet=checkpoint is None)
-    return Backbone(name, network, spec, view, features.shape[1], outputs, digest)
-
-
-def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
-    """The backbone that made `cache`, checked against the digest of its weights."""
-    made = cache.provenance
-    if not made.recipe.from_photos:
-        raise InputError("this cache was imported from features, so it has no backbone to run")
-    backbone = load_backbone(
-        made.recipe.model, checkpoint or made.checkpoint, None, made.recipe.view
-    )
-    if differences := made.recipe.differences(backbone.recipe(made.recipe.precision)):
-        raise InputError(f"these are not the weights that made the cache: {'; '.join(differences)}")
-    return backbone
+load = TimmBackbone
 
 
 def _pretrained(name: str) -> Any:

@@ -11,7 +11,11 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.cache.tables import check_filled, check_paths_differ, number_column, read_table
 
-from .listing import BOX_AREA, BOX_COLUMNS, Listing
+from .listing import BOX_COLUMNS, Listing
+
+
+def recognises(path: Path) -> bool:
+    return path.is_file() and path.suffix.casefold() in (".csv", ".tsv", ".txt")
 
 
 def read(path: Path, name: str) -> list[Listing]:
@@ -20,22 +24,19 @@ def read(path: Path, name: str) -> list[Listing]:
     check_filled(table, "path", path)
     check_filled(table, "source", path)
     check_paths_differ(table, path)
-    notes = []
-    if "label" not in table:
-        notes = [
-            f"{path.name} has no label column, only {', '.join(table.columns)}: its photos "
-            "are unlabelled"
-        ]
+    note = f"{path.name} has no label column, only {', '.join(table.columns)}: its photos are "
+    notes = [] if "label" in table else [note + "unlabelled"]
+    extra = table.drop(columns=[*ROW_COLUMNS, *BOX_COLUMNS], errors="ignore")
     defaults = {"source": name, "label": "", "split": ""}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
+    listed = table[["source", "path", "split", "label"]].copy()
     if "box_fraction" in table:
-        table["box_fraction"] = number_column(table, "box_fraction", path, most=1)
+        listed["box_fraction"] = number_column(table, "box_fraction", path, most=1)
     elif any(side in table for side in BOX_COLUMNS):
-        table[BOX_AREA] = _box_area(table, path)
-    table = table.drop(columns=[*BOX_COLUMNS, "width", "height", "digest"], errors="ignore")
+        listed["box_area"] = _box_area(table, path)
     return [
-        Listing(Source(str(source), "csv", path.parent), rows, notes)
-        for source, rows in table.groupby("source", sort=False)
+        Listing(Source(str(source), "csv", path.parent), rows, notes, extra)
+        for source, rows in listed.groupby("source", sort=False)
     ]
 
 
@@ -51,8 +52,10 @@ def _box_area(table: pd.DataFrame, path: Path) -> pd.Series:
     return area
 
 
-def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple[pd.DataFrame, str]:
-    """Add the CSV's own columns to `rows`. Returns them with a line that says what was joined.
+def joined_columns(
+    rows: pd.DataFrame, sources: list[Source], path: Path
+) -> tuple[pd.DataFrame, str]:
+    """The CSV's own columns for `rows`, and a line that says what was joined.
 
     A path in the CSV may start at the source, at the source's name or at the CSV's folder.
     """
@@ -61,8 +64,6 @@ def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple
     names = [name for name in table.columns if name not in ROW_COLUMNS]
     if not names:
         raise InputError(f"{path} has no column that a cache does not already have")
-    if taken := [name for name in names if name in rows]:
-        raise InputError(f"{path}: the sources already have a column named {taken[0]!r}")
     keys = table["source"] + "/" + table["path"] if "source" in table else table["path"]
     place = {_composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
     roots = {source.name: source.root or Path() for source in sources}
@@ -82,7 +83,7 @@ def join_columns(rows: pd.DataFrame, sources: list[Source], path: Path) -> tuple
     note = f"joined {', '.join(names)} to {matched:,} of {len(rows):,} listed photos"
     if unused := [name for name in ROW_COLUMNS if name in table and name not in ("path", "source")]:
         note += f"; {', '.join(unused)} still come from the sources"
-    return pd.concat([rows, joined], axis=1), note
+    return joined, note
 
 
 def _composed(text: str) -> str:

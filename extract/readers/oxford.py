@@ -25,19 +25,14 @@ _STANFORD_NAMES = {
     "staffordshire_bull_terrier": "Staffordshire_bullterrier",
     "wheaten_terrier": "soft-coated_wheaten_terrier",
 }
-_DOGS_THAT_STANFORD_LACKS = [
-    "american_bulldog",
-    "american_pit_bull_terrier",
-    "havanese",
-    "shiba_inu",
-]
+_NOT_IN_STANFORD = ["american_bulldog", "american_pit_bull_terrier", "havanese", "shiba_inu"]
 
 
 def recognises(root: Path) -> bool:
     return (root / "annotations" / "list.txt").exists() and (root / "images").is_dir()
 
 
-def read(root: Path, name: str) -> Listing:
+def read(root: Path, name: str) -> list[Listing]:
     annotations = root / "annotations"
     test = set(_listed(annotations / "test.txt"))
     rows = [
@@ -50,14 +45,9 @@ def read(root: Path, name: str) -> Listing:
         for photo in _listed(annotations / "list.txt")
     ]
     source = Source(
-        name,
-        LAYOUT,
-        root,
-        beside=stanford.LAYOUT,
-        aliases=_STANFORD_NAMES,
-        unseen=_DOGS_THAT_STANFORD_LACKS,
+        name, LAYOUT, root, beside=stanford.LAYOUT, aliases=_STANFORD_NAMES, unseen=_NOT_IN_STANFORD
     )
-    return Listing(source, pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"]))
+    return [Listing(source, pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"]))]
 
 
 def _listed(path: Path) -> list[str]:

@@ -12,8 +12,10 @@ from lastlayer.serve_min.finding import files_under, named_like_a_photo
 
 from .listing import Listing
 
+recognises = Path.is_dir
 
-def read(root: Path, name: str) -> Listing:
+
+def read(root: Path, name: str) -> list[Listing]:
     files = [file.relative_to(root) for file in files_under(root)]
     photos = [file for file in files if named_like_a_photo(file)]
     if not photos:
@@ -30,11 +32,9 @@ def read(root: Path, name: str) -> Listing:
     table = pd.DataFrame(rows, columns=["path", "split", "label"])
     others = Counter(file.suffix for file in files if not named_like_a_photo(file))
     counts = ", ".join(f"{count:,} {suffix}" for suffix, count in sorted(others.items()))
-    return Listing(
-        Source(name, "class folders" if table["label"].any() else "flat folder", root),
-        table,
-        [f"{name}: passed over files that are not named like photos ({counts})"] if others else [],
-    )
+    note = f"{name}: passed over files that are not named like photos ({counts})"
+    source = Source(name, "class folders" if table["label"].any() else "flat folder", root)
+    return [Listing(source, table, [note] if others else [])]
 
 
 def _has_split_level(root: Path, photos: list[Path]) -> bool:
