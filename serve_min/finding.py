@@ -6,7 +6,7 @@ from pathlib import Path
 
 _SUFFIXES = {
     *("", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".heic", ".heif", ".hif", ".avif"),
-    *(".webp", ".gif", ".tif", ".tiff", ".bmp"),
+    *(".webp", ".gif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"),
 }
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 

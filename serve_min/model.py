@@ -12,7 +12,7 @@ from .errors import ServingError
 from .pixels import Preprocessing, preprocess
 from .runtime import open_session
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "lastlayer"
 GRAPH_NAME = "model.onnx"
 TOP = 5

@@ -1,29 +1,43 @@
 """Photo bytes to model input: the one preprocessing that extraction and serving share."""
 
 import contextlib
-import io
 import math
-import warnings
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from .errors import ServingError
+from . import tones
+from .errors import PhotoError, PhotoTooLargeError, ServingError
+from .formats import MAX_BYTES, blaming_the_file, open_photo, read_photo_bytes
 
-MAX_BYTES = 64 * 2**20
-MAX_PIXELS = 64_000_000
-# A JPEG is decoded at a fraction of its size, so a 200-megapixel phone photo is affordable.
-MAX_JPEG_PIXELS = 256_000_000
+__all__ = [
+    "MAX_BYTES",
+    "Fit",
+    "Photo",
+    "PhotoError",
+    "PhotoTooLargeError",
+    "Preprocessing",
+    "crop",
+    "decode",
+    "decoding",
+    "normalise",
+    "open_photo",
+    "preprocess",
+    "read_photo_bytes",
+]
+
+Fit = Literal["crop", "pad", "squash"]
+FIRST_RULES, CURRENT_RULES = 1, 2
 SCALED_DECODING_ABOVE = 4_000_000
 # Scaled decoding stops short of the target so that the model's own filter has the last word.
 SCALED_DECODING_MARGIN = 1.5
-FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "GIF", "TIFF", "BMP")
 _MAX_RESIZED_PIXELS = 4_000_000
+_BLANK_SPREAD = 4
+_WHEN_NOT_RECORDED: dict[str, Any] = {"rules": FIRST_RULES, "fit": "crop", "white_levels": {}}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,24 +48,16 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-pillow_heif.register_heif_opener(thumbnails=False)
-Image.MAX_IMAGE_PIXELS = MAX_JPEG_PIXELS
-# Photos past the limits get our own refusal, and damaged metadata does not affect an answer.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
-
-
-class PhotoError(ServingError):
-    """The bytes are not a photo that can be read; the message says why."""
-
-
-class PhotoTooLargeError(PhotoError):
-    """The photo is past the byte or pixel limit."""
-
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """timm's evaluation transform for one set of weights."""
+    """timm's evaluation transform for one set of weights, and the pixel rules of one cache.
+
+    rules: under FIRST_RULES deep grey spans its container, transparency always lies on white and
+        padding is the mean. Stored work keeps them, so they never change.
+    fit: "crop" is the weights' own resize and crop; "pad" and "squash" keep the whole photo.
+    white_levels: the value of white for each kind of deep sample, as `tones.DeepSamples` names it.
+    """
 
     height: int
     width: int
@@ -60,18 +66,34 @@ class Preprocessing:
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    rules: int = CURRENT_RULES
+    fit: Fit = "crop"
+    white_levels: dict[str, int] = field(default_factory=dict, hash=False)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
+        fields = _WHEN_NOT_RECORDED | fields
+        if fields["rules"] > CURRENT_RULES:
+            raise ServingError(f"pixel rules {fields['rules']} are too new: upgrade lastlayer")
         return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+
+    def to_json(self) -> dict[str, Any]:
+        """What a cache or model records; `from_json` and then this gives back the same dict."""
+        fields = asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+        return {
+            name: value for name, value in fields.items() if value != _WHEN_NOT_RECORDED.get(name)
+        }
+
+    @property
+    def resize_mode(self) -> str:
+        """timm's crop mode that gives this fit."""
+        return {"crop": self.crop_mode, "pad": "border", "squash": "squash"}[self.fit]
 
     @property
     def resize_to(self) -> tuple[int, int]:
         """Width and height before the crop."""
-        return (
-            math.floor(self.width / self.crop_fraction),
-            math.floor(self.height / self.crop_fraction),
-        )
+        fraction = self.crop_fraction if self.fit == "crop" else 1
+        return math.floor(self.width / fraction), math.floor(self.height / fraction)
 
 
 @dataclass(frozen=True)
@@ -82,62 +104,35 @@ class Photo:
     width: int
     height: int
 
-
-def read_photo_bytes(path: Path) -> bytes:
-    try:
-        check_byte_count(path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise PhotoError(error.strerror or str(error)) from error
+    @property
+    def blank(self) -> bool:
+        """Whether it decoded to one flat colour."""
+        present = np.reshape(self.image.histogram(), (3, 256))
+        return all(np.ptp(np.flatnonzero(channel)) <= _BLANK_SPREAD for channel in present)
 
 
-def check_byte_count(count: int) -> None:
-    if count > MAX_BYTES:
-        raise PhotoTooLargeError(f"{count:,} bytes is above the limit of {MAX_BYTES:,}")
+def decode(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Photo:
+    """Decode a photo by the pixel rules of `spec`, or by the current ones without it.
+
+    A large JPEG is scaled down, keeping both sides above `at_least`.
+    """
+    with decoding(data, at_least, spec) as photo:
+        return photo
 
 
-def open_photo(data: bytes) -> Image.Image:
-    """Read the header alone and check the limits."""
-    if not data:
-        raise PhotoError("the file is empty")
-    check_byte_count(len(data))
-    try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-    except Image.DecompressionBombError as error:
-        raise PhotoTooLargeError(f"above the limit of {MAX_JPEG_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise PhotoError(f"not a photo in a known format ({', '.join(FORMATS)})") from error
-    except Exception as error:  # decoders raise many types on damaged bytes
-        raise PhotoError(f"the photo is damaged: {error}") from error
-    limit = MAX_JPEG_PIXELS if decodes_in_strips(image) else MAX_PIXELS
-    if image.width * image.height > limit:
-        raise PhotoTooLargeError(
-            f"{image.width}x{image.height} is above the limit of {limit:,} pixels"
-        )
-    return image
+@contextlib.contextmanager
+def decoding(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Iterator[Photo]:
+    """`decode`, with the photo counted against the memory budget until the block ends."""
+    yield _load(data, at_least, spec)
 
 
-def decodes_in_strips(image: Image.Image) -> bool:
-    """A baseline JPEG never needs its full size in memory; a progressive one does."""
-    return image.format in ("JPEG", "MPO") and not image.info.get("progressive")
-
-
-def decode(data: bytes, at_least: int) -> Photo:
-    """Decode a photo; a large JPEG is scaled down, keeping both sides above `at_least`."""
-    return load(open_photo(data), at_least)
-
-
-def load(image: Image.Image, at_least: int) -> Photo:
-    """Finish decoding what `open_photo` returned."""
+def _load(data: bytes, at_least: int, spec: Preprocessing | None) -> Photo:
+    image = open_photo(data)
     size = image.size
-    try:
-        if image.width * image.height > SCALED_DECODING_ABOVE:
-            side = math.ceil(at_least * SCALED_DECODING_MARGIN)
-            image.draft(None, (side, side))
-        image.load()
-        rgb = _to_rgb(image)
-    except Exception as error:  # as in open_photo
-        raise PhotoError(f"the photo is damaged or incomplete: {error}") from error
+    if image.width * image.height > SCALED_DECODING_ABOVE:
+        side = math.ceil(at_least * SCALED_DECODING_MARGIN)
+        image.draft(None, (side, side))
+    rgb = _to_rgb(image, data, spec)
     orientation = _orientation(image)
     if orientation in _UPRIGHT:
         rgb = rgb.transpose(_UPRIGHT[orientation])
@@ -152,55 +147,50 @@ def _orientation(image: Image.Image) -> int:
     return 1
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        rgba = image.convert("RGBA")
-        white = Image.new("RGB", image.size, "white")
-        white.paste(rgba, mask=rgba)
-        return white
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit photo white."""
-    values = np.array(image, dtype=np.float32)
-    white = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ServingError(f"its grey values lie outside 0 to {white}")
-    values *= 255 / white
-    return Image.fromarray(np.rint(values, out=values).astype(np.uint8))
+def _to_rgb(image: ImageFile.ImageFile, data: bytes, spec: Preprocessing | None) -> Image.Image:
+    first_rules = spec is not None and spec.rules == FIRST_RULES
+    if tones.is_deep(image):
+        samples = tones.read_deep(image, data)
+        if first_rules:
+            return tones.to_eight_bits_at_full_range(samples).convert("RGB")
+        return tones.to_eight_bits(samples, spec.white_levels if spec else {}).convert("RGB")
+    with blaming_the_file(data):
+        image.load()
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        colour = image if image.mode == mode else image.convert(mode)
+    return tones.flatten(colour, always_white=first_rules) if mode == "RGBA" else colour
 
 
 def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
     """Resize and centre-crop exactly as timm does. Returns (height, width, 3)."""
     resample = Image.Resampling[spec.interpolation.upper()]
     width, height = _resized_size(image.size, spec)
-    left, top = round((width - spec.width) / 2), round((height - spec.height) / 2)
-    if width * height > _MAX_RESIZED_PIXELS and spec.crop_mode == "center":
+    kept_width, kept_height = min(width, spec.width), min(height, spec.height)
+    left, top = round((width - kept_width) / 2), round((height - kept_height) / 2)
+    right, bottom = left + kept_width, top + kept_height
+    if width * height > _MAX_RESIZED_PIXELS and spec.resize_mode == "center":
         # A thin strip would be enlarged to gigabytes, so only the part that is kept is resized.
         x, y = image.width / width, image.height / height
-        box = (left * x, top * y, (left + spec.width) * x, (top + spec.height) * y)
-        return np.asarray(image.resize((spec.width, spec.height), resample, box))
-    resized = image.resize((width, height), resample)
-    if left < 0 or top < 0:
-        across, down = max(spec.width - width, 0), max(spec.height - height, 0)
-        fill = tuple(round(255 * channel) for channel in spec.mean)
-        border = (across // 2, down // 2, (across + 1) // 2, (down + 1) // 2)
-        resized = ImageOps.expand(resized, border, fill)
-        left, top = max(left, 0), max(top, 0)
-    return np.asarray(resized.crop((left, top, left + spec.width, top + spec.height)))
+        box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
+        kept = image.resize((kept_width, kept_height), resample, box)
+    else:
+        kept = image.resize((width, height), resample).crop((left, top, right, bottom))
+    across, down = spec.width - kept_width, spec.height - kept_height
+    border = (across // 2, down // 2, (across + 1) // 2, (down + 1) // 2)
+    # The first rules pad with the mean in every mode, but leave a border of one pixel black.
+    with_mean = max(across, down) > 1 if spec.rules == FIRST_RULES else spec.resize_mode == "border"
+    fill = tuple(round(255 * channel) for channel in spec.mean) if with_mean else "black"
+    return np.asarray(ImageOps.expand(kept, border, fill))
 
 
 def _resized_size(size: tuple[int, int], spec: Preprocessing) -> tuple[int, int]:
     (width, height), (to_width, to_height) = size, spec.resize_to
-    if spec.crop_mode == "squash":
+    if spec.resize_mode == "squash":
         return to_width, to_height
-    if spec.crop_mode == "center" and to_width == to_height:
+    if spec.resize_mode == "center" and to_width == to_height:
         longer = int(to_width * max(size) / min(size))
         return (to_width, longer) if width <= height else (longer, to_height)
-    fit = max if spec.crop_mode == "border" else min
+    fit = max if spec.resize_mode == "border" else min
     ratio = fit(width / to_width, height / to_height)
     return max(round(width / ratio), 1), max(round(height / ratio), 1)
 
@@ -216,4 +206,5 @@ def normalise(crops: NDArray[np.uint8], spec: Preprocessing) -> NDArray[np.float
 
 def preprocess(data: bytes, spec: Preprocessing) -> NDArray[np.float32]:
     """One photo's bytes to a batch of one."""
-    return normalise(crop(decode(data, max(spec.resize_to)).image, spec)[None], spec)
+    with decoding(data, max(spec.resize_to), spec) as photo:
+        return normalise(crop(photo.image, spec)[None], spec)

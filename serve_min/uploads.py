@@ -10,7 +10,7 @@ from email.message import Message
 from http import HTTPStatus
 from typing import Any, BinaryIO
 
-from .pixels import MAX_BYTES
+from .formats import MAX_BYTES
 
 _PIECE = 2**18
 _MAX_LINE = 4096
