@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import ServingError
+from .integrity import SEAL_KEY, is_intact
 from .pixels import Preprocessing, preprocess
 from .runtime import open_session
 
@@ -48,12 +49,7 @@ class Model:
             self._session = open_session(path, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ServingError(f"{path} cannot be loaded: {error}") from error
-        stored = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
-        if stored is None:
-            raise ServingError(f"{path} was not exported by lastlayer")
-        self.metadata: dict[str, Any] = json.loads(stored)
-        if (version := self.metadata["format"]) > FORMAT_VERSION:
-            raise ServingError(f"{path} has the newer model format {version}: upgrade lastlayer")
+        self.metadata = _checked_metadata(path, self._session)
         self.classes: list[str] = self.metadata["classes"]
         fields = self.metadata["preprocessing"]
         self.spec = None if fields is None else Preprocessing.from_json(fields)
@@ -118,6 +114,26 @@ class Model:
                 )
             )
         return answers
+
+
+def _checked_metadata(path: Path, session: Any) -> dict[str, Any]:
+    damaged = ServingError(
+        f"{path} is damaged, or was changed after its export: copy or export it again"
+    )
+    try:
+        stored = session.get_modelmeta().custom_metadata_map
+        metadata: dict[str, Any] = json.loads(stored.get(METADATA_KEY, "{}"))
+    except (UnicodeDecodeError, json.JSONDecodeError) as error:
+        raise damaged from error
+    if (version := metadata.get("format", 0)) > FORMAT_VERSION:
+        raise ServingError(f"{path} has the newer model format {version}: upgrade lastlayer")
+    # Early exports have no seal. Damage that takes a seal away takes the metadata before it too,
+    # or else has not reached the graph.
+    if SEAL_KEY in stored and not is_intact(path):
+        raise damaged
+    if not version:
+        raise ServingError(f"{path} was not exported by lastlayer")
+    return metadata
 
 
 def read_npy(data: bytes) -> NDArray[Any]:

@@ -1,7 +1,9 @@
-"""ONNX Runtime sessions whose thread counts follow the process's CPU limit."""
+"""The one way in to ONNX Runtime: telemetry off, and thread counts that follow the CPU limit."""
 
+import importlib
 import os
 from pathlib import Path
+from types import ModuleType
 
 import onnxruntime
 
@@ -20,3 +22,8 @@ def open_session(graph: bytes | Path, threads: int | None = None) -> onnxruntime
     # Idle workers that keep spinning take the CPU from the next photo's decoding.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def quantization() -> ModuleType:
+    """`onnxruntime.quantization`, which needs the `onnx` package that a server goes without."""
+    return importlib.import_module("onnxruntime.quantization")
