@@ -2,8 +2,8 @@
 
 from .calibration import calibration_error, expected_calibration_error
 from .conformal import conformal_threshold
-from .distance_gates import fit_mahalanobis
 from .few_shot import fit_ridge
+from .gates.mahalanobis import fit_mahalanobis
 from .intervals import auroc, wilson_interval
 from .probe import fit_probe, probe_path
 from .significance import fisher_exact, holm, mcnemar_exact

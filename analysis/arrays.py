@@ -87,8 +87,8 @@ def unit_rows(block: Floats) -> Floats:
     return block / np.where(norms > 0, norms, 1)[:, None]
 
 
-def softmax(logits: Floats, temperature: float | Floats = 1.0) -> Floats:
-    """Row-wise softmax(logits / temperature); the temperature may be a column."""
+def softmax(logits: Floats, temperature: float = 1.0) -> Floats:
+    """Row-wise softmax(logits / temperature)."""
     values: Floats = logits - logits.max(axis=1, keepdims=True)
     values /= temperature
     exp_in_place(values)

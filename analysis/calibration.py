@@ -111,10 +111,6 @@ def debiased_calibration_error(confidence: Floats, correct: Mask, bins: int = 15
     return float(np.sqrt(max(float(table.counts @ squares) / len(confidence), 0)))
 
 
-def negative_log_likelihoods(probabilities: Floats, labels: Ints) -> Floats:
-    return -np.log(probabilities[np.arange(len(labels)), labels])
-
-
 def brier_scores(probabilities: Floats, labels: Ints) -> Floats:
     """Per row, the squared distance from the probabilities to the one-hot label."""
     own = probabilities[np.arange(len(labels)), labels]

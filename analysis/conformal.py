@@ -1,13 +1,16 @@
-"""Finite-sample thresholds, cross-fitting and prediction sets."""
+"""Finite-sample thresholds and prediction sets."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from .arrays import Floats, Ints, Mask
 from .errors import DataError
+from .nodes import AddNode, across
+
+# Runtimes round smaller probabilities differently, so they never put a class in a set.
+LEAST_PROBABILITY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def conformal_threshold(scores: Floats, level: float) -> Threshold:
     return Threshold(float(np.partition(scores, rank - 1)[rank - 1]), min(level, n / (n + 1)), n)
 
 
-def budget_threshold(outside_scores: Floats, budget: float) -> float:
+def budget_threshold(outside_scores: Floats, budget: float) -> Threshold:
     """The loosest threshold that accepts a new outside row with probability at most `budget`."""
     rank = math.floor((len(outside_scores) + 1) * budget + 1e-9)
     if rank < 1:
@@ -45,21 +48,8 @@ def budget_threshold(outside_scores: Floats, budget: float) -> float:
             f"rows to set each fold's threshold, and there are {len(outside_scores)}"
         )
     refused = np.partition(outside_scores, rank - 1)[rank - 1]
-    return float(np.nextafter(refused, -np.inf, dtype=outside_scores.dtype))
-
-
-def cross_fit(fit: Callable[[Ints], float], fitting: Ints, folds: Ints) -> tuple[float, Floats]:
-    """Fit one number on the rows `fitting`, so that no row is judged by a value that it set.
-
-    folds: (rows,). Returns the value from all of `fitting`, and the value to judge each row by:
-    that same one, or for a row of `fitting` the one from the other folds.
-    """
-    whole = fit(fitting)
-    per_row = np.full(len(folds), whole)
-    for fold in np.unique(folds[fitting]):
-        held = folds[fitting] == fold
-        per_row[fitting[held]] = fit(fitting[~held])
-    return whole, per_row
+    value = np.nextafter(refused, -np.inf, dtype=outside_scores.dtype)
+    return Threshold(float(value), budget, len(outside_scores))
 
 
 def lac_scores(probabilities: Floats, labels: Ints) -> Floats:
@@ -70,10 +60,15 @@ def lac_scores(probabilities: Floats, labels: Ints) -> Floats:
     return -probabilities[np.arange(len(labels)), labels]
 
 
-def lac_sets(probabilities: Floats, threshold: float | Floats) -> Mask:
+def lac_sets(probabilities: Floats, threshold: float) -> Mask:
     """Every class that scores at most `threshold`, and always the top class."""
     top = probabilities == probabilities.max(axis=1, keepdims=True)
-    return top | ((-probabilities <= threshold) & (probabilities > 0))  # type: ignore[no-any-return]
+    return top | (probabilities >= max(-threshold, LEAST_PROBABILITY))  # type: ignore[no-any-return]
+
+
+def lac_nodes(add: AddNode, probabilities: str, threshold: float) -> str:
+    top = add("Equal", probabilities, across(add, "Max", probabilities, keep=True))
+    return add("Or", top, add("GreaterOrEqual", probabilities, max(-threshold, LEAST_PROBABILITY)))
 
 
 def aps_scores(probabilities: Floats, labels: Ints, uniform: Floats) -> Floats:
@@ -83,7 +78,7 @@ def aps_scores(probabilities: Floats, labels: Ints, uniform: Floats) -> Floats:
     return likelier + uniform * own  # type: ignore[no-any-return]
 
 
-def aps_sizes(probabilities: Floats, uniform: Floats, threshold: float | Floats) -> Ints:
+def aps_sizes(probabilities: Floats, uniform: Floats, threshold: float) -> Ints:
     """How many classes score at most `threshold`. A randomised set can be empty."""
     ordered = np.sort(probabilities, axis=1)[:, ::-1]
     scores = ordered.cumsum(axis=1) - (1 - uniform[:, None]) * ordered

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
 
 from .arrays import Floats, Ints, Matrix, blocks, unit_rows
 
@@ -57,5 +56,7 @@ def tied_spread(features: Matrix, labels: Ints, normalize: bool) -> Spread:
 
 def whitening(covariance: Floats) -> Floats:
     """The upper triangular W for which |x W|^2 = x covariance^-1 x."""
+    from scipy.linalg import cholesky, lapack  # slow to import, and a rerun never needs it
+
     inverse: Floats = lapack.dtrtri(cholesky(covariance, check_finite=False))[0]
     return inverse

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Matrix, by_blocks
+from .nodes import AddNode
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class LinearHead:
         logits: Floats = block @ self.weight.T
         logits += self.bias
         return logits
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        return add("Gemm", x, self.weight, self.bias, transB=1)
 
     def rows(self, index: Ints) -> "LinearHead":
         return LinearHead(self.weight[index], self.bias[index])

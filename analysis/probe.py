@@ -80,7 +80,7 @@ def select_probe(path: Iterator[Probe], features: Floats, labels: Ints) -> Probe
 
     def loss(probe: Probe) -> float:
         logits = probe.logits(features)
-        logits /= calibrate(logits, labels).temperature
+        logits /= calibrate(logits, labels).calibrator.temperature
         losses = logsumexp(logits) - logits[np.arange(len(labels)), labels]
         return float(balanced_weights(labels) @ losses)
 

@@ -1,6 +1,9 @@
 """Exact tests, their correction, and what they could have detected."""
 
 import math
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,3 +79,31 @@ def detectable_unpaired(pooled: float, n_a: int, n_b: int, alpha: float = ALPHA)
     smoothed = (pooled * (n_a + n_b) + 2) / (n_a + n_b + 4)  # so that 100% does not give zero
     deviation = math.sqrt(smoothed * (1 - smoothed) * (1 / n_a + 1 / n_b))
     return min(float(ndtri(1 - alpha / 2) + ndtri(POWER)) * deviation, 1.0)
+
+
+class Verdict(IntEnum):
+    BELOW = -1
+    TIE = 0
+    ABOVE = 1
+
+
+class PairedTest(NamedTuple):
+    rows_won: int
+    rows_lost: int
+    difference: float
+    detectable: float | None
+    p_value: float
+    holm_p_value: float
+    verdict: Verdict
+
+
+def paired_tests(pairs: Sequence[tuple[Mask, Mask]]) -> list[PairedTest]:
+    """McNemar's exact test of each (a, b), Holm-corrected as one family."""
+    counts = [(*discordant_counts(a, b), len(a)) for a, b in pairs]
+    raw = [mcnemar_exact(won, lost) for won, lost, _ in counts]
+    tests = []
+    for (won, lost, n), p, adjusted in zip(counts, raw, holm(raw).tolist(), strict=True):
+        verdict = Verdict(np.sign(won - lost) if adjusted < ALPHA else 0)
+        size = (won - lost) / n, detectable_paired(won + lost, n)
+        tests.append(PairedTest(won, lost, *size, p, adjusted, verdict))
+    return tests

@@ -17,6 +17,8 @@ from .arrays import (
     exp_in_place,
     softmax,
 )
+from .last_layer import Calibrator
+from .nodes import AddNode
 
 MIN_OF_EACH_OUTCOME = 5
 _MAX_SOFTENING = 1e4
@@ -81,10 +83,21 @@ def _moments(matrix: Matrix, beta: float) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """`supported` is false where the temperature is only a cautious stand-in for a fitted one."""
-
+class Temperature:
     temperature: float
+
+    def probabilities(self, logits: Floats) -> Floats:
+        return softmax(logits, self.temperature)
+
+    def nodes(self, add: AddNode, logits: str) -> str:
+        return add("Softmax", add("Div", logits, self.temperature), axis=1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`supported` is false where the calibrator is only a cautious stand-in for a fitted one."""
+
+    calibrator: Calibrator
     right: int
     wrong: int
     supported: bool
@@ -102,7 +115,7 @@ def calibrate(logits: Matrix, labels: Ints) -> Calibration:
     if min(right, wrong) >= MIN_OF_EACH_OUTCOME:
         fitted = fit_temperature(logits, labels)
         if fitted != 1.0:  # exactly 1 means that the NLL had no minimum
-            return Calibration(fitted, right, wrong, supported=True)
+            return Calibration(Temperature(fitted), right, wrong, supported=True)
 
     def too_confident(temperature: float) -> bool:
         confidence: Floats = by_blocks(lambda z: softmax(z, temperature).max(axis=1), logits)
@@ -112,4 +125,4 @@ def calibrate(logits: Matrix, labels: Ints) -> Calibration:
     while high > low * 1.001:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if too_confident(middle) else (low, middle)
-    return Calibration(high, right, wrong, supported=False)
+    return Calibration(Temperature(high), right, wrong, supported=False)

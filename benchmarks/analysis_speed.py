@@ -16,14 +16,15 @@ from lastlayer.analysis.probe import PENALTIES, balanced_weights, standardiser
 from lastlayer.cache import EXAMPLE_CACHE
 from lastlayer.serve_min.threads import usable_cpus
 from lastlayer.study import open_study
-from lastlayer.study.roles import Role
+from lastlayer.study.fit.heads import own_head
+from lastlayer.study.rows.design import Role
 from sklearn_study import mahalanobis
 from timing import LASTLAYER, agree, process, show, timed
 
 
 def _training() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     example = open_study()
-    train, features = example.design.rows(Role.TRAIN), example.features[:]
+    train, features = example.design.rows(Role.TRAIN), example.examples.features[:]
     return features[train], example.design.labels[train], features
 
 
@@ -86,7 +87,10 @@ def temperature() -> None:
 
     example = open_study()
     rows = example.design.rows(Role.SHIFTED)
-    logits, labels = example.logits_of("own")[:][rows], example.design.labels[rows]
+    logits, labels = (
+        own_head(example.examples).logits(example.design.everything)[:][rows],
+        example.design.labels[rows],
+    )
     probabilities = np.exp(log_softmax(logits.astype(float), axis=1))
 
     def probmetrics() -> float:

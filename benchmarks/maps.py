@@ -15,9 +15,9 @@ from lastlayer.analysis.intervals import mean, rate
 from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
 from lastlayer.serve_min import pixels
-from lastlayer.study import open_study
-from lastlayer.study.document import in_words
-from lastlayer.study.roles import Role
+from lastlayer.study import fit_study, open_study
+from lastlayer.study.report.words import in_words
+from lastlayer.study.rows.design import Role
 
 PHOTOS = 100
 BACKGROUND = 2
@@ -25,7 +25,7 @@ BACKGROUND = 2
 
 def main(oxford: Path, cache: Path) -> None:
     study = open_study(cache)
-    backbone, head, design = backbone_of(study.cache), study.head, study.design
+    backbone, head, design = backbone_of(study.cache), fit_study(study).layer.head, study.design
     assert head is not None
     found = []
     for path in study.cache.rows["path"].iloc[design.sample(design.rows(Role.SHIFTED), PHOTOS)]:

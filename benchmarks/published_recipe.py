@@ -20,13 +20,18 @@ from lastlayer.analysis import fit_mahalanobis
 from lastlayer.extract.backbones import backbone_of
 from lastlayer.serve_min import pixels
 from lastlayer.study import open_study
-from lastlayer.study.roles import Role
+from lastlayer.study.fit.heads import own_head
+from lastlayer.study.rows.design import Role
 
 
 def main() -> None:
     study = open_study()
-    backbone, head, train = backbone_of(study.cache), study.own_head, study.design.rows(Role.TRAIN)
-    gate = fit_mahalanobis(study.features[:][train], study.design.labels[train])
+    backbone, head, train = (
+        backbone_of(study.cache),
+        own_head(study.examples).linear.whole,
+        study.design.rows(Role.TRAIN),
+    )
+    gate = fit_mahalanobis(study.examples.features[:][train], study.design.labels[train])
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(backbone.to_onnx(), path := Path(folder, "float.onnx"))
         session = onnxruntime.InferenceSession(path)

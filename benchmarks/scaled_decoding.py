@@ -17,8 +17,8 @@ from lastlayer.serve_min import pixels
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 from lastlayer.study import open_study
-from lastlayer.study.document import in_words
-from lastlayer.study.roles import Role
+from lastlayer.study.report.words import in_words
+from lastlayer.study.rows.design import Role
 from serving_speed import as_12_megapixels
 
 

@@ -10,7 +10,7 @@ from lastlayer.analysis import fit_probe, fit_temperature
 from lastlayer.analysis.arrays import softmax
 from lastlayer.analysis.suspects import rank_suspects
 from lastlayer.study import open_study
-from lastlayer.study.roles import Role
+from lastlayer.study.rows.design import Role
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     ):
         rows = study.design.rows(role)
         x, (names, truth) = (
-            study.features[:][rows],
+            study.examples.features[:][rows],
             np.unique(study.cache.rows["label"][rows], return_inverse=True),
         )
         flipped = random.random(len(rows)) < 0.05

@@ -5,21 +5,21 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 
-def lots(keys: pd.Series, seed: int) -> NDArray[np.uint64]:
-    """A random number for each key; equal keys draw equal lots."""
-    return pd.util.hash_array(keys.to_numpy(object), hash_key=f"{seed:016d}", categorize=False)
+def random_keys(names: pd.Series, seed: int) -> NDArray[np.uint64]:
+    """A random number for each name; equal names draw equal numbers."""
+    return pd.util.hash_array(names.to_numpy(object), hash_key=f"{seed:016d}", categorize=False)
 
 
-def rank_within(strata: ArrayLike, drawn: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """Each row's place, from 0, among the rows of its stratum when sorted by lot."""
-    order = np.argsort(drawn, kind="stable")
+def rank_within(strata: ArrayLike, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Each row's place, from 0, among the rows of its stratum when sorted by key."""
+    order = np.argsort(keys, kind="stable")
     sorted_strata = np.asarray(strata)[order]
     ranks = np.empty(len(order), np.intp)
     ranks[order] = pd.Series(sorted_strata).groupby(sorted_strata).cumcount()
     return ranks
 
 
-def stratified_sample(strata: ArrayLike, drawn: NDArray[np.uint64], most: int) -> NDArray[np.intp]:
+def stratified_sample(strata: ArrayLike, keys: NDArray[np.uint64], most: int) -> NDArray[np.intp]:
     """Up to `most` rows, ascending: one of every stratum first, then in proportion."""
     _, codes, sizes = np.unique(np.asarray(strata), return_inverse=True, return_counts=True)
-    return np.sort(np.lexsort((drawn, rank_within(codes, drawn) / sizes[codes]))[:most])
+    return np.sort(np.lexsort((keys, rank_within(codes, keys) / sizes[codes]))[:most])

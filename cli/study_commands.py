@@ -47,7 +47,7 @@ def add_commands(commands: Any) -> None:
 
 def report(arguments: Namespace) -> None:
     from lastlayer.study import open_study, write_report
-    from lastlayer.study.report import roles_in_words
+    from lastlayer.study.report.summary import roles_in_words
 
     study = open_study(arguments.study)
     settings = study.settings
@@ -57,7 +57,7 @@ def report(arguments: Namespace) -> None:
         )
     if arguments.bins is not None:
         settings = replace(settings, confidence=replace(settings.confidence, bins=arguments.bins))
-    study.settings = settings
+    study = replace(study, settings=settings)
     print(roles_in_words(study), flush=True)
     written = write_report(study, arguments.out)
     print(f"{written.summary}\nWrote {written.page}")
@@ -76,7 +76,7 @@ def compare(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from lastlayer.export import export_model
     from lastlayer.study import open_study
-    from lastlayer.study.report import roles_in_words
+    from lastlayer.study.report.summary import roles_in_words
 
     study = open_study(arguments.study)
     print(roles_in_words(study), flush=True)
@@ -97,15 +97,17 @@ def explain(arguments: Namespace) -> int:
     from lastlayer.extract.backbones import backbone_of
     from lastlayer.extract.explain import explain_photo
     from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
-    from lastlayer.study import open_study
+    from lastlayer.study import fit_study, open_study
 
     first, *rest = arguments.paths
     names_a_study = first.suffix.casefold() in (".toml", ".h5", ".hdf5") or h5py.is_hdf5(first)
     if names_a_study and not rest:
         raise InputError(f"name at least one photo after {first}")
     study = open_study(first if names_a_study else None)
-    backbone, head = backbone_of(study.cache, arguments.checkpoint), study.head
-    assert head is not None  # only imported caches lack one, and they have no backbone
+    backbone, fitted = backbone_of(study.cache, arguments.checkpoint), fit_study(study)
+    if fitted.head.linear is None:
+        raise InputError("explain needs a head that is one linear layer on the features")
+    head, layer = fitted.head.linear.whole, fitted.layer
     failed, stems = False, set()
     for photo in rest if names_a_study else arguments.paths:
         try:
@@ -120,9 +122,8 @@ def explain(arguments: Namespace) -> int:
         stems.add(stem)
         arguments.out.mkdir(parents=True, exist_ok=True)
         seen.picture.save(target := arguments.out / f"{stem}.map.png")
-        refused = (
-            study.cut is not None and study.gate.gate.score(seen.features)[0] > study.cut.value
-        )
-        label = study.design.classes[seen.top] + " (the gate refuses this photo)" * bool(refused)
+        label = study.design.classes[seen.top]
+        if layer and not layer.answer(seen.features).accepted[0]:
+            label += " (the gate refuses this photo)"
         print(f"{photo}: {label}, focus {seen.focus:.0%}, drawn in {target}")
     return int(failed)

@@ -12,12 +12,12 @@ import onnx
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
-from lastlayer.study import Study
-from lastlayer.study.headline import served_in_words
-from lastlayer.study.too_few import served_warnings
+from lastlayer.study import Study, fit_study
+from lastlayer.study.fit.fitted import Fitted, Gated
+from lastlayer.study.report.summary import served_in_words, served_warnings
 
 from . import folder, trials
-from .graph import LastLayer, compose
+from .graph import compose
 from .verify import INT8_MIN_PHOTOS, Trial, verify
 
 _CALIBRATION_PHOTOS = 32
@@ -54,7 +54,13 @@ def export_model(
             f"int8 is accepted only when verified on at least {INT8_MIN_PHOTOS} photos, and "
             f"{len(files)} were given: add --photos FOLDER"
         )
-    layer = last_layer(study)
+    fitted = fit_study(study)
+    if (layer := fitted.layer) is None or fitted.gate is None:
+        raise InputError(
+            "there is no temperature or gate to export: the home source is only a test set, or its "
+            "logits are not linear. To split it anew, set remake = true under [splits] in a "
+            "STUDY.toml"
+        )
     remarks: list[str] = []
     backbone, inputs, what = None, trials.cached_rows(study), "cached rows"
     if recipe.from_photos:
@@ -66,46 +72,37 @@ def export_model(
         prefix=".export-", dir=out if out.exists() else out.parent
     ) as name:
         draft = Path(name)
-        onnx.save(compose(backbone, layer, _metadata(study, layer, int8)), draft / GRAPH_NAME)
-        spread = float(np.std(study.gate.scores))
+        onnx.save(
+            compose(backbone, layer, _metadata(fitted, fitted.gate, int8)), draft / GRAPH_NAME
+        )
+        spread = float(np.std(fitted.gate.scored.served))
         agreement = verify(Model(draft, threads=1), layer, inputs, int8, spread)
         precision = "int8" if int8 else "float32"
         verified = (
             f"The {precision} graph was held against the analysis on {agreement.n:,} {what}: "
             f"{agreement.in_words()}."
         )
-        folder.write_companions(draft, study, verified)
+        folder.write_companions(draft, fitted, verified)
         folder.move_into_place(draft, out)
-    lines = [served_in_words(study), *(f"Skipped {remark}" for remark in remarks), verified]
+    lines = [served_in_words(fitted), *(f"Skipped {remark}" for remark in remarks), verified]
     return Export(
-        out / GRAPH_NAME, "\n".join(lines + [f"Warning: {w}" for w in served_warnings(study)])
+        out / GRAPH_NAME, "\n".join(lines + [f"Warning: {w}" for w in served_warnings(fitted)])
     )
 
 
-def last_layer(study: Study) -> LastLayer:
-    if study.head is None or study.basis is None or study.cut is None:
-        raise InputError(
-            "there is no temperature or gate to export: the home source is only a test set, or its "
-            "logits are not linear. To split it anew, set remake = true under [splits] in a "
-            "STUDY.toml"
-        )
-    set_threshold = study.sets[study.basis.word]["LAC"].threshold.value
-    return LastLayer(study.head, study.temperature, set_threshold, study.gate.gate, study.cut.value)
-
-
-def _metadata(study: Study, layer: LastLayer, int8: bool) -> dict[str, Any]:
-    recipe = study.cache.provenance.recipe
+def _metadata(fitted: Fitted, gate: Gated, int8: bool) -> dict[str, Any]:
+    recipe, policy = fitted.study.cache.provenance.recipe, fitted.policies.whole
     return {
         "format": FORMAT_VERSION,
-        "classes": study.design.classes,
+        "classes": fitted.design.classes,
         "preprocessing": recipe.preprocessing,
         "model": recipe.model,
         "weights_digest": recipe.weights_digest,
         "precision": "int8" if int8 else "float32",
-        "head": study.choice.head,
-        "temperature": layer.temperature,
-        "gate": study.gate_method,
-        "threshold": layer.threshold,
+        "head": fitted.head.kind,
+        "temperature": policy.calibrator.temperature,
+        "gate": gate.method,
+        "threshold": policy.threshold,
     }
 
 

@@ -13,7 +13,7 @@ from lastlayer.cache.matrices import take
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 from lastlayer.study import Study
-from lastlayer.study.roles import Role
+from lastlayer.study.rows.design import Role
 
 from .verify import Trial
 
@@ -39,7 +39,7 @@ def find_photos(paths: Sequence[Path]) -> list[Path]:
 
 def cached_rows(study: Study) -> Iterator[Trial]:
     rows = study.design.sample(np.arange(len(study.design.roles)), _FEATURE_ROWS)
-    for row, features in zip(rows, take(study.features, rows), strict=True):
+    for row, features in zip(rows, take(study.examples.features, rows), strict=True):
         yield Trial(f"row {row}", features[None], features)
 
 
@@ -76,5 +76,7 @@ def photos(
             continue
         row = row_of.get(hashlib.sha256(data).hexdigest())
         cached = row is not None and (exact or int8)
-        features = take(study.features, np.array([row])) if cached else backbone.features(batch)
+        features = (
+            take(study.examples.features, np.array([row])) if cached else backbone.features(batch)
+        )
         yield Trial(str(path), batch, features[0], -1 if row is None else int(reported[row]))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Floats, softmax
+from lastlayer.analysis.arrays import Floats
 from lastlayer.analysis.calibration import reliability
+from lastlayer.analysis.last_layer import LastLayer
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
-
-from .graph import LastLayer
 
 LOGIT_TOLERANCE = 1e-3
 INT8_MIN_PHOTOS = 50
@@ -69,10 +68,9 @@ def verify(
         raise InputError("none of the photos to verify on could be read")
     names, features, labels, outputs = (list(part) for part in zip(*done, strict=True))
     graph = {key: np.concatenate([output[key] for output in outputs]) for key in outputs[0]}
-    logits, scores = layer.head.logits(np.stack(features)), layer.gate.score(np.stack(features))
-    p, truth = softmax(logits, layer.temperature), np.array(labels)
+    answers, truth = layer.answer(np.stack(features)), np.array(labels)
+    logits, p, _, scores, accepted = vars(answers).values()
     errors = np.abs(graph["logits"] - logits).max(axis=1)
-    accepted = scores <= layer.threshold
     same_answer = graph["probabilities"].argmax(axis=1) == logits.argmax(axis=1)
     both, known = accepted & graph["accepted"], truth >= 0
     accuracy = ece = None
@@ -103,10 +101,10 @@ def verify(
     for what, fine in {
         "logits": errors <= tolerance,
         "probabilities": np.abs(graph["probabilities"] - p).max(axis=1)
-        <= tolerance / layer.temperature + 1e-6,
+        <= tolerance / layer.policy.calibrator.temperature + 1e-6,
         "gate score": np.abs(graph["gate_score"] - scores) <= slack,
         "gate decision": (accepted == graph["accepted"])
-        | (np.abs(scores - layer.threshold) <= slack),
+        | (np.abs(scores - layer.policy.threshold) <= slack),
     }.items():
         if not fine.all():
             raise InputError(

@@ -15,7 +15,7 @@ from lastlayer.cache import Cache, Provenance, Source, read_cache, write_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Lazy, Matrix, take
 from lastlayer.cache.records import ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
-from lastlayer.cache.sampling import lots, stratified_sample
+from lastlayer.cache.sampling import random_keys, stratified_sample
 from lastlayer.cache.tables import read_class_list
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
@@ -111,7 +111,7 @@ def _chosen(rows: pd.DataFrame, sources: list[Source], options: Options) -> pd.D
         if rows.empty:
             raise InputError("none of the listed photos exists")
         strata = rows["source"] + "/" + rows["split"] + "/" + rows["label"]
-        drawn = lots(rows["source"] + "/" + rows["path"], seed=0)
+        drawn = random_keys(rows["source"] + "/" + rows["path"], seed=0)
         rows = rows.iloc[stratified_sample(strata, drawn, options.sample)]
     if options.shard:
         number, count = options.shard

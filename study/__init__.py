@@ -1,8 +1,18 @@
-"""Give a cache's rows their roles, run the analyses and write the report."""
+"""Rows, then the fit, then figures, then words. docs/architecture.md describes the flow."""
 
-from .compare import compare_caches
-from .report import write_report
+from .fit.fitted import fit_study
+from .measure.figures import measure_study
+from .report.write import compare_caches, write_report
+from .rows.study import Study, open_study
 from .settings import Settings, read_settings
-from .study import Study, open_study
 
-__all__ = ["Settings", "Study", "compare_caches", "open_study", "read_settings", "write_report"]
+__all__ = [
+    "Settings",
+    "Study",
+    "compare_caches",
+    "fit_study",
+    "measure_study",
+    "open_study",
+    "read_settings",
+    "write_report",
+]

@@ -1,36 +1,41 @@
 """STUDY.toml: every setting, its default and its check."""
 
+import difflib
+import json
 import tomllib
-import types
-from dataclasses import dataclass, field, is_dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal
 
 from lastlayer.analysis.gates import METHODS
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_text
 
-from .names import unknown
-
 FORMAT_VERSION = 1
-# What a budget can name, in the order printed: what is served comes first.
-HEADLINE_RATES = {
-    "shifted_accuracy": "Accuracy on shifted photos",
-    "test_accuracy": "Accuracy on the home test",
-    "shifted_ece": "ECE on shifted photos, as served",
-    "test_ece_served": "ECE on the home test, as served",
-    "shifted_accepted": "Shifted photos accepted",
-    "test_accepted": "Home test photos accepted",
-    "outside_accepted": "Outside photos accepted",
-    "small_accepted": "Small subjects accepted",
-    "unseen_accepted": "Unseen classes accepted",
-    "unlabelled_accepted": "Unlabelled photos accepted",
-    "shared_accuracy": "Home accuracy on the shifted classes",
-    "source_gap": "Source gap",
-    "test_ece": "Home ECE, validation temperature",
-    "test_ece_raw": "Home ECE, unscaled",
+HEADLINE_RATES = (
+    *("shifted_accuracy", "test_accuracy", "shifted_ece", "test_ece_served", "shifted_accepted"),
+    *("test_accepted", "outside_accepted", "small_accepted", "unseen_accepted"),
+    *("unlabelled_accepted", "shared_accuracy", "source_gap", "test_ece", "test_ece_raw"),
+)
+_WANTED = {
+    "string_type": "text in quotes",
+    "path_type": "text in quotes",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "tuple_type": "a list in square brackets",
 }
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    choices = {choice.casefold(): choice for choice in known}
+    last = name.casefold().rpartition(".")[2]
+    nearest = [choice for choice in choices if choice.rpartition(".")[2] == last]
+    nearest += difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0)
+    hint = f"the nearest is {choices[nearest[0]]!r}" if nearest else "there are none"
+    return InputError(f"unknown {what} {name!r}; {hint}")
 
 
 def _check_fractions(**values: float | None) -> None:
@@ -152,64 +157,37 @@ class Settings:
 
 def read_settings(path: str | Path) -> Settings:
     """Read a STUDY.toml. Paths in it are relative to the file."""
+    from pydantic import TypeAdapter, ValidationError  # slow to import
+
     path = Path(path)
-    text = read_text(path)
     try:
-        table = tomllib.loads(text)
+        table = tomllib.loads(read_text(path))
         if isinstance(version := table.get("format"), int) and version > FORMAT_VERSION:
-            raise InputError(f"it has the newer study format {version}: upgrade lastlayer")
-        settings: Settings = _convert(table, Settings, "")
-    except ValueError as error:
+            raise InputError(f"{path} has the newer study format {version}: upgrade lastlayer")
+        # Strict JSON mode takes lists for tuples and text for paths, but never "0.9" for a number.
+        as_json = json.dumps(table, default=str)
+        settings = TypeAdapter(Settings).validate_json(as_json, strict=True, extra="forbid")
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from error
-    return replace(
-        settings,
-        cache=settings.cache and path.parent / settings.cache,
-        augment=tuple(path.parent / view for view in settings.augment),
-    )
+    except ValidationError as error:
+        raise InputError(f"{path}: {_fault(error.errors()[0])}") from error
+
+    def located(file: Path) -> Path:
+        return path.parent / str(file).replace("\\", "/")
+
+    augment = tuple(map(located, settings.augment))
+    return replace(settings, cache=settings.cache and located(settings.cache), augment=augment)
 
 
-_IN_WORDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
-
-
-def _convert(value: Any, wanted: Any, key: str) -> Any:
-    """A TOML value as the annotated type `wanted`."""
-    origin, arguments = get_origin(wanted), get_args(wanted)
-    if origin in (Union, types.UnionType):
-        return _convert(value, arguments[0], key)
-    if origin is Literal:
-        if value not in arguments:
-            raise unknown(f"value for {key}", str(value), arguments)
-        return value
-    if origin is tuple:
-        if not isinstance(value, list):
-            raise InputError(f"{key} must be a list in square brackets, not {value!r}")
-        return tuple(_convert(item, arguments[0], key) for item in value)
-    if origin is dict or is_dataclass(wanted):
-        return _convert_table(value, wanted, key)
-    if wanted is Path:
-        return Path(_convert(value, str, key).replace("\\", "/"))
-    if type(value) is not wanted and (wanted, type(value)) != (float, int):
-        raise InputError(f"{key} must be {_IN_WORDS[wanted]}, not {value!r}")
-    return wanted(value)
-
-
-def _convert_table(value: Any, wanted: Any, key: str) -> Any:
-    if not isinstance(value, dict):
-        raise InputError(f"{key} must be a table of keys and values, not {value!r}")
-    prefix = f"{key}." if key else ""
-    if get_origin(wanted) is dict:
-        return {k: _convert(item, get_args(wanted)[1], prefix + k) for k, item in value.items()}
-    hints = get_type_hints(wanted)
-    for name in value.keys() - hints.keys():
-        raise unknown("key", prefix + name, _every_key())
-    return wanted(**{k: _convert(item, hints[k], prefix + k) for k, item in value.items()})
-
-
-def _every_key() -> list[str]:
-    keys = ["budgets.NAME.min", "budgets.NAME.max"]
-    for name, hint in get_type_hints(Settings).items():
-        keys += [
-            name,
-            *(f"{name}.{k}" for k in (get_type_hints(hint) if is_dataclass(hint) else ())),
-        ]
-    return keys
+def _fault(error: Any) -> object:
+    key, kind, given = ".".join(map(str, error["loc"])), error["type"], error["input"]
+    if kind == "value_error":
+        return error["ctx"]["error"]
+    if kind == "literal_error":
+        return unknown(f"value for {key}", str(given), error["ctx"]["expected"].split("'")[1::2])
+    if kind == "unexpected_keyword_argument":
+        tables = {name: one for name, one in vars(Settings()).items() if is_dataclass(one)}
+        tables["budgets.NAME"] = Budget
+        inner = [f"{name}.{part.name}" for name, one in tables.items() for part in fields(one)]
+        return unknown("key", key, [*vars(Settings()), *inner])
+    return f"{key} must be {_WANTED.get(kind, 'a table of keys and values')}, not {given!r}"

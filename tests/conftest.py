@@ -7,6 +7,8 @@ import pytest
 
 from helpers import SPEC, TINY_MODEL, encoded, picture, save_checkpoint
 from lastlayer.analysis import fit_mahalanobis, fit_probe
+from lastlayer.analysis.last_layer import LastLayer, Policy
+from lastlayer.analysis.temperature import Temperature
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import preprocess
 from lastlayer.serve_min.server import Server
@@ -28,7 +30,7 @@ def tiny(checkpoint):
 def colour_model(tmp_path_factory):
     """A graph made without torch: it tells red from green by mean colour, and refuses blue."""
     onnx = pytest.importorskip("onnx")
-    from lastlayer.export.graph import LastLayer, compose
+    from lastlayer.export.graph import compose
 
     backbone = onnx.parser.parse_model(
         """<ir_version: 8, opset_import: ["" : 18]>
@@ -39,7 +41,9 @@ def colour_model(tmp_path_factory):
     features = np.concatenate([preprocess(photo, SPEC).mean(axis=(2, 3)) for photo in photos])
     labels = np.repeat([0, 1], 30)
     layer = LastLayer(
-        fit_probe(features, labels), 1.0, -0.2, fit_mahalanobis(features, labels), 8.0
+        fit_probe(features, labels),
+        fit_mahalanobis(features, labels),
+        Policy(Temperature(1.0), -0.2, 8.0),
     )
     metadata = {
         "format": 1,

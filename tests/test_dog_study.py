@@ -11,9 +11,10 @@ from lastlayer.analysis import expected_calibration_error, fit_mahalanobis, fit_
 from lastlayer.analysis.arrays import softmax, unit_rows
 from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.pixels import SCALED_DECODING_ABOVE
-from lastlayer.study import Settings, open_study, write_report
-from lastlayer.study.headline import headline_rates
-from lastlayer.study.roles import Role, assign_roles
+from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report
+from lastlayer.study.fit.heads import own_head
+from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.roles import assign_roles
 from lastlayer.study.settings import Roles, Splits
 
 
@@ -57,18 +58,18 @@ def test_five_photos_a_class_still_keep_other_things_out():
     dogs = tuple(label for label in few["label"].unique() if label.islower())
     settings = Settings(roles=Roles(home="oxford", outside=dogs), splits=Splits(remake=True))
     study = open_study(cache.select(few.index.to_numpy()), settings)
-    assert headline_rates(study)["outside_accepted"].value < 0.2
+    assert measure_study(fit_study(study)).headline["outside_accepted"].value < 0.2
 
 
 def test_calibration_over_twenty_splits():
     study, temperatures, errors = open_study(), [], []
     logits, labels, test = (
-        study.logits_of("own")[:],
+        own_head(study.examples).logits(study.design.everything)[:],
         study.design.labels,
         study.design.has(Role.TEST),
     )
     for seed in range(20):
-        validation = assign_roles(study.cache, Settings(seed=seed)).has(Role.VALIDATION)
+        validation = assign_roles(study.cache, Settings(seed=seed))[0].has(Role.VALIDATION)
         temperatures.append(fit_temperature(logits[validation], labels[validation]))
         errors.append(
             expected_calibration_error(softmax(logits[test], temperatures[-1]), labels[test])
@@ -106,19 +107,20 @@ def test_the_reference_splits_give_the_reference_figures(reference):
     study = open_study(
         replace(cache, rows=cache.rows.assign(split=index["split"])), Settings(head="own")
     )
-    rates, design = headline_rates(study), study.design
+    figures, design = measure_study(fit_study(study)), study.design
+    rates, features = figures.headline, study.examples.features
     for name, right in {
         "test_accuracy": 6192,
         "shared_accuracy": 1350,
         "shifted_accuracy": 3723,
     }.items():
         assert rates[name].value * rates[name].n == pytest.approx(right, abs=1.01)
-    assert study.scalings["validation"].calibration.temperature == pytest.approx(0.751, abs=1e-3)
+    assert figures.validation_temperature == pytest.approx(0.751, abs=1e-3)
     assert (rates["test_ece_raw"].value, rates["test_ece"].value) == pytest.approx(
         (0.058, 0.0068), abs=2e-4
     )
     train = design.rows(Role.TRAIN)
-    scores = fit_mahalanobis(study.features[train], design.labels[train]).score(study.features)
+    scores = fit_mahalanobis(features[train], design.labels[train]).score(features)
     dogs, cats = scores[design.has(Role.SHIFTED)], scores[design.has(Role.OUTSIDE)]
     for basis, level, share in [
         (scores[design.has(Role.VALIDATION)], 95, 0.003),

@@ -18,12 +18,12 @@ MAY_IMPORT = {
 
 
 def imports(folder):
-    for path in (ROOT / folder).glob("*.py"):
+    for path in (ROOT / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                assert node.level < 2, path
+                assert node.level < len(path.relative_to(ROOT).parts), path
                 if node.level == 0:
                     yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
@@ -31,7 +31,26 @@ def imports(folder):
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_folders_import_only_what_they_may(folder):
     ours = {name.split(".")[1] for name in imports(folder) if name.startswith("lastlayer.")}
-    assert ours <= MAY_IMPORT[folder]
+    assert ours <= {folder, *MAY_IMPORT[folder]}
+
+
+def test_a_study_flows_from_rows_to_fit_to_figures_to_words():
+    stages = ["settings", "rows", "fit", "measure", "report"]
+    for place, stage in enumerate(stages[1:], 1):
+        for path in (ROOT / "study" / stage).glob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.level == 2:
+                    assert (node.module or node.names[0].name).split(".")[0] in stages[:place], path
+        ours = {name.split(".")[1] for name in imports(f"study/{stage}") if "lastlayer." in name}
+        assert ours <= {"cache", "analysis", "serve_min" if stage == "report" else "cache"}
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_no_assert_stands_in_for_a_type(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        assert not any(isinstance(n, ast.Assert) for n in ast.walk(ast.parse(path.read_text()))), (
+            path
+        )
 
 
 @pytest.mark.parametrize(

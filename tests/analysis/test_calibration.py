@@ -8,7 +8,6 @@ from lastlayer.analysis import calibration_error, expected_calibration_error, fi
 from lastlayer.analysis.calibration import (
     brier_scores,
     debiased_calibration_error,
-    negative_log_likelihoods,
     reliability,
 )
 from lastlayer.analysis.selective import risk_coverage
@@ -49,7 +48,9 @@ def test_all_right_or_all_wrong_cannot_make_it_overconfident(pick, most):
     assert fit_temperature(logits, labels) == 1
     cautious = calibrate(logits, labels)
     assert not cautious.supported
-    assert softmax(logits / cautious.temperature, axis=1).max(axis=1).mean() <= most + 0.01
+    assert (
+        softmax(logits / cautious.calibrator.temperature, axis=1).max(axis=1).mean() <= most + 0.01
+    )
 
 
 def test_mismatches_quote_both_sizes():
@@ -75,7 +76,6 @@ def test_errors_equal_their_formulas(bins):
         sum(w * gap for w, gap in gaps)
     )
     assert reliability(confidence, right, bins).mce == pytest.approx(max(gap for _, gap in gaps))
-    assert negative_log_likelihoods(p, labels).mean() == pytest.approx(log_loss(labels, p))
     assert brier_scores(p, labels).mean() == pytest.approx(brier_score_loss(labels, p))
 
 

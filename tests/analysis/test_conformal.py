@@ -17,17 +17,9 @@ def test_too_few_rows_give_the_largest_score_and_its_true_level():
 
 def test_budget_threshold_is_the_loosest_within_the_budget():
     scores = np.arange(99, dtype=np.float32)
-    assert 3.999 < conformal.budget_threshold(scores, 0.05) < 4
+    assert 3.999 < conformal.budget_threshold(scores, 0.05).value < 4
     with pytest.raises(ValueError, match="needs 999 outside rows"):
         conformal.budget_threshold(scores, 0.001)
-
-
-def test_cross_fit_judges_no_row_by_its_own_fold():
-    values = np.array([1.0, 2, 3, 9, 100])
-    whole, each = conformal.cross_fit(
-        lambda rows: values[rows].max(), np.arange(4), np.array([0, 1, 0, 1, 1])
-    )
-    assert (whole, each.tolist()) == (9, [9, 3, 9, 3, 9])
 
 
 @pytest.mark.parametrize("threshold", [-1.0, -0.3, 0.0])

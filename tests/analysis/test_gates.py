@@ -7,15 +7,17 @@ from sklearn.preprocessing import normalize
 
 from helpers import clusters
 from lastlayer.analysis import auroc, fit_mahalanobis, fit_probe
-from lastlayer.analysis.gates import METHODS, Material, default_method
+from lastlayer.analysis.gates import METHODS, default_method
+from lastlayer.analysis.gates.base import GateInputs
 from lastlayer.analysis.heads import LinearHead
 
 X, Y = clusters(each=600)  # more than one block
 QUERIES = np.random.default_rng(5).normal(size=(60, 16)) * 2
 HEAD = fit_probe(X, Y)
 UNUSED = LinearHead(np.random.default_rng(6).normal(size=(7, 16)), np.zeros(7))
+NO_ROWS = UNUSED.rows([])
 HELD_OUT = clusters(seed=3)[0]
-MATERIAL = Material(X, Y, X, HELD_OUT, HEAD, UNUSED)
+INPUTS = GateInputs(X, Y, X, HELD_OUT, HEAD, UNUSED)
 
 
 def means_of(x, y):
@@ -69,14 +71,14 @@ NAIVE = {
 @pytest.mark.parametrize("name", METHODS)
 def test_gate_equals_its_formula(name):
     tolerance = 1e-4 if name == "vim" else 1e-8
-    assert METHODS[name].fit(MATERIAL).score(QUERIES) == pytest.approx(
+    assert METHODS[name].fit(INPUTS).score(QUERIES) == pytest.approx(
         NAIVE[name](QUERIES), abs=tolerance
     )
 
 
 def test_default_needs_neither_outside_rows_nor_the_backbones_head():
-    assert default_method(MATERIAL) == "blend"
-    probed = Material(X, Y, X, HELD_OUT, HEAD, None)
+    assert default_method(INPUTS) == "blend"
+    probed = GateInputs(X, Y, X, HELD_OUT, HEAD, NO_ROWS)
     assert default_method(probed) == "mahalanobis++"
     gate = METHODS["mahalanobis++"].fit(probed)
     assert auroc(gate.score(HELD_OUT), gate.score(QUERIES)).value > 0.85
@@ -97,11 +99,11 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_features_give_finite_scores(case, dtype):
     x, y = AWKWARD[case][0].astype(dtype), AWKWARD[case][1]
-    material = Material(x, y, x, x, fit_probe(x, y), None)
+    inputs = GateInputs(x, y, x, x, fit_probe(x, y), NO_ROWS)
     for method in METHODS.values():
-        if not method.lacks(material):
+        if not method.lacks(inputs):
             assert np.isfinite(
-                method.fit(material).score(np.concatenate([x[:5], x[:5] + 1, 0 * x[:1]]))
+                method.fit(inputs).score(np.concatenate([x[:5], x[:5] + 1, 0 * x[:1]]))
             ).all()
 
 

@@ -10,13 +10,15 @@ import pytest
 onnx = pytest.importorskip("onnx")
 
 from helpers import clusters, json_lines, make_cache, run, save_checkpoint, write_photos
-from lastlayer.analysis.conformal import lac_sets
 from lastlayer.analysis.gates import METHODS
+from lastlayer.analysis.gates.blend import WeightedSum
+from lastlayer.analysis.temperature import Temperature
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.export import export_model
 from lastlayer.export import run as exporter
 from lastlayer.serve_min.model import Model
-from lastlayer.study import Settings, open_study
+from lastlayer.study import Settings, fit_study, open_study
+from lastlayer.study.rows.design import Role
 from lastlayer.study.settings import Gate
 
 
@@ -25,14 +27,58 @@ def test_every_gate_gives_the_analysis_answers_in_the_graph(tmp_path, method):
     x, y = clusters(each=150, noise=1.5)
     cache = from_arrays(x, y, logits=x @ np.concatenate([clusters(4, 1, noise=0)[0], x[:3] * -1]).T)
     study = open_study(cache, Settings(head="own", gate=Gate(method)))
-    export_model(study, tmp_path)
-    outputs = Model(tmp_path).run(study.features)
-    assert outputs["gate_score"] == pytest.approx(study.gate.scores, abs=1e-4)
-    assert (
-        outputs["accepted"] != (study.gate.scores <= study.cut.value)
-    ).sum() <= 1  # the row that set it
-    expected = lac_sets(outputs["probabilities"], study.sets["validation"]["LAC"].threshold.value)
-    assert (outputs["in_set"] == expected).all() and expected.sum() > len(x)
+    assert assert_graph_is_the_analysis(study, tmp_path)["in_set"].sum() > len(x)
+
+
+def degenerate(name):
+    x, y = clusters(3, 30)
+    split = np.array(["train", "val", "test"] * 30)
+    return {
+        "a class without training rows": lambda: (
+            x,
+            y,
+            np.where((y == 2) & (split == "train"), "val", split),
+        ),
+        "a class with one row": lambda: (x[:61], y[:61], None),
+        "three rows a class": lambda: (x[::10], y[::10], None),
+        "never wrong": lambda: (x + 1e3 * np.eye(16)[y], y, None),
+        "labels that mean nothing": lambda: (x, np.arange(90) % 3, None),
+        "constant columns": lambda: (np.column_stack([x, np.ones(90), np.zeros(90)]), y, None),
+        "wider than long": lambda: (*clusters(2, 10, 768), None),
+        "tiny values": lambda: (x * 1e-4, y, None),
+        "huge values": lambda: (x * 1e4, y, None),
+    }[name]()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("a class without training rows", "a class with one row", "three rows a class"),
+        *("never wrong", "labels that mean nothing", "constant columns", "wider than long"),
+        *("tiny values", "huge values"),
+    ],
+)
+def test_degenerate_studies_serve_what_they_report(tmp_path, name):
+    x, y, split = degenerate(name)
+    study = open_study(from_arrays(x, y, columns={} if split is None else {"split": split}))
+    in_set, test = (
+        assert_graph_is_the_analysis(study, tmp_path)["in_set"],
+        study.design.has(Role.TEST),
+    )
+    assert (in_set[test, y[test]] == fit_study(study).served.covered[test]).all()
+
+
+def assert_graph_is_the_analysis(study, folder):
+    export_model(study, folder)
+    features = study.examples.features
+    layer, outputs = fit_study(study).layer, Model(folder).run(features)
+    expected = vars(layer.answer(features))
+    assert outputs.keys() == expected.keys()
+    for name in ("logits", "probabilities", "gate_score"):
+        assert outputs[name] == pytest.approx(expected[name], rel=1e-3, abs=1e-3)
+    for name in ("in_set", "accepted"):
+        assert (outputs[name] != expected[name]).sum() <= 1  # the row that set the threshold
+    return outputs
 
 
 def test_features_in_from_report_to_a_folder_that_runs_alone(tmp_path, capsys):
@@ -63,7 +109,16 @@ def test_features_in_from_report_to_a_folder_that_runs_alone(tmp_path, capsys):
     assert "rows of 16 numbers" in capsys.readouterr().err
 
 
-def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, monkeypatch):
+FAULTS = {
+    "logits": lambda a: replace(a, head=replace(a.head, bias=a.head.bias + 0.01)),
+    "probabilities": lambda a: replace(a, policy=replace(a.policy, calibrator=Temperature(9.0))),
+    "gate score": lambda a: replace(a, gate=WeightedSum([a.gate], [1.0], 0.1)),
+    "gate decision": lambda a: replace(a, policy=replace(a.policy, threshold=0.0)),
+}
+
+
+@pytest.mark.parametrize("output", FAULTS)
+def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, monkeypatch, output):
     study = open_study(make_cache())
     export_model(study, tmp_path / "old")
     (tmp_path / "old" / "mine.txt").write_text("keep")
@@ -71,10 +126,10 @@ def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, m
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
     compose = exporter.compose
     monkeypatch.setattr(
-        exporter, "compose", lambda b, layer, m: compose(b, replace(layer, temperature=9.0), m)
+        exporter, "compose", lambda b, layer, m: compose(b, FAULTS[output](layer), m)
     )
     for name in ("old", "new"):
-        with pytest.raises(ValueError, match="differ in the probabilities"):
+        with pytest.raises(ValueError, match=f"differ in the {output}"):
             export_model(study, tmp_path / name)
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
     assert before[tmp_path / "old" / "mine.txt"] == b"keep"

@@ -6,9 +6,14 @@ import pytest
 from helpers import make_cache
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, open_study, read_settings
-from lastlayer.study.names import ClassIndex, match_outputs
-from lastlayer.study.roles import Role, assign_roles
+from lastlayer.study.report.summary import role_notes
+from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.names import ClassIndex, match_outputs
 from lastlayer.study.settings import Roles
+
+
+def design_of(cache, settings):
+    return open_study(cache, settings).design
 
 
 def labelled(home, away=(), **columns):
@@ -20,15 +25,15 @@ def labelled(home, away=(), **columns):
 
 def test_made_splits_are_stratified_seeded_and_ignore_row_order():
     cache = make_cache(each=100)
-    design = assign_roles(cache, Settings())
+    design = design_of(cache, Settings())
     for role, count in {Role.TRAIN: 68, Role.VALIDATION: 12, Role.TEST: 20}.items():
         assert np.bincount(design.labels[design.has(role)]).tolist() == [count] * 4
     order = np.random.default_rng(0).permutation(400)
-    shuffled = assign_roles(cache.select(order), Settings())
+    shuffled = design_of(cache.select(order), Settings())
     assert (shuffled.roles == design.roles[order]).all() and (
-        shuffled.turns == design.turns[order]
+        shuffled.fold_order == design.fold_order[order]
     ).all()
-    assert (assign_roles(cache, Settings(seed=1)).roles != design.roles).any()
+    assert (design_of(cache, Settings(seed=1)).roles != design.roles).any()
 
 
 @pytest.mark.parametrize("group_of", [lambda n: n // 5, lambda n: n % 20])
@@ -38,8 +43,8 @@ def test_identical_photos_and_groups_stay_on_one_side(group_of):
     cache = from_arrays(
         features, np.repeat(list("abcd"), 100), columns={"group": group_of(np.arange(400))}
     )
-    design = assign_roles(cache, Settings())
-    rows = cache.rows.assign(role=design.roles, fold=design.turns)
+    design = design_of(cache, Settings())
+    rows = cache.rows.assign(role=design.roles, fold=design.fold_order)
     assert set(design.roles) == {0, 1, 2}
     for column in ("group", "digest"):
         assert rows.groupby(column)[["role", "fold"]].nunique().max().tolist() == [1, 1]
@@ -49,13 +54,13 @@ def test_a_class_absent_from_the_test_split_shifts_no_label():
     cache = labelled(
         ["0", "90", "180", "270"], split=["train"] * 36 + ["test", "test", "train", "test"]
     )
-    design = assign_roles(cache, Settings())
+    design = design_of(cache, Settings())
     assert [design.classes[n] for n in design.labels[design.has(Role.TEST)]] == ["0", "90", "270"]
 
 
 def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
     split = ["train", "train", "val"] * 160
-    design = assign_roles(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
+    design = design_of(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
     assert (
         set(design.roles[np.array(split) == "train"]) == {Role.TRAIN}
         and design.has(Role.TEST).sum() == 80
@@ -63,12 +68,12 @@ def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
 
 
 def test_a_fine_tuned_model_without_held_out_rows_is_cautioned():
-    notes = [assign_roles(make_cache(own=own), Settings()).notes[0] for own in (None, list("abcd"))]
+    notes = [role_notes(open_study(make_cache(own=own)))[0] for own in (None, list("abcd"))]
     assert ["too good" in note for note in notes] == [False, True]
 
 
 def test_spellings_match_by_name_and_the_rest_is_outside_or_unlabelled():
-    design = assign_roles(
+    design = design_of(
         labelled(["1-00", "10-00", "Beagle"], ["10_00", "1_00", "beagle", "11_00", ""]), Settings()
     )
     assert [design.classes[n] for n in design.labels[-5:-2]] == ["10-00", "1-00", "Beagle"]
@@ -78,20 +83,17 @@ def test_spellings_match_by_name_and_the_rest_is_outside_or_unlabelled():
 def test_colliding_classes_are_an_error_until_joined():
     cache = labelled(["Beagle", "beagle", "pug"])
     with pytest.raises(ValueError, match="both 'Beagle' and 'beagle'"):
-        assign_roles(cache, Settings())
-    assert assign_roles(cache, Settings(aliases={"beagle": "Beagle"})).classes == ["Beagle", "pug"]
+        design_of(cache, Settings())
+    assert design_of(cache, Settings(aliases={"beagle": "Beagle"})).classes == ["Beagle", "pug"]
 
 
 def test_a_near_match_stops_with_the_alias_to_add():
     cache = labelled(["basset", "pug"], ["basset_hound"])
     with pytest.raises(ValueError, match='"basset_hound" = "basset"'):
-        assign_roles(cache, Settings())
+        design_of(cache, Settings())
+    assert design_of(cache, Settings(aliases={"basset_hound": "basset"})).roles[-1] == Role.SHIFTED
     assert (
-        assign_roles(cache, Settings(aliases={"basset_hound": "basset"})).roles[-1] == Role.SHIFTED
-    )
-    assert (
-        assign_roles(cache, Settings(roles=Roles(outside=("basset_hound",)))).roles[-1]
-        == Role.OUTSIDE
+        design_of(cache, Settings(roles=Roles(outside=("basset_hound",)))).roles[-1] == Role.OUTSIDE
     )
 
 
@@ -125,6 +127,10 @@ def test_own_rows_are_matched_by_id_or_by_an_unambiguous_name():
         ("[budgets]\noutside_acepted = {max = 0.1}", "nearest is 'outside_accepted'"),
         ('[roles]\noutside = ["bea"]', "nearest is 'bee'"),
         ('[aliases]\nant = "cows"', "nearest is 'cow'"),
+        ('head = "prob"', "nearest is 'probe'"),
+        ("[splits]\nremake = 1", "splits.remake must be true or false"),
+        ("gate = 3", "gate must be a table"),
+        ("[budgets]\ntest_accuracy = {mn = 0.1}", "nearest is 'budgets.NAME.min'"),
         ("format = 2\nnew = 1", "newer study format"),
         ("seed = = 1", "line 1"),
     ],

@@ -1,110 +1,107 @@
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
 
-from helpers import make_cache
-from lastlayer.analysis import conformal_threshold, fit_temperature
+from helpers import make_cache, modules_after
 from lastlayer.cache import write_cache
-from lastlayer.study import Settings, open_study
-from lastlayer.study.headline import headline_rates
-from lastlayer.study.roles import Role
+from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study.fit.heads import training_set
+from lastlayer.study.rows.design import Role
 from lastlayer.study.settings import Gate
 
 NAMES = ["ant", "bee", "cow", "doe"]
 
 
+def fit(cache, **settings):
+    return fit_study(open_study(cache, Settings(**settings)))
+
+
 @pytest.mark.parametrize(
     ("own", "head"),
-    [
-        (NAMES, "own"),
-        (None, "probe"),
-        (["ant", "bee", "cow", "elk"], "probe"),
-        (NAMES[::-1], "probe"),
-    ],
+    [(NAMES, "own"), (None, "probe"), ([*NAMES[:3], "elk"], "probe"), (NAMES[::-1], "probe")],
 )
 def test_which_head_is_served(own, head):
-    assert open_study(make_cache(own=own)).choice.head == head
+    assert fit(make_cache(own=own)).head.kind == head
 
 
 @pytest.mark.parametrize(
-    ("each", "noise", "basis"),
+    ("each", "noise", "role"),
     [(125, 1.5, Role.SHIFTED), (124, 1.5, Role.VALIDATION), (125, 5, Role.VALIDATION)],
 )
-def test_shifted_rows_serve_only_when_many_and_close(each, noise, basis):
-    assert open_study(make_cache(shifted=each, shifted_noise=noise)).basis == basis
+def test_shifted_rows_serve_only_when_many_and_close(each, noise, role):
+    assert fit(make_cache(shifted=each, shifted_noise=noise)).calibrated.role == role
 
 
 def test_test_and_outside_rows_fit_nothing():
     cache = make_cache(shifted=150, outside=50)
-    first = open_study(cache)
+    first = fit(cache)
     features = cache.features.copy()
     features[first.design.has(Role.TEST, Role.OUTSIDE)] *= -3
-    second = open_study(replace(cache, features=features))
-    assert (first.head.weight == second.head.weight).all()
-    assert (first.temperature, first.cut.value) == (second.temperature, second.cut.value)
-    assert first.sets["shifted"]["LAC"].threshold == second.sets["shifted"]["LAC"].threshold
-
-
-def test_shifted_rows_are_judged_by_the_other_folds():
-    study = open_study(make_cache(shifted=150))
-    design, scores = study.design, study.gate.scores
-    for fold in range(5):
-        held = design.has(Role.SHIFTED) & (design.turns % 5 == fold)
-        rest = design.has(Role.SHIFTED) & ~held
-        assert (
-            study.cut.accepted[held]
-            == (scores[held] <= conformal_threshold(scores[rest], 0.98).value)
-        ).all()
-        p = np.exp(study.logits[held] / fit_temperature(study.logits[rest], design.labels[rest]))
-        assert study.answers.confidence[held] == pytest.approx(
-            p.max(axis=1) / p.sum(axis=1), abs=1e-5
-        )
+    second = fit(replace(cache, features=features))
+    assert (first.layer.head.weight == second.layer.head.weight).all()
+    assert first.layer.policy == second.layer.policy
 
 
 def test_a_small_validation_set_borrows_out_of_fold_training_scores():
-    study = open_study(make_cache(each=30))
-    assert (study.cut.n, study.cut.level) == (96, 0.98)
-    train = study.design.has(Role.TRAIN)
-    assert study.gate_scores("mahalanobis++")[train].mean() > 1.05 * study.gate.scores[train].mean()
-    assert not np.allclose(study.out_of_sample_logits[:][train], study.logits[train], atol=0.01)
-    fewer = open_study(make_cache(NAMES[:2], each=10))
-    assert (fewer.cut.n, fewer.cut.level) == (16, 16 / 17)
-    assert fewer.cut.value == np.nanmax(
-        fewer.gate_scores("mahalanobis++")[~fewer.design.has(Role.TEST)]
-    )
+    fitted = fit(make_cache(each=30))
+    scored, train = fitted.gate.scored, fitted.design.has(Role.TRAIN)
+    assert (fitted.gate.threshold.whole.n, fitted.gate.threshold.whole.level) == (96, 0.98)
+    assert scored.out_of_sample[train].mean() > 1.05 * scored.served[train].mean()
+    judged, served = (t.label_probability[train].mean() for t in (fitted.judged, fitted.served))
+    assert judged < served - 0.02
+    fewer = fit(make_cache(NAMES[:2], each=10))
+    largest = fewer.gate.scored.out_of_sample[~fewer.design.has(Role.TEST)].max()
+    assert vars(fewer.gate.threshold.whole) == {"value": largest, "level": 16 / 17, "n": 16}
 
 
 def test_a_fine_tuned_model_cannot_borrow_the_rows_that_it_was_trained_on():
     split = ["train", "train", "train", "val", "test"] * 24
     pretrained, tuned = (
-        open_study(make_cache(each=30, split=split, own=own)) for own in (None, NAMES)
+        fit(make_cache(each=30, split=split, own=own)).gate.threshold.whole for own in (None, NAMES)
     )
-    assert pretrained.cut.n == 96 and (tuned.cut.n, tuned.cut.level) == (24, 24 / 25)
+    assert pretrained.n == 96 and (tuned.n, tuned.level) == (24, 24 / 25)
 
 
 def test_a_budget_sets_the_threshold_from_outside_rows():
-    study = open_study(make_cache(outside=500), Settings(gate=Gate(max_outside=0.1)))
-    assert (study.gate.scores[study.design.has(Role.OUTSIDE)] <= study.cut.value).sum() == 49
-    assert headline_rates(study)["outside_accepted"].value == pytest.approx(0.1, abs=0.02)
+    fitted = fit(make_cache(outside=500), gate=Gate(max_outside=0.1))
+    outside = fitted.design.has(Role.OUTSIDE)
+    assert fitted.served.accepted[outside].sum() == 49
+    assert fitted.judged.accepted[outside].mean() == pytest.approx(0.1, abs=0.02)
 
 
 def test_a_test_set_stays_whole_and_gets_the_own_head():
-    study = open_study(make_cache(own=NAMES, split=["val"] * 480))
-    rates = headline_rates(study)
-    assert rates["test_accuracy"].n == 480 and rates["test_ece"] is None and study.cut is None
+    fitted = fit(make_cache(own=NAMES, split=["val"] * 480))
+    rates = measure_study(fitted).headline
+    assert rates["test_accuracy"].n == 480 and rates["test_ece"] is None and fitted.layer is None
     with pytest.raises(ValueError, match="remake"):
-        headline_rates(open_study(make_cache(split=["test"] * 480)))
+        fit(make_cache(split=["test"] * 480))
 
 
 def test_views_augment_the_probe_with_training_rows_only(tmp_path):
     cache = make_cache()
-    recipe = replace(cache.provenance.recipe, view={"blur": 1})
-    view = replace(
-        cache, features=cache.features + 1, provenance=replace(cache.provenance, recipe=recipe)
-    )
-    write_cache(view, tmp_path / "view.h5")
+    made = replace(cache.provenance, recipe=replace(cache.provenance.recipe, view={"blur": 1}))
+    write_cache(replace(cache, features=cache.features + 1, provenance=made), tmp_path / "view.h5")
     study = open_study(cache, Settings(augment=(tmp_path / "view.h5",)))
-    train = study.design.rows(Role.TRAIN)
-    assert study.training.origins.tolist() == [*train, *train]
-    assert (study.training.features[len(train) :] == view.features[train]).all()
+    some = study.design.rows(Role.TRAIN)[::2]
+    features, labels = training_set(study.examples, some)
+    assert (features == np.concatenate([cache.features[some], cache.features[some] + 1])).all()
+    assert (labels == np.tile(study.design.labels[some], 2)).all()
+
+
+def test_a_study_and_its_fit_are_frozen():
+    fitted = fit(make_cache())
+    for frozen, name in ((fitted, "judged"), (fitted.study, "settings")):
+        with pytest.raises(FrozenInstanceError):
+            setattr(frozen, name, None)
+
+
+def test_figures_need_no_drawing():
+    code = """
+import numpy as np
+from lastlayer.cache import from_arrays
+from lastlayer.study import fit_study, measure_study, open_study
+cache = from_arrays(np.random.default_rng(0).normal(size=(60, 4)), [0, 1] * 30)
+assert measure_study(fit_study(open_study(cache))).headline["test_accuracy"].n
+"""
+    assert "matplotlib" not in modules_after(code)

@@ -1,0 +1,64 @@
+"""The one way in which rows both fit a thing and are judged by it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .arrays import Ints
+
+Fit = TypeVar("Fit", covariant=True)
+NO_FOLD = -1
+
+
+@dataclass(frozen=True)
+class CrossFit(Generic[Fit]):
+    """`fits[k]` did not see fold k, and the last saw every row. `judge` picks one for each row."""
+
+    fits: list[Fit]
+    judge: Ints
+
+    @property
+    def whole(self) -> Fit:
+        return self.fits[NO_FOLD]
+
+    def without(self, fold: int) -> Fit:
+        return self.fits[min(fold, len(self.fits) - 1)]
+
+    def judging(self, rows: Ints) -> Iterator[tuple[Fit, Ints]]:
+        """Each fit, with the places in `rows` of those that it may judge."""
+        for fold in np.unique(judges := self.judge[rows]):
+            yield self.fits[fold], np.flatnonzero(judges == fold)
+
+
+def fixed(fit: Fit, rows: int) -> CrossFit[Fit]:  # type: ignore[misc]
+    """One fit that judges every row."""
+    return CrossFit([fit], np.full(rows, NO_FOLD, np.int16))
+
+
+def cross_fit(fit: Callable[[Ints, int], Fit], rows: Ints, folds: Ints) -> CrossFit[Fit]:
+    """Call `fit(rows, NO_FOLD)`, and `fit(the other folds' rows, k)` for each fold k among them.
+
+    folds: a number from 0 for every row of the study. A row outside `rows` is judged by the whole
+    fit. So is a lone fold, which leaves nothing to fit on.
+    """
+    whole, present = fit(rows, NO_FOLD), np.unique(folds[rows]).tolist()
+    result = fixed(whole, len(folds))
+    if len(present) < 2:
+        return result
+    result.judge[rows] = folds[rows]
+    fits = [
+        fit(rows[folds[rows] != k], k) if k in present else whole for k in range(present[-1] + 1)
+    ]
+    return CrossFit([*fits, whole], result.judge)
+
+
+def jointly(make: Callable[..., Fit], *parts: CrossFit[Any]) -> CrossFit[Fit]:
+    """For each row, `make` of the fits that judge it."""
+    sizes = [len(part.fits) for part in parts]
+    codes = np.ravel_multi_index([part.judge for part in parts], sizes, mode="wrap")
+    used = np.union1d(codes, np.prod(sizes) - 1)  # the last code stands for every whole fit
+    picks = zip(*np.unravel_index(used, sizes), strict=True)
+    fits = [make(*(part.fits[k] for part, k in zip(parts, pick, strict=True))) for pick in picks]
+    return CrossFit(fits, np.where(codes == used[-1], NO_FOLD, np.searchsorted(used, codes)))

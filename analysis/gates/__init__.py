@@ -1,0 +1,22 @@
+"""Every gate, by its name in a study file. A new gate is one file and one entry of `METHODS`."""
+
+from . import blend, energy, knn, log_odds, mahalanobis, max_softmax, relative_mahalanobis, vim
+from .base import GateInputs
+
+METHODS = {
+    "mahalanobis": mahalanobis.METHOD,
+    "mahalanobis++": mahalanobis.NORMALIZED,
+    "relative_mahalanobis": relative_mahalanobis.METHOD,
+    "knn": knn.METHOD,
+    "vim": vim.METHOD,
+    "max_softmax": max_softmax.METHOD,
+    "energy": energy.METHOD,
+    "log_odds": log_odds.METHOD,
+    "blend": blend.METHOD,
+}
+BASELINE = "mahalanobis"
+_BY_PREFERENCE = ("blend", "mahalanobis++", "log_odds", "max_softmax")
+
+
+def default_method(inputs: GateInputs) -> str:
+    return next(name for name in _BY_PREFERENCE if not METHODS[name].lacks(inputs))

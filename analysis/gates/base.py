@@ -1,0 +1,59 @@
+"""What a gate is, and what it is fitted from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats, Ints, Matrix, by_blocks
+from ..heads import LinearHead
+from ..nodes import AddNode
+
+
+class Gate(ABC):
+    def score(self, features: Matrix | ArrayLike) -> Floats:
+        """(rows, width) to (rows,). Larger means further outside."""
+        return by_blocks(self.apply, features)
+
+    @abstractmethod
+    def apply(self, x: Floats) -> Floats:
+        """`score` for a block that is already checked."""
+
+    @abstractmethod
+    def nodes(self, add: AddNode, x: str) -> str:
+        """The same formula in the exported graph."""
+
+
+@dataclass(frozen=True)
+class GateInputs:
+    """`bank` is a bounded sample of `train`. `unused` holds the backbone's rows not in `head`."""
+
+    train: Matrix
+    labels: Ints
+    bank: Matrix
+    validation: Matrix
+    head: LinearHead
+    unused: LinearHead
+
+
+class Need(Enum):
+    TRAINING = "training rows"
+    UNUSED_OUTPUTS = "unused rows in the backbone's own head"
+    VALIDATION = "10 validation rows"
+
+
+@dataclass(frozen=True)
+class Method:
+    title: str
+    fit: Callable[[GateInputs], Gate]
+    needs: tuple[Need, ...] = (Need.TRAINING,)
+
+    def lacks(self, inputs: GateInputs) -> list[Need]:
+        present = {
+            Need.TRAINING: len(inputs.labels) > 0,
+            Need.UNUSED_OUTPUTS: len(inputs.unused.bias) > 0,
+            Need.VALIDATION: inputs.validation.shape[0] >= 10,
+        }
+        return [need for need in self.needs if not present[need]]

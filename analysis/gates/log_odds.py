@@ -1,0 +1,33 @@
+"""The backbone's rows for classes that the study does not have speak for "something else"."""
+
+from dataclasses import dataclass
+
+from ..arrays import Floats, logsumexp
+from ..heads import LinearHead
+from ..nodes import AddNode, across
+from .base import Gate, Method, Need
+
+
+@dataclass(frozen=True)
+class LogOdds(Gate):
+    """logsumexp(unused / softening) - logsumexp(used / softening).
+
+    Softening lets several rows count, such as all the cats, where none fits well alone.
+    """
+
+    unused: LinearHead
+    used: LinearHead
+    softening: float = 1.0
+
+    def apply(self, x: Floats) -> Floats:
+        unused, used = (head.apply(x) / self.softening for head in (self.unused, self.used))
+        return logsumexp(unused) - logsumexp(used)
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        sides = (add("Div", h.nodes(add, x), self.softening) for h in (self.unused, self.used))
+        return add("Sub", *(across(add, "LogSumExp", side) for side in sides))
+
+
+METHOD = Method(
+    "Unused-row log-odds", lambda given: LogOdds(given.unused, given.head), (Need.UNUSED_OUTPUTS,)
+)

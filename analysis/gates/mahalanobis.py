@@ -1,0 +1,70 @@
+"""Distance to the nearest class mean."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats, Matrix, as_labels, as_matrix, by_blocks, unit_rows
+from ..covariance import tied_spread, whitening
+from ..heads import LinearHead
+from ..nodes import AddNode, across, unit_length
+from .base import Gate, Method
+
+_STRIPES = 4
+
+
+@dataclass(frozen=True)
+class Mahalanobis(Gate):
+    """min_c |(x - centre) whitening - means_c|, on unit-length x if `normalize`."""
+
+    normalize: bool
+    centre: Floats
+    whitening: Floats
+    means: Floats
+
+    def apply(self, x: Floats) -> Floats:
+        return np.sqrt(by_blocks(self.squared, x, len(self.centre)))
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        centred = add("Sub", unit_length(add, x) if self.normalize else x, self.centre)
+        white = add("MatMul", centred, self.whitening)
+        closeness = LinearHead(self.means, -np.square(self.means).sum(axis=1) / 2).nodes(add, white)
+        nearest = add("Gather", self.means, add("ArgMax", closeness, axis=1, keepdims=0))
+        return across(add, "L2", add("Sub", white, nearest))
+
+    def squared(self, block: Floats) -> Floats:
+        white = self._whiten((unit_rows(block) if self.normalize else block) - self.centre)
+        closeness = white @ self.means.T
+        closeness -= np.einsum("ij,ij->i", self.means, self.means) / 2
+        # Subtracting the winner itself avoids the cancellation in |x|^2 - 2 x.m + |m|^2.
+        white -= self.means[closeness.argmax(axis=1)]
+        return np.einsum("ij,ij->i", white, white)  # type: ignore[no-any-return]
+
+    def _whiten(self, centred: Floats) -> Floats:
+        """Stripes of columns skip most of the triangle's zeros."""
+        white = np.empty(centred.shape, np.result_type(centred, self.whitening))
+        edges = np.linspace(0, len(self.centre), _STRIPES + 1).astype(int)
+        for start, end in pairwise(edges):
+            np.matmul(centred[:, :end], self.whitening[:end, start:end], out=white[:, start:end])
+        return white
+
+
+def fit_mahalanobis(
+    features: Matrix | ArrayLike, labels: ArrayLike, normalize: bool = False
+) -> Mahalanobis:
+    """Distance to the nearest class mean under one shared covariance (Lee et al., 2018).
+
+    features: (rows, width). labels: (rows,) class numbers. With `normalize`, rows are first scaled
+    to unit length: Mahalanobis++ (Mueller and Hein, 2025).
+    """
+    matrix = as_matrix(features)
+    spread = tied_spread(matrix, as_labels(labels, matrix.shape[0]), normalize)
+    centre = spread.means.mean(axis=0)
+    whitener = whitening(spread.covariance).astype(centre.dtype, order="C")
+    return Mahalanobis(normalize, centre, whitener, (spread.means - centre) @ whitener)
+
+
+METHOD = Method("Mahalanobis", lambda given: fit_mahalanobis(given.train, given.labels))
+NORMALIZED = Method("Mahalanobis++", lambda given: fit_mahalanobis(given.train, given.labels, True))

@@ -1,0 +1,1 @@
+"""Rows and settings to one frozen `Fitted`."""

@@ -1,0 +1,116 @@
+"""Slow stages remembered between runs, each under a digest of its whole inputs."""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple, cast
+
+import numpy as np
+
+import lastlayer.analysis
+import lastlayer.cache
+from lastlayer.cache.matrices import slices
+
+Result = TypeVar("Result")
+Inputs = TypeVarTuple("Inputs")
+_UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+
+
+@functools.cache
+def _code_digest() -> str:
+    digest = hashlib.sha256()
+    for package in (lastlayer.analysis.__file__, lastlayer.cache.__file__, Path(__file__).parent):
+        for source in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(source.read_bytes())
+    digest.update(str([metadata.version(n) for n in ("numpy", "scipy", "matplotlib")]).encode())
+    return digest.hexdigest()
+
+
+class Memo:
+    """Keeps results in memory and, given a `folder`, each stage's latest there."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._results: dict[str, Any] = {}
+        self._digests: dict[int, tuple[object, str]] = {}
+
+    def __call__(self, stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
+        """`stage(*inputs)`. Its text and enum inputs tell one use of a stage from another."""
+        if stage.__closure__:
+            raise TypeError(f"{stage.__name__} could read more than its inputs")
+        name = "-".join([stage.__name__, *(str(i) for i in inputs if isinstance(i, str | Enum))])
+        tree = json.dumps([_code_digest(), name, _encode(inputs, self._digest)])
+        key = hashlib.sha256(tree.encode()).hexdigest()
+        if key not in self._results:
+            self._results[key] = self._stored(name, key, lambda: stage(*inputs))
+        return cast(Result, self._results[key])
+
+    def _digest(self, matrix: Any) -> str:
+        if id(matrix) not in self._digests:
+            digest = hashlib.sha256(str(matrix.shape).encode())
+            for rows in slices(matrix.shape[0]):
+                digest.update(np.ascontiguousarray(matrix[rows]).data)
+            self._digests[id(matrix)] = matrix, digest.hexdigest()  # held, so its id stays its own
+        return self._digests[id(matrix)][1]
+
+    def _stored(self, name: str, key: str, compute: Callable[[], object]) -> object:
+        if self._folder is None:
+            return compute()
+        path = self._folder / f"{name}.npz"
+        with contextlib.suppress(*_UNREADABLE), np.load(path) as stored:
+            if stored["key"] == key:
+                return _decode(json.loads(stored["tree"].tobytes()), stored)
+        result, arrays = compute(), []
+
+        def keep(array: Any) -> str:
+            arrays.append(array)
+            return f"arr_{len(arrays) - 1}"
+
+        tree = np.frombuffer(json.dumps(_encode(result, keep)).encode(), np.uint8)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        np.savez(draft := path.with_suffix(f".{os.getpid()}.npz"), *arrays, key=key, tree=tree)
+        draft.replace(path)
+        return result
+
+
+def _encode(value: Any, name_of: Callable[[Any], str]) -> Any:
+    """Our records as JSON and plain arrays, since a pickle could run code when loaded."""
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "shape"):
+        return {"array": name_of(value)}
+    if isinstance(value, dict):
+        return {"pairs": _encode(list(value.items()), name_of)}
+    if isinstance(value, Enum):
+        parts = [value.value]
+    elif is_dataclass(value):
+        parts = [getattr(value, field.name) for field in fields(value)]
+    elif hasattr(value, "_fields"):
+        parts = list(value)
+    else:
+        return [_encode(v, name_of) for v in value] if isinstance(value, list | tuple) else value
+    return {"module": kind.__module__, "class": kind.__name__, "parts": _encode(parts, name_of)}
+
+
+def _decode(tree: Any, arrays: Any) -> Any:
+    if not isinstance(tree, dict):
+        return [_decode(item, arrays) for item in tree] if isinstance(tree, list) else tree
+    if "array" in tree:
+        return arrays[tree["array"]]
+    if "pairs" in tree:
+        return dict(_decode(tree["pairs"], arrays))
+    ours = tree["module"].startswith(("lastlayer.analysis.", "lastlayer.study."))
+    kind = getattr(importlib.import_module(tree["module"]), tree["class"], None) if ours else None
+    if not (isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple | Enum))):
+        raise ValueError(f"{tree['class']} is not a result")
+    return kind(*_decode(tree["parts"], arrays))

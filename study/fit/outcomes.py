@@ -1,0 +1,44 @@
+"""One row of figures for each answer, since all its probabilities would not fit in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
+from lastlayer.analysis.calibration import brier_scores
+from lastlayer.analysis.cross_fitting import CrossFit
+from lastlayer.analysis.last_layer import Policy
+
+from .heads import Head
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Row for row with the cache. Figures about a row's label mean nothing where it has none."""
+
+    predicted: Ints
+    correct: Mask
+    confidence: Floats
+    label_probability: Floats
+    brier: Floats
+    covered: Mask
+    set_size: Ints
+    accepted: Mask
+
+
+def tabulate(head: Head, policies: CrossFit[Policy], gate_scores: Floats, rows: Ints) -> Outcomes:
+    """Answer each of `rows` with the head and the policy that may judge it."""
+    labels = head.examples.design.labels
+    kinds = (np.int32, bool, np.float32, np.float32, np.float32, bool, np.int32, bool)
+    table = Outcomes(*(np.zeros(len(labels), kind) for kind in kinds))
+    for policy, places in policies.judging(rows):
+        for block, logits in blocks(head.logits(rows[places]), "logits"):
+            part = rows[places[block]]
+            answers = policy.answer(logits, gate_scores[part])
+            p, own = answers.probabilities, (np.arange(len(part)), labels[part])
+            table.predicted[part], table.confidence[part] = logits.argmax(axis=1), p.max(axis=1)
+            table.label_probability[part], table.brier[part] = p[own], brier_scores(p, labels[part])
+            table.covered[part], table.set_size[part] = answers.in_set[own], answers.in_set.sum(1)
+            table.accepted[part] = answers.accepted
+    table.correct[rows] = table.predicted[rows] == labels[rows]
+    return table

@@ -1,0 +1,1 @@
+"""Figures to sentences, plots, pages and files. No statistics."""

@@ -1,0 +1,103 @@
+"""Write a study's report, or a comparison."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastlayer.analysis.calibration import CalibrationError
+from lastlayer.analysis.intervals import Estimate
+from lastlayer.cache import Cache
+
+from ..fit.fitted import Fitted, fit_study
+from ..fit.memo import Memo
+from ..measure.comparison import compare
+from ..measure.figures import Figures, measure_study
+from ..rows.design import Role
+from ..rows.study import Study
+from . import accuracy, audit, confidence, few_shot, gates
+from .comparison import comparison_sections
+from .page import Page, Written, write_page
+from .summary import TITLES, roles_in_words, served_in_words
+from .words import in_words, value_and_range
+
+SECTIONS = (
+    *(accuracy.rows_section, accuracy.heads_section, accuracy.sources_section),
+    *(confidence.calibration_section, confidence.sets_section, confidence.selective_section),
+    *(gates.gates_section, gates.sweep_section, accuracy.slices_section),
+    *(few_shot.few_shot_section, few_shot.mixing_section, audit.duplicates_section),
+    *(audit.labels_section, audit.order_section, audit.offsets_section),
+)
+
+
+def write_report(study: Study, out: str | Path) -> Written:
+    """Write report.html, results.json and tables/*.csv into the folder `out`."""
+    memo = Memo(Path(out, ".memo"))
+    figures = measure_study(fitted := fit_study(study, memo), memo)
+    builders = (accuracy.budgets_section, *SECTIONS) if figures.budgets else SECTIONS
+    sections = [build(figures) for build in builders]
+    rates = {TITLES[name]: one for name, one in figures.headline.items() if one}
+    title = study.settings.title or f"A classifier for {study.decisions.home}"
+    cards = [(name, *value_and_range(one)) for name, one in rates.items()][:8]
+    page = Page("report.html", title, served_in_words(fitted), cards, sections)
+    lines = [page.lead, *(f"  {name:<38}{in_words(one)}" for name, one in rates.items())]
+    lines += [line for section in sections for line in section.printed]
+    frames = {"predictions": _predictions(fitted), "skipped": study.cache.skipped}
+    return write_page(Path(out), page, study, memo, lines, _results(figures), frames)
+
+
+def compare_caches(
+    first: Study, others: Sequence[Cache], out: str | Path, names: Sequence[str] = ()
+) -> Written:
+    """Write compare.html, results.json and tables/*.csv. `first` gives every cache its roles."""
+    names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
+    sections = comparison_sections(compared := compare(first, others, names))
+    lead = f"{', '.join(names)}, on the rows that they share."
+    lines = [roles_in_words(compared.first)]
+    lines += [line for section in sections for line in (section.sentence, *section.printed)]
+    page = Page("compare.html", "Comparison", lead, [], sections)
+    return write_page(Path(out), page, first, Memo(), lines, {"caches": list(names)}, {})
+
+
+def _results(figures: Figures) -> dict[str, Any]:
+    fitted, rates, gate = figures.fitted, figures.headline.items(), figures.fitted.gate
+    settings, limit = fitted.study.settings, gate and gate.threshold.whole
+    return {
+        "headline": {
+            **{name: one and Estimate(one.value, one.low, one.high, one.n) for name, one in rates},
+            "temperature": figures.validation_temperature,
+            "served_temperature": fitted.policies.whole.calibrator.temperature,
+            "served_from": fitted.calibrated and fitted.calibrated.role.word,
+        },
+        "ece_floors": {name: one.floor for name, one in rates if isinstance(one, CalibrationError)},
+        "served": {
+            "head": fitted.head.kind,
+            "gate": gate and gate.method,
+            "threshold": limit and limit.value,
+            "guaranteed_acceptance": None if settings.gate.max_outside else limit and limit.level,
+        },
+        "recipe": asdict(fitted.study.cache.provenance.recipe),
+        "seed": settings.seed,
+    }
+
+
+def _predictions(fitted: Fitted) -> pd.DataFrame:
+    """Every row with the answer that the exported model gives it."""
+    cache, design, served = fitted.study.cache, fitted.design, fitted.served
+    names, given = np.array(design.classes, object), cache.rows["label"].to_numpy(object)
+    columns = {
+        "role": np.array([role.word for role in Role], object)[design.roles],
+        "label": np.where(design.labels >= 0, names[design.labels], given),
+        "predicted": names[served.predicted],
+        "confidence": served.confidence,
+    }
+    if fitted.gate is not None:
+        reported = np.where(design.has(Role.TRAIN), served.accepted, fitted.judged.accepted)
+        columns |= {"gate_score": fitted.gate.scored.served, "accepted": served.accepted}
+        columns["accepted_as_reported"] = reported
+    extra = cache.rows[["box_fraction", *cache.extra_columns]]
+    extra = extra.rename(columns={name: f"{name} (given)" for name in columns})
+    return pd.concat([cache.rows[["source", "path"]], pd.DataFrame(columns), extra], axis=1)

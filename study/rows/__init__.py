@@ -1,0 +1,1 @@
+"""Names, groups, splits and roles: what each row is for."""

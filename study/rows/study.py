@@ -1,0 +1,100 @@
+"""A study: a cache, its settings, and its rows with their roles."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Floats, Ints, Matrix
+from lastlayer.analysis.heads import LinearHead
+from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.matrices import held_if_small, take
+
+from ..settings import Settings, read_settings
+from .design import Design, Role
+from .names import match_outputs
+from .roles import Decisions, assign_roles, column
+
+_PROBE_ROWS_TIMES_CLASSES = 20_000_000
+_MAX_PROBE_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class View:
+    """Other features of the photos in the cache's `rows`."""
+
+    rows: Ints
+    features: Floats
+
+
+@dataclass(frozen=True)
+class Examples:
+    """All the numbers that a fit may read.
+
+    `own_columns` picks the classes from the backbone's `layer`, or else from imported `logits`.
+    """
+
+    design: Design
+    features: Matrix
+    layer: LinearHead | None
+    logits: Matrix | None
+    own_columns: list[int] | None
+    views: list[View]
+
+
+@dataclass(frozen=True)
+class Study:
+    cache: Cache
+    settings: Settings
+    examples: Examples
+    decisions: Decisions
+    why_not_own_head: str
+
+    @property
+    def design(self) -> Design:
+        return self.examples.design
+
+
+def open_study(source: str | Path | Cache | None = None, settings: Settings | None = None) -> Study:
+    """The study of a cache, a STUDY.toml or, by default, the bundled example."""
+    if isinstance(source, Cache):
+        cache, written = source, Settings()
+    elif (path := Path(source or EXAMPLE_STUDY)).suffix.casefold() != ".toml":
+        cache, written = read_cache(path), Settings(title=path.name)
+    elif (named := (written := read_settings(path)).cache) is not None:
+        cache = read_cache(named)
+    else:
+        raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
+    return study_of(cache, settings or written, *assign_roles(cache, settings or written))
+
+
+def study_of(cache: Cache, settings: Settings, design: Design, decisions: Decisions) -> Study:
+    for name in (*settings.slices, *settings.gate.recheck):
+        column(cache, name)
+    outputs, layer, logits = cache.outputs, None, cache.stored_logits
+    own_columns, why_not = match_outputs(design.class_labels, outputs)
+    if outputs is not None and outputs.weight is not None and outputs.bias is not None:
+        layer, logits = LinearHead(outputs.weight, outputs.bias), None
+    elif not why_not:
+        why_not = "the imported logits could not be recovered as a linear layer to serve"
+    views = [_view(cache, design, path) for path in settings.augment]
+    examples = Examples(design, held_if_small(cache.features), layer, logits, own_columns, views)
+    return Study(cache, settings, examples, decisions, why_not)
+
+
+def probe_rows(design: Design) -> Ints:
+    most = max(_PROBE_ROWS_TIMES_CLASSES // len(design.classes), 5 * len(design.classes))
+    return design.sample(design.rows(Role.TRAIN), min(most, _MAX_PROBE_ROWS))
+
+
+def _view(cache: Cache, design: Design, path: Path) -> View:
+    """Views of any but the probe's own rows are left out, so none can leak."""
+    view, rows = read_cache(path), probe_rows(design)
+    ours, theirs = cache.provenance.recipe, view.provenance.recipe
+    if differences := ours.differences(theirs.under_view_of(ours)):
+        raise InputError(f"{path} is not a view of this cache: {'; '.join(differences)}")
+    row_of = dict(zip(cache.rows["digest"].iloc[rows], rows.tolist(), strict=True))
+    if (found := view.rows["digest"].map(row_of).dropna()).empty:
+        raise InputError(f"the view {theirs.view} holds no training photo")
+    return View(found.to_numpy(np.intp), take(view.features, found.index.to_numpy()))

@@ -1,0 +1,188 @@
+"""The headline and the main tables against a naive transcription of docs/method.md.
+
+It takes each row's role and fold from lastlayer, and nothing else.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
+from statsmodels.stats.proportion import proportion_confint
+
+from helpers import clusters
+from lastlayer.cache import from_arrays
+from lastlayer.study import Settings, fit_study, open_study, write_report
+from lastlayer.study.rows.design import Role
+from lastlayer.study.settings import Confidence, Gate, Splits
+
+CENTRES = clusters(8, 1, noise=0)[0]
+PARTS = {
+    "home": clusters(8, 150, noise=2.0),
+    "away": [part[:600] for part in clusters(8, 120, noise=2.2, seed=1)],  # five of the classes
+    "other": (np.random.default_rng(2).normal(size=(400, 16)) * 1.5, np.repeat([8, 9], 200)),
+    "new": (clusters(8, 10, noise=3, seed=3)[0], np.full(80, 10)),
+    "loose": (clusters(8, 10, noise=3, seed=4)[0], np.full(80, 11)),
+}
+X = np.concatenate([x for x, _ in PARTS.values()]).astype(np.float32)
+Y = np.concatenate([y for _, y in PARTS.values()])
+Z = (X @ CENTRES.T - (CENTRES**2).sum(axis=1) / 2) / 2.5
+BOXES = np.random.default_rng(5).random(len(X))
+CACHE = from_arrays(
+    X,
+    np.array([*"abcdefghxyz", ""])[Y],
+    logits=Z,
+    classes=list("abcdefgh"),
+    columns={
+        "source": np.repeat(list(PARTS), [len(y) for _, y in PARTS.values()]),
+        "box_fraction": BOXES,
+    },
+)
+SETTINGS = Settings(
+    head="own",
+    serve_from="shifted",
+    roles=replace(Settings().roles, unseen=("z",)),
+    splits=Splits(validation=0.3, test=0.3),
+    gate=Gate("energy", accept=0.9),
+    confidence=Confidence(bins=10, coverage=0.9),
+)
+DESIGN = open_study(CACHE, SETTINGS).design
+TRAIN, VALIDATION, TEST, SHIFTED, OUTSIDE, UNSEEN, UNLABELLED = (
+    DESIGN.roles == role for role in list(Role)[:7]
+)
+RIGHT, SCORES = Z.argmax(axis=1) == Y, -logsumexp(Z, axis=1)
+
+
+def temperature(rows):
+    def loss(t):
+        return (logsumexp(Z[rows] / t, axis=1) - Z[rows, Y[rows]] / t).mean()
+
+    return minimize_scalar(loss, bounds=(0.1, 10), options={"xatol": 1e-8}).x
+
+
+def quantile(values, level):
+    return sorted(values)[math.ceil((len(values) + 1) * level - 1e-9) - 1]
+
+
+def set_limit(rows):
+    return -quantile(-softmax(Z / temperature(rows), axis=1)[rows, Y[rows]], 0.9)
+
+
+def crossed(fit, rows):
+    """For each row, the value from `rows`, less that row's fold if it is among them."""
+    values = np.full(len(X), fit(rows))
+    for fold in set(DESIGN.folds[rows]):
+        values[rows & (DESIGN.folds == fold)] = fit(rows & (DESIGN.folds != fold))
+    return values
+
+
+def ece(temperatures, rows):
+    confidence = softmax(Z / np.reshape(temperatures, (-1, 1)), axis=1).max(axis=1)
+    bins = [rows & (low / 10 < confidence) & (confidence <= (low + 1) / 10) for low in range(10)]
+    return sum(abs((confidence - RIGHT)[one].sum()) for one in bins) / rows.sum()
+
+
+def rate(outcomes):
+    low, high = proportion_confint(outcomes.sum(), len(outcomes), method="wilson")
+    return pytest.approx({"value": outcomes.mean(), "low": low, "high": high, "n": len(outcomes)})
+
+
+TEMPERATURES = crossed(temperature, SHIFTED)
+ACCEPTED = crossed(lambda rows: quantile(SCORES[rows], 0.9), SHIFTED) >= SCORES
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return write_report(open_study(CACHE, SETTINGS), tmp_path_factory.mktemp("oracle")).results
+
+
+def row(results, table, **cells):
+    (found,) = (one for one in results["tables"][table] if cells.items() <= one.items())
+    return found
+
+
+def test_the_whole_headline(results):
+    headline, shared = dict(results["headline"]), TEST & (Y < 5)
+    rates = {"test": TEST, "shared": shared, "shifted": SHIFTED}
+    for name, rows in rates.items():
+        assert headline.pop(f"{name}_accuracy") == rate(RIGHT[rows])
+    rates = {"test": TEST, "small": TEST & (BOXES < 0.1), "shifted": SHIFTED, "outside": OUTSIDE}
+    for name, rows in (rates | {"unseen": UNSEEN, "unlabelled": UNLABELLED}).items():
+        assert headline.pop(f"{name}_accepted") == rate(ACCEPTED[rows])
+    for name, value in {
+        "source_gap": RIGHT[shared].mean() - RIGHT[SHIFTED].mean(),
+        "test_ece_raw": ece(1.0, TEST),
+        "test_ece": ece(temperature(VALIDATION), TEST),
+        "test_ece_served": ece(TEMPERATURES, TEST),
+        "shifted_ece": ece(TEMPERATURES, SHIFTED),
+    }.items():
+        assert headline.pop(name)["value"] == pytest.approx(value, abs=1e-5)
+    assert headline == {
+        "temperature": pytest.approx(temperature(VALIDATION), rel=1e-4),
+        "served_temperature": pytest.approx(temperature(SHIFTED), rel=1e-4),
+        "served_from": "shifted",
+    }
+
+
+def test_heads_classes_and_losses(results):
+    top_5 = (np.argsort(-Z, axis=1)[:, :5] == Y[:, None]).any(axis=1)
+    p = softmax(Z / TEMPERATURES[:, None], axis=1)
+    for name, rows in {"test": TEST, "shifted": SHIFTED}.items():
+        own = row(results, "heads", head="own (served)", rows=name)
+        assert (own["top_1"], own["top_5"]) == (rate(RIGHT[rows]), rate(top_5[rows]))
+        second = row(results, "classes", **{"class": "b"})[f"{name}_accuracy"]
+        assert second == rate(RIGHT[rows & (Y == 1)])
+        losses = row(results, "calibration", rows=name, scaling="from shifted (served)")
+        nll, brier = -np.log(p[rows, Y[rows]]), ((p[rows] - np.eye(8)[Y[rows]]) ** 2).sum(axis=1)
+        assert losses["nll"]["value"] == pytest.approx(nll.mean(), rel=1e-4)
+        assert losses["brier"]["value"] == pytest.approx(brier.mean(), rel=1e-4)
+
+
+def test_prediction_sets(results):
+    p = softmax(Z / TEMPERATURES[:, None], axis=1)
+    members = (p >= crossed(set_limit, SHIFTED)[:, None]) | (p == p.max(axis=1, keepdims=True))
+    for name, rows in {"test": TEST, "shifted": SHIFTED}.items():
+        served = row(results, "sets", method="LAC (served)", rows=name)
+        assert served["coverage"] == rate(members[rows, Y[rows]])
+        assert served["mean_size"]["value"] == pytest.approx(members[rows].sum(axis=1).mean())
+
+
+def test_the_gate_and_its_sweep(results):
+    served, both = row(results, "gates", gate="Energy (served)"), SHIFTED | OUTSIDE
+    assert served["auroc"]["value"] == pytest.approx(roc_auc_score(OUTSIDE[both], SCORES[both]))
+    at_95 = served["outside_accepted_when_95%_of_inside_are"]["value"]
+    assert at_95 == (SCORES[OUTSIDE] <= quantile(SCORES[SHIFTED], 0.95)).mean()
+    looser = crossed(lambda rows: quantile(SCORES[rows], 0.96), SHIFTED) >= SCORES
+    swept = row(results, "sweep", gate="Energy", set_on="shifted", level=0.96)
+    assert swept["shifted_accepted"] == rate(looser[SHIFTED])
+    assert swept["outside_accepted"] == rate(looser[OUTSIDE])
+
+
+def test_a_budgets_threshold_judges_no_row_that_set_it():
+    def limit(rows):
+        return sorted(SCORES[rows])[math.floor((rows.sum() + 1) * 0.2) - 1]
+
+    settings = replace(SETTINGS, gate=Gate("energy", max_outside=0.2))
+    accepted = fit_study(open_study(CACHE, settings)).judged.accepted
+    assert (accepted == (crossed(limit, OUTSIDE) > SCORES))[OUTSIDE].all()
+    assert (accepted != (limit(OUTSIDE) > SCORES))[OUTSIDE].any()
+
+
+def test_mixing_is_scored_on_the_half_that_supplied_no_photo(results):
+    supply = SHIFTED & (DESIGN.fold_order % 2 == 0)
+    held, added = SHIFTED & ~supply, np.zeros(len(X), bool)
+    for label in range(5):
+        rows = np.flatnonzero(supply & (label == Y))
+        added[rows[np.argsort(DESIGN.random_keys[rows])[:25]]] = True
+    weights = TRAIN + 3.0 * added
+    weights /= np.bincount(Y, weights).clip(1)[Y] * 8
+    penalty = fit_study(open_study(CACHE, SETTINGS)).probe.penalty
+    x, used = StandardScaler().fit(X[TRAIN | added]).transform(X), TRAIN | added
+    model = LogisticRegression(C=1 / penalty, tol=1e-8).fit(x[used], Y[used], weights[used])
+    mixed = row(results, "mixing", shifted_photos_a_class=25)["held_out_shifted_accuracy"]
+    assert mixed["value"] == pytest.approx(model.score(x[held], Y[held]), abs=1.01 / held.sum())
