@@ -1,10 +1,9 @@
-"""The cache on disk. A file is written once, beside its final name, and then renamed into place."""
+"""The cache on disk. docs/cache.md gives the format."""
 
 import contextlib
-import io
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,27 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from .drafts import Draft, sole_draft
 from .errors import InputError
 from .matrices import Matrix, check_finite, slices
-from .records import ROW_COLUMNS, SKIPPED_COLUMNS, Cache, Outputs, Provenance, Recipe, Source
+from .paths import located, stored_path, without_home
+from .records import (
+    LOCAL_MODEL,
+    ROW_COLUMNS,
+    SKIPPED_COLUMNS,
+    Cache,
+    Outputs,
+    Provenance,
+    Recipe,
+    Source,
+)
 
 FORMAT = "lastlayer-cache"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NUMBERS = {"box_fraction": "<f8", "width": "<i4", "height": "<i4"}
+# Text of one length compresses and reads fast, but pads every cell to the longest.
+_LONGEST_PADDED_TEXT = 256
+_TEXT_BLOCK_BYTES = 2**22
 
 
 def read_cache(path: str | Path) -> Cache:
@@ -31,31 +44,60 @@ def read_cache(path: str | Path) -> Cache:
                 "resumes with the same command"
             )
         raise InputError(f"{path} does not exist")
+    path.open("rb").close()  # a folder or a forbidden file gets the system's own message
     if not h5py.is_hdf5(path):
         raise InputError(f"{path} is not a lastlayer cache: it is not an HDF5 file")
     try:
-        file = h5py.File(path, "r")
-        if file.attrs.get("format") != FORMAT:
-            raise InputError(f"{path} is an HDF5 file but not a lastlayer cache")
-        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has the newer cache format {version}, and this lastlayer reads up to "
-                f"{FORMAT_VERSION}: upgrade lastlayer"
-            )
-        return _read(file, path.resolve().parent)
-    except (OSError, KeyError) as error:
+        with contextlib.ExitStack() as on_failure:
+            file = on_failure.enter_context(_open(path))
+            _check_format(file, path)
+            cache = _read(file, path.resolve().parent)
+            on_failure.pop_all()
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:  # the system's refusal, not the file's fault
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
         raise InputError(f"{path} is a damaged cache: {error}") from error
+    return cache
+
+
+def close_cache(cache: Cache) -> None:
+    """Let go of the file that `read_cache` opened; Windows cannot replace it until then."""
+    if isinstance(cache.features, h5py.Dataset) and cache.features.id.valid:
+        cache.features.file.close()
+
+
+def _open(path: Path) -> h5py.File:
+    """We never write in place, so reading needs no lock.
+
+    The usual way comes first because HDF5 refuses one process the same file in both ways.
+    """
+    try:
+        return h5py.File(path, "r")
+    except OSError:
+        return h5py.File(path, "r", locking=False)
+
+
+def _check_format(file: h5py.File, path: Path) -> None:
+    if file.attrs.get("format") != FORMAT:
+        raise InputError(f"{path} is an HDF5 file but not a lastlayer cache")
+    if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has the newer cache format {version}, and this lastlayer reads up to "
+            f"{FORMAT_VERSION}: upgrade lastlayer"
+        )
 
 
 def _read(file: h5py.File, folder: Path) -> Cache:
-    def located(relative: str | None) -> Path | None:
-        return None if relative is None else (folder / relative).resolve()
+    def found(stored: str | None) -> Path | None:
+        return None if stored is None else located(stored, folder).resolve()
 
     columns = {name: _read_column(file["rows"][name]) for name in ROW_COLUMNS}
     for number, name in enumerate(json.loads(file["extra"].attrs["names"])):
         columns[name] = _read_column(file["extra"][str(number)])
     made = json.loads(file.attrs["provenance"])
-    made |= {"recipe": Recipe(**made["recipe"]), "checkpoint": located(made["checkpoint"])}
+    made |= {"recipe": Recipe(**made["recipe"]), "checkpoint": found(made["checkpoint"])}
     outputs = None
     if (group := file.get("outputs")) is not None:
         layer = [group[name][:] for name in ("weight", "bias") if name in group]
@@ -64,71 +106,53 @@ def _read(file: h5py.File, folder: Path) -> Cache:
         rows=pd.DataFrame(columns),
         features=file["features"],
         sources=[
-            Source(**source | {"root": located(source["root"])})
+            Source(**source | {"root": found(source["root"])})
             for source in json.loads(file.attrs["sources"])
         ],
-        provenance=Provenance(**made),
+        provenance=_with_model_folder(Provenance(**made)),
         outputs=outputs,
         stored_logits=file.get("logits"),
         skipped=pd.DataFrame({key: _read_column(file["skipped"][key]) for key in SKIPPED_COLUMNS}),
         compact=file["features"].dtype == np.float16,
+        blank_digests=_read_column(file["blank"]) if "blank" in file else [],
     )
 
 
+def _with_model_folder(made: Provenance) -> Provenance:
+    """Format 1 spelled a local model's whole path in its name."""
+    name = made.recipe.model
+    if made.checkpoint or not (made.recipe.from_photos and name.startswith(LOCAL_MODEL)):
+        return made
+    folder = Path(name.removeprefix(LOCAL_MODEL)).resolve()
+    recipe = replace(made.recipe, model=LOCAL_MODEL + folder.name)
+    return replace(made, recipe=recipe, checkpoint=folder)
+
+
 def _read_column(column: h5py.Dataset) -> Any:
-    values = column[:]
-    return [text.decode() for text in values.tolist()] if values.dtype.kind == "S" else values
-
-
-class _Draft(io.FileIO):
-    """Keeps a write error until HDF5 has closed the file; told of a full disk, HDF5 can crash."""
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error
-        return len(whole)
-
-    def truncate(self, size: int | None = None) -> int:
-        return 0 if self.failure else super().truncate(size)
+    if not h5py.check_string_dtype(column.dtype):
+        return column[:]
+    step = max(_TEXT_BLOCK_BYTES // column.dtype.itemsize, 1)  # format 1 padded text of any length
+    blocks = (column[start : start + step].tolist() for start in range(0, len(column), step))
+    return [text.decode() for block in blocks for text in block]
 
 
 def write_cache(cache: Cache, path: str | Path, *, overwrite: bool = False) -> None:
     """Write `cache` whole or not at all; a file already at `path` survives any failure."""
-    path = Path(path)
-    if not overwrite:
-        refuse_existing(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.writing")
-    try:
-        with _Draft(draft, "w+") as stream:
-            with h5py.File(stream, "w") as file:
-                _write(cache, file, path.resolve().parent)
-            if stream.failure:
-                raise stream.failure
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    with sole_draft(Path(path)) as draft:
+        if not overwrite and draft.target.exists():
+            raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
+        write_draft(cache, draft)
+        draft.publish()
 
 
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
+def write_draft(cache: Cache, draft: Draft) -> None:
+    with draft.open() as stream, h5py.File(stream, "w") as file:
+        _write(cache, file, draft.target.parent)
 
 
 def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
     def as_json(value: object) -> str:
-        # Paths are stored relative to the cache, so that it can move together with its photos.
-        return json.dumps(value, default=lambda to: Path(os.path.relpath(to, folder)).as_posix())
+        return json.dumps(value, default=lambda path: stored_path(path.resolve(), folder))
 
     file.attrs["format"] = FORMAT
     file.attrs["format_version"] = FORMAT_VERSION
@@ -148,21 +172,28 @@ def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
     file.create_group("extra").attrs["names"] = json.dumps(cache.extra_columns)
     for number, name in enumerate(cache.extra_columns):
         _write_column(file, f"extra/{number}", cache.rows[name].tolist())
+    _write_column(file, "blank", cache.blank_digests)
+    skipped = cache.skipped.assign(reason=cache.skipped["reason"].map(without_home))
     for name in SKIPPED_COLUMNS:
-        _write_column(file, f"skipped/{name}", cache.skipped[name].tolist())
+        _write_column(file, f"skipped/{name}", skipped[name].tolist())
 
 
 def _write_matrix(file: h5py.File, name: str, matrix: Matrix, dtype: str) -> None:
     stored = file.create_dataset(name, matrix.shape, dtype)
     for rows in slices(matrix.shape[0]):
-        with np.errstate(over="ignore"):
-            block = matrix[rows].astype(dtype, copy=False)
-        check_finite(block, rows.start, f"the {name}, as {np.dtype(dtype).name},")
-        stored[rows] = block
+        block = matrix[rows]
+        check_finite(block, rows.start, f"the {name}")
+        if (largest := float(np.abs(block).max(initial=0))) > float(np.finfo(dtype).max):
+            raise InputError(
+                f"the {name} reach {largest:.3g}, which overflows {np.dtype(dtype).name}"
+                + ("; leave out --compact" if dtype == "<f2" else "")
+            )
+        stored[rows] = block.astype(dtype, copy=False)
 
 
 def _write_column(file: h5py.File, name: str, values: list[Any], dtype: str | None = None) -> None:
     if dtype is None:
-        values = [text.encode(errors="backslashreplace") for text in values]
-        dtype = h5py.string_dtype("utf-8", max([1, *map(len, values)]))
+        values = [text.replace("\0", "\\x00").encode(errors="backslashreplace") for text in values]
+        longest = max([1, *map(len, values)])
+        dtype = h5py.string_dtype("utf-8", longest if longest <= _LONGEST_PADDED_TEXT else None)
     file.create_dataset(name, data=np.array(values, dtype), compression="gzip" if values else None)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError
 from .matrices import check_finite, slices
+from .paths import listed_path, without_home
 from .records import (
     ROW_COLUMNS,
     Cache,
@@ -51,6 +52,8 @@ def from_arrays(
     table = pd.DataFrame(texts)
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]
+    if "path" in table:
+        table["path"] = [listed_path(path, None) for path in table["path"]]
     as_array = None if logits is None else np.asarray(logits)
     return _build(np.asarray(features), table, as_array, classes, model, None)
 
@@ -118,7 +121,9 @@ def _build(
         rows=rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True),
         features=features,
         sources=[Source(name, "imported", root) for name in _home_first(rows)],
-        provenance=Provenance(Recipe(model, precision=features.dtype.name), package_versions()),
+        provenance=Provenance(
+            Recipe(without_home(model), precision=features.dtype.name), package_versions()
+        ),
         outputs=None if logits is None else _outputs(features, logits, classes),
         stored_logits=logits,
     )

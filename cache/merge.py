@@ -19,13 +19,15 @@ def merge_shards(paths: Sequence[Path]) -> Cache:
     first = shards[0]
     rows = in_listing_order(pd.concat([s.rows for s in shards], ignore_index=True), first.sources)
     skipped = in_listing_order(pd.concat([shard.skipped for shard in shards]), first.sources)
+    engines = sorted({name for shard in shards for name in shard.provenance.engines})
     return replace(
         first,
         rows=rows.reset_index(drop=True),
         features=stacked([shard.features for shard in shards], rows.index.to_numpy()),
         stored_logits=None,  # recomputed from the head, as the extractor does
         skipped=skipped.reset_index(drop=True),
-        provenance=replace(first.provenance, shard=None, listing_digest=""),
+        blank_digests=sorted({digest for shard in shards for digest in shard.blank_digests}),
+        provenance=replace(first.provenance, shard=None, listing_digest="", engines=engines),
     )
 
 

@@ -1,5 +1,7 @@
 """What a cache holds."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -10,9 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .matrices import Matrix, mapped, subset
+from .paths import located
 
 ROW_COLUMNS = ("path", "source", "split", "label", "box_fraction", "width", "height", "digest")
 SKIPPED_COLUMNS = ("source", "path", "reason")
+LOCAL_MODEL = "local-dir:"
+_TIMM_OWN_MODEL = re.compile(r"(hf[-_]hub:(?=timm/))?(timm/)?[\w.-]+(@.+)?")
+_SET_BY_VIEWS = ("height", "width", "interpolation")
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainval"),
     "val": ("val", "valid", "validation", "dev"),
@@ -35,16 +41,27 @@ class Recipe:
         return self.preprocessing is not None
 
     def under_view_of(self, other: "Recipe") -> "Recipe":
-        """These weights at this precision, shown the pixels that `other` is shown."""
-        return replace(self, view=other.view, preprocessing=other.preprocessing)
+        """These weights, precision and pixel rules, with the view that `other` has."""
+        ours, theirs = self.preprocessing, other.preprocessing
+        if ours and theirs:
+            theirs = ours | {name: theirs[name] for name in _SET_BY_VIEWS if name in theirs}
+        return replace(self, view=other.view, preprocessing=theirs)
 
     def differences(self, other: "Recipe") -> list[str]:
-        theirs = asdict(other)
         return [
-            f"{name.replace('_', ' ')}: {value or 'none'} against {theirs[name] or 'none'}"
-            for name, value in asdict(self).items()
-            if value != theirs[name]
+            f"{name}: {ours or 'none'} against {theirs or 'none'}"
+            for name, ours, theirs in _unequal(asdict(self), asdict(other))
         ]
+
+
+def _unequal(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Of a preprocessing, only the fields that differ."""
+    for name in ours | theirs:
+        one, other = ours.get(name), theirs.get(name)
+        if name == "preprocessing" and one and other:
+            yield from ((f"{name} {key}", a, b) for key, a, b in _unequal(one, other))
+        elif one != other:
+            yield name.replace("_", " "), one, other
 
 
 @dataclass(frozen=True)
@@ -56,6 +73,7 @@ class Provenance:
     sample: int | None = None
     shard: list[int] | None = None
     listing_digest: str = ""
+    engines: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,10 @@ class Source:
     beside: str = ""
     aliases: dict[str, str] = field(default_factory=dict)
     unseen: list[str] = field(default_factory=list)
+
+    def file(self, path: str) -> Path:
+        """Where the photo of a row with this `path` is."""
+        return located(path, self.root or Path())
 
 
 @dataclass(frozen=True)
@@ -97,6 +119,7 @@ class Cache:
     stored_logits: Matrix | None = None
     skipped: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SKIPPED_COLUMNS))
     compact: bool = False
+    blank_digests: list[str] = field(default_factory=list)  # of photos that are one flat colour
 
     @property
     def logits(self) -> Matrix | None:
@@ -106,6 +129,14 @@ class Cache:
             return self.stored_logits
         weight, bias = outputs.weight, outputs.bias
         return mapped(self.features, lambda block: block @ weight.T + bias, len(weight))
+
+    @property
+    def may_be_tuned(self) -> bool:
+        """Whether the model is the user's own, and so may have been trained on these photos."""
+        made = self.provenance
+        if not made.recipe.from_photos:
+            return self.outputs is not None
+        return not is_stock_model(made.recipe.model, made.checkpoint)
 
     @property
     def extra_columns(self) -> list[str]:
@@ -119,6 +150,16 @@ class Cache:
             features=subset(self.features, index),
             stored_logits=None if logits is None else subset(logits, index),
         )
+
+
+def is_stock_model(name: str, checkpoint: Path | None) -> bool:
+    """Whether these are weights that timm itself publishes. Any others may be fine-tuned."""
+    return checkpoint is None and bool(_TIMM_OWN_MODEL.fullmatch(name))
+
+
+def photo_files(rows: pd.DataFrame, sources: list[Source]) -> list[Path]:
+    named = {source.name: source for source in sources}
+    return [named[name].file(path) for name, path in zip(rows["source"], rows["path"], strict=True)]
 
 
 def split_name(word: str) -> str | None:

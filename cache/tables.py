@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .errors import InputError
+from .paths import listed_path
 from .records import split_name
 
 _DELIMITERS = ",;\t|"
@@ -62,7 +63,11 @@ def read_table(path: Path, required: str) -> pd.DataFrame:
         raise InputError(f"{path} has a header but no rows")
     table = pd.DataFrame(list(records.values()), index=list(records), columns=names)
     if "path" in table:
-        table["path"] = table["path"].str.replace("\\", "/").str.removeprefix("./")
+        paths, root = (
+            table["path"].str.replace("\\", "/").str.removeprefix("./"),
+            path.parent.resolve(),
+        )
+        table["path"] = [listed_path(photo, root) for photo in paths]
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]
     return table

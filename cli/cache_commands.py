@@ -4,10 +4,11 @@ import argparse
 import re
 from argparse import Namespace
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lastlayer.extract.options import DEFAULT_MODEL, PRECISIONS, Options
+from lastlayer.extract.options import DEFAULT_MODEL, FITS, PRECISIONS, Options
 
 from .arguments import command
 
@@ -31,7 +32,7 @@ def add_commands(commands: Any) -> None:
 
     add = command(commands, "info", info, "say what is in a cache and what made it").add_argument
     add("cache", type=Path, metavar="CACHE")
-    add("--skipped", action="store_true", help="name every absent or unreadable photo")
+    add("--skipped", action="store_true", help="name every absent, unreadable or blank photo")
 
     merger = command(commands, "merge", merge, "join the shards of a job array")
     merger.add_argument("shards", nargs="+", type=Path, metavar="SHARD")
@@ -59,6 +60,11 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
         ("--view", str, "NAME=VALUE", "filter, size, rotate, jpeg, blur or brightness"),
     ):
         add(flag, type=kind, metavar=metavar, help=summary, **repeated)  # type: ignore[arg-type]
+    add(
+        "--fit",
+        choices=FITS,
+        help="how a photo fills the input (default: crop, unless many are long)",
+    )
     add("--sample", type=_count, metavar="N", help="only a stratified sample of N photos")
     add("--shard", type=_shard, metavar="I/N", help="only the I-th of N parts, for `merge`")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
@@ -85,7 +91,7 @@ def extract(arguments: Namespace) -> None:
     from lastlayer.extract.run import extract
 
     options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
-    done = extract(arguments.sources, arguments.out, options)
+    done = extract(arguments.sources, arguments.out, options, partial(print, flush=True))
     known = len(done.cache.rows) - done.computed
     print(f"Computed {done.computed:,} photos; {known:,} were known.")
     _describe(done.cache, arguments.out)
@@ -93,14 +99,18 @@ def extract(arguments: Namespace) -> None:
 
 def import_(arguments: Namespace) -> None:
     from lastlayer.cache import import_files
+    from lastlayer.cache.drafts import refuse_an_input
 
     given = (arguments.features, arguments.labels, arguments.logits, arguments.classes)
+    refuse_an_input(arguments.out, given)
     _write(import_files(*given, arguments.model), arguments)
 
 
 def merge(arguments: Namespace) -> None:
     from lastlayer.cache import merge_shards
+    from lastlayer.cache.drafts import refuse_an_input
 
+    refuse_an_input(arguments.out, arguments.shards)
     _write(merge_shards(arguments.shards), arguments)
 
 
@@ -128,6 +138,7 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
         "view": _listed(made.recipe.view),
         "precision": made.recipe.precision + (", stored as float16" if cache.compact else ""),
         "device": made.device,
+        "engine": ", ".join(made.engines),
         "head": head + (", logits only" if outputs and outputs.weight is None else ""),
         "sample": made.sample,
         "shard": "/".join(map(str, made.shard or ())),
@@ -149,15 +160,24 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
             + (f", {len(rows) - len(labels):,} unlabelled" if len(labels) < len(rows) else "")
             + "".join(f", {count:,} {split}" for split, count in splits.items())
         )
-    if len(skipped := cache.skipped):
-        absent = skipped["reason"] == "absent"
-        print(f"Skipped {len(skipped):,}: {absent.sum():,} absent, {(~absent).sum():,} unreadable")
-        shown = None if every_skipped else _SKIPPED_SHOWN
-        for part in (skipped[~absent], skipped[absent]):
-            for source_name, photo, reason in part.to_numpy()[:shown]:
-                print(f"  {source_name}/{photo}: {reason}")
-        if max(absent.sum(), (~absent).sum()) > _SKIPPED_SHOWN and not every_skipped:
-            print(f"  For all of them: lastlayer info {path} --skipped")
+    _describe_faults(cache, path, None if every_skipped else _SKIPPED_SHOWN)
+
+
+def _describe_faults(cache: "Cache", path: Path, most: int | None) -> None:
+    skipped, rows = cache.skipped, cache.rows
+    is_absent = skipped["reason"] == "absent"
+    absent, unreadable = skipped[is_absent], skipped[~is_absent]
+    blank = rows.loc[rows["digest"].isin(cache.blank_digests), ["source", "path"]]
+    if len(skipped):
+        print(f"Skipped {len(skipped):,}: {len(absent):,} absent, {len(unreadable):,} unreadable")
+    for source, photo, reason in (*unreadable.to_numpy()[:most], *absent.to_numpy()[:most]):
+        print(f"  {source}/{photo}: {reason}")
+    if len(blank):
+        print(f"Kept {len(blank):,} blank photos, which decode to one flat colour")
+    for source, photo in blank.to_numpy()[:most]:
+        print(f"  {source}/{photo}: blank")
+    if most and max(len(absent), len(unreadable), len(blank)) > most:
+        print(f"  For all of them: lastlayer info {path} --skipped")
 
 
 def _listed(values: "dict[str, object] | dict[str, str]") -> str:

@@ -11,7 +11,7 @@ from lastlayer.serve_min import commands as serving_commands
 from . import cache_commands, study_commands
 
 _EXTRAS = {"distributed": "cluster"} | dict.fromkeys(
-    ("torch", "timm", "onnx", "safetensors", "tqdm"), "extract"
+    ("torch", "timm", "onnx", "onnx_ir", "onnxscript", "safetensors", "tqdm"), "extract"
 )
 
 

@@ -1,45 +1,18 @@
-"""A backbone as an ONNX graph from pixels to features, in float32 or int8."""
+"""A backbone's ONNX graph in int8."""
 
-import io
 import logging
 import math
 import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import torch
 from numpy.typing import NDArray
-from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from lastlayer.cache.errors import InputError
-from lastlayer.serve_min.pixels import Preprocessing
-from lastlayer.serve_min.runtime import OPSET
-
-
-def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
-    """Trace `network`, which maps `pixels` to `features`, with a dynamic batch."""
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the tracer's guesses; callers compare real outputs
-        try:
-            torch.onnx.export(
-                network,
-                (torch.zeros(1, 3, spec.height, spec.width),),
-                buffer,  # type: ignore[arg-type]
-                dynamo=False,
-                opset_version=OPSET,
-                input_names=["pixels"],
-                output_names=["features"],
-                dynamic_axes={"pixels": {0: "batch"}, "features": {0: "batch"}},
-            )
-        except RuntimeError as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"this backbone cannot be converted to ONNX: {cause}") from error
-    return onnx.load_from_string(buffer.getvalue())
+from lastlayer.serve_min.runtime import quantization
 
 
 def matmul_heavy(graph: onnx.ModelProto) -> bool:
@@ -58,18 +31,21 @@ def to_int8(
     answer cannot depend on its neighbours. Convolutions take fixed scales from `calibration`.
     Weights get seven bits, because eight overflow on x86 processors without VNNI.
     """
-    options = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
+    tools = quantization()
+    options = {"per_channel": True, "reduce_range": True, "weight_type": tools.QuantType.QInt8}
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
             onnx.save(graph, source)
             if matmul_heavy(graph):
-                quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
+                tools.quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
             elif calibration:
                 batches = ({"pixels": pixels} for pixels in calibration)
                 reader = SimpleNamespace(get_next=lambda: next(batches, None))
-                quantize_static(source, target, reader, activation_type=QuantType.QUInt8, **options)
+                tools.quantize_static(
+                    source, target, reader, activation_type=tools.QuantType.QUInt8, **options
+                )
             else:
                 raise InputError(
                     "int8 extraction suits backbones made of matrix products, such as ConvNeXt "

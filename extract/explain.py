@@ -43,7 +43,8 @@ def explain_photo(
     if not isinstance(backbone, TimmBackbone):
         raise InputError(f"explain cannot look inside {backbone.name}, only inside timm models")
     spec = backbone.spec
-    crop = pixels.crop(pixels.decode(data, max(spec.resize_to)).image, spec)
+    with pixels.decoding(data, max(spec.resize_to), spec) as photo:
+        crop = pixels.crop(photo.image, spec)
     layers, features = _forward(backbone, torch.from_numpy(pixels.normalise(crop[None], spec)))
     logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
     top = int(logits.argmax())

@@ -1,18 +1,22 @@
 """Features computed since the cache was last written, kept where a crash cannot damage them.
 
-The cache itself is only ever replaced whole. Until then work goes into a SQLite file beside it,
-whose exclusive lock also keeps a second extractor out.
+The cache itself is only ever replaced whole. Until then work goes into a SQLite file beside it.
 """
 
 import contextlib
+import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lastlayer.cache import Recipe
 
 COMMIT_SECONDS = 5.0
 FORMAT_VERSION = 1
@@ -25,7 +29,9 @@ class Computed:
     digest: str
     width: int
     height: int
+    blank: bool
     features: NDArray[np.float32]
+    engine: str
 
 
 class Journal:
@@ -33,22 +39,28 @@ class Journal:
         self._connection = connection
         self._committed_at = time.monotonic()
 
-    def recipe(self) -> str | None:
+    def recipe(self) -> Recipe | None:
         """The recipe of the work held here, if there is any."""
         found = self._connection.execute(
             "SELECT json FROM recipe WHERE EXISTS (SELECT 1 FROM photos)"
         ).fetchone()
-        return found[0] if found else None
+        return Recipe(**json.loads(found[0])) if found else None
 
-    def restart(self, recipe: str) -> None:
-        self._connection.execute("DELETE FROM photos")
-        self._connection.execute("DELETE FROM recipe")
-        self._connection.execute("INSERT INTO recipe VALUES (?)", (recipe,))
+    def restart(self, recipe: Recipe) -> None:
+        for table in ("photos", "blank", "engines", "recipe"):
+            self._connection.execute(f"DELETE FROM {table}")
+        self._connection.execute("INSERT INTO recipe VALUES (?)", (json.dumps(asdict(recipe)),))
         self.commit()
 
     def sizes(self) -> dict[str, tuple[int, int]]:
         rows = self._connection.execute("SELECT digest, width, height FROM photos")
         return {digest: (width, height) for digest, width, height in rows}
+
+    def blank_digests(self) -> list[str]:
+        return [digest for (digest,) in self._connection.execute("SELECT digest FROM blank")]
+
+    def engines(self) -> list[str]:
+        return [name for (name,) in self._connection.execute("SELECT name FROM engines")]
 
     def features(self, digest: str) -> NDArray[np.float32]:
         query = "SELECT features FROM photos WHERE digest = ?"
@@ -59,6 +71,9 @@ class Journal:
             "INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?)",
             (photo.digest, photo.width, photo.height, photo.features.astype("<f4").tobytes()),
         )
+        self._connection.execute("INSERT OR IGNORE INTO engines VALUES (?)", (photo.engine,))
+        if photo.blank:
+            self._connection.execute("INSERT INTO blank VALUES (?)", (photo.digest,))
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self.commit()
 
@@ -69,17 +84,20 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(cache: Path) -> Iterator[Journal]:
-    """Hold the journal of `cache`. It is removed when the block succeeds or leaves it empty."""
+    """For the sole writer of `cache`. It is removed when the block succeeds or leaves it empty."""
     path = cache.with_name(cache.name + ".partial")
+    address = f"file:{quote(os.fsencode(path))}?nolock=1"  # SQLite's own locks fail on some NFS
     finished = False
     try:
-        with contextlib.closing(sqlite3.connect(path, timeout=0)) as connection:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as connection:
             connection.executescript(
                 f"""PRAGMA locking_mode = EXCLUSIVE;
-                BEGIN EXCLUSIVE;
+                BEGIN;
                 PRAGMA user_version = {FORMAT_VERSION};
                 CREATE TABLE IF NOT EXISTS recipe (json TEXT);
                 CREATE TABLE IF NOT EXISTS photos (digest PRIMARY KEY, width, height, features);
+                CREATE TABLE IF NOT EXISTS blank (digest);
+                CREATE TABLE IF NOT EXISTS engines (name PRIMARY KEY);
                 COMMIT;"""
             )
             journal = Journal(connection)
@@ -90,8 +108,10 @@ def open_journal(cache: Path) -> Iterator[Journal]:
                 journal.commit()
                 finished = finished or journal.recipe() is None
     except sqlite3.Error as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise OSError(f"another extractor is writing {cache}; wait for it to end") from error
+        if error.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            raise OSError(
+                f"{path} holds no unfinished work that can be read; move it away"
+            ) from error
         raise OSError(
             f"cannot write {path}: {error}. Earlier work is kept, and the same command resumes."
         ) from error

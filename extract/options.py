@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 DEFAULT_MODEL = "convnext_tiny.in12k_ft_in1k"
+FITS = ("crop", "pad", "squash")
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 
 
@@ -18,6 +20,7 @@ class Options:
     outside: Sequence[Path] = ()
     columns: Sequence[Path] = ()
     view: Sequence[str] = ()
+    fit: Literal["crop", "pad", "squash"] | None = None
     sample: int | None = None
     shard: tuple[int, int] | None = None
     precision: str = "float32"

@@ -2,18 +2,35 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.records import in_listing_order
+from lastlayer.cache.records import in_listing_order, photo_files
 
 from .readers import read_source
 from .readers.listing import LISTED_COLUMNS
 from .readers.tabular import joined_columns
+
+
+@dataclass(frozen=True)
+class Photos:
+    """Every photo that the sources list, whether or not it exists.
+
+    `rows` has source, file and LISTED_COLUMNS. `extra` has the user's own columns, row for row.
+    """
+
+    sources: list[Source]
+    rows: pd.DataFrame
+    extra: pd.DataFrame
+
+    def inside_files(self) -> dict[str, list[Path]]:
+        names = (source.name for source in self.sources if not source.outside)
+        return {name: self.rows["file"][self.rows["source"] == name].tolist() for name in names}
 
 
 def list_photos(
@@ -21,8 +38,7 @@ def list_photos(
     outside: Sequence[Path] = (),
     columns: Sequence[Path] = (),
     say: Callable[[str], None] = print,
-) -> tuple[list[Source], pd.DataFrame, pd.DataFrame]:
-    """The sources, a row for every photo they list (present or not), and its extra columns."""
+) -> Photos:
     # Not resolved: a link named `val` is a test set whatever it points to.
     every = [Path(os.path.abspath(path)) for path in (*paths, *outside)]  # noqa: PTH100
     sources: list[Source] = []
@@ -47,7 +63,7 @@ def list_photos(
             raise InputError(f"{path}: the sources already have a column named {taken[0]!r}")
         extra = extra.join(joined)
         say(note)
-    return sources, rows, extra
+    return Photos(sources, rows.assign(file=np.array(photo_files(rows, sources), object)), extra)
 
 
 def _names(paths: list[Path]) -> list[str]:

@@ -1,8 +1,6 @@
 """One family of models a file, each with a `load` that returns a `Backbone`."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from lastlayer.cache import Cache, Outputs, Recipe
 from lastlayer.cache.errors import InputError
+from lastlayer.extract.pixel_rules import with_recorded_rules
 from lastlayer.extract.views import View
 from lastlayer.serve_min.pixels import Preprocessing
 
@@ -21,7 +20,8 @@ FAMILIES = {"*": "timm_models"}  # the first pattern that fits --model wins
 
 
 class Backbone(Protocol):
-    name: str
+    name: str  # without any folder, since it is published
+    checkpoint: Path | None  # where the user's own weights are
     spec: Preprocessing
     view: View
     width: int
@@ -35,8 +35,7 @@ class Backbone(Protocol):
         """The same as a graph from `pixels` to `features`, with a dynamic batch."""
 
     def recipe(self, precision: str) -> Recipe:
-        as_stored = json.loads(json.dumps(asdict(self.spec)))
-        return Recipe(self.name, self.weights_digest, as_stored, self.view, precision)
+        return Recipe(self.name, self.weights_digest, self.spec.to_json(), self.view, precision)
 
 
 def load_backbone(
@@ -60,6 +59,7 @@ def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
 
 def backbone_for(recipe: Recipe, checkpoint: Path | None) -> Backbone:
     backbone = load_backbone(recipe.model, checkpoint, None, recipe.view)
+    backbone.spec = with_recorded_rules(backbone.spec, recipe.preprocessing or {})
     if differences := recipe.differences(backbone.recipe(recipe.precision)):
         raise InputError(f"these are not the weights that made the cache: {'; '.join(differences)}")
     return backbone

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.convert import to_onnx
+from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
+from lastlayer.extract.torch_export import to_onnx
 from lastlayer.extract.views import View, preprocessing_under
 from lastlayer.serve_min.pixels import Preprocessing
 
@@ -41,27 +42,37 @@ class TimmBackbone(Backbone):
     def __init__(
         self, name: str, checkpoint: Path | None, classes: Sequence[str] | None, view: View
     ) -> None:
-        model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
+        if name.startswith(LOCAL_MODEL):
+            folder = Path(name.removeprefix(LOCAL_MODEL)).expanduser().resolve()
+            name, checkpoint = LOCAL_MODEL + folder.name, checkpoint or folder
+            model = _from_folder(checkpoint).eval()
+        else:
+            model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
         config = timm.data.resolve_model_data_config(model)
         _, height, width = config["input_size"]
         resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
         spec = Preprocessing(height, width, *resizing, tuple(config["mean"]), tuple(config["std"]))
         spec = preprocessing_under(view, spec)
         self.weights_digest = _weights_digest(model)
-        if "size" in view and hasattr(model, "set_input_size"):
-            model.set_input_size(img_size=(spec.height, spec.width))
         network = Features(model).eval()
-        trial = torch.linspace(-1, 1, spec.width).expand(1, 3, spec.height, -1).contiguous()
+        trial = torch.randn(
+            1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0)
+        )
         try:
+            if "size" in view and hasattr(model, "set_input_size"):
+                model.set_input_size(img_size=(spec.height, spec.width))
             # Not inference mode: some models keep what they compute, and explain needs gradients.
             with torch.no_grad():
                 unpooled = model.forward_features(trial)
                 features, logits = network.pool(unpooled), model.forward_head(unpooled)
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"{name} cannot run on {spec.width}x{spec.height}: {error}") from error
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}"
+            ) from error
         self.name, self.network, self.spec, self.view = name, network, spec, view
         self.width = features.shape[1]
-        self.outputs = _outputs(model, features, logits, classes, imagenet=checkpoint is None)
+        self.checkpoint = checkpoint.resolve() if checkpoint else None
+        self.outputs = _outputs(model, features, logits, classes, is_stock_model(name, checkpoint))
 
     def to_onnx(self) -> onnx.ModelProto:
         return to_onnx(self.network, self.spec)
@@ -74,10 +85,17 @@ class TimmBackbone(Backbone):
 load = TimmBackbone
 
 
-def _pretrained(name: str) -> Any:
-    folder = name.removeprefix("local-dir:")
-    if folder != name and not Path(folder, "model.safetensors").exists():
+def _from_folder(folder: Path) -> Any:
+    if not folder.is_dir():
+        raise InputError(
+            f"there is no model folder {folder}; if it moved, name it with --checkpoint"
+        )
+    if not (folder / "model.safetensors").exists():
         raise InputError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
+    return _pretrained(f"{LOCAL_MODEL}{folder}")
+
+
+def _pretrained(name: str) -> Any:
     try:
         return timm.create_model(name, pretrained=True)
     except Exception as error:  # timm and the hub client raise many types
@@ -102,7 +120,8 @@ def _from_checkpoint(name: str, checkpoint: Path) -> Any:
         head = state.get(f"{classifier[0] if isinstance(classifier, tuple) else classifier}.weight")
         model = timm.create_model(name, num_classes=0 if head is None else len(head))
         model.load_state_dict(state)
-    except RuntimeError as error:
+        model.pretrained_cfg.pop("label_names", None)  # they name other weights' outputs
+    except (RuntimeError, ValueError, AssertionError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{checkpoint} does not fit the --model {name}: {cause}") from error
     return model
@@ -121,7 +140,7 @@ def _outputs(
     features: torch.Tensor,
     logits: torch.Tensor,
     classes: Sequence[str] | None,
-    imagenet: bool,
+    stock: bool,
 ) -> Outputs | None:
     """None for a model whose logits are not one linear layer on its features, or that has none."""
     layer = model.get_classifier()
@@ -138,9 +157,18 @@ def _outputs(
         if len(classes) != len(weight):
             raise InputError(f"{len(classes)} class names for a head of {len(weight)} outputs")
         names = list(classes)
-    elif imagenet and len(model.pretrained_cfg.get("label_names") or []) == len(weight):
-        names = list(model.pretrained_cfg["label_names"])
-    elif imagenet and (subset := timm.data.infer_imagenet_subset(model)):
+    elif own := _label_names(model, len(weight)):
+        names = own
+    elif stock and (subset := timm.data.infer_imagenet_subset(model)):  # a guess from the count
         info = timm.data.ImageNetInfo(subset)
         names, ids = list(info.label_descriptions()), list(info.label_names())
     return Outputs(names, ids, weight, bias)
+
+
+def _label_names(model: Any, count: int) -> list[str] | None:
+    """The names in a model's config: a list, or a dict from each output's index to its name."""
+    names = model.pretrained_cfg.get("label_names") or []
+    if isinstance(names, dict):
+        by_index = {str(index): name for index, name in names.items()}
+        names = [by_index[str(index)] for index in range(count) if str(index) in by_index]
+    return [str(name) for name in names] if len(names) == count else None

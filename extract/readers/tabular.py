@@ -1,6 +1,5 @@
 """Photos listed in a CSV, and extra columns joined from one."""
 
-import os
 import unicodedata
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pandas as pd
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.paths import listed_path, stored_path
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.cache.tables import check_filled, check_paths_differ, number_column, read_table
 
@@ -67,11 +67,14 @@ def joined_columns(
     keys = table["source"] + "/" + table["path"] if "source" in table else table["path"]
     place = {_composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
     roots = {source.name: source.root or Path() for source in sources}
-    beside = {name: os.path.relpath(root, path.resolve().parent) for name, root in roots.items()}
+    folder = path.parent.resolve()
+    beside = {name: stored_path(root, folder) for name, root in roots.items()}
     found = []
     for source, photo in zip(rows["source"], rows["path"], strict=True):
         starts = (source, beside[source], roots[source], "")
-        spellings = (_composed(Path(start, photo).as_posix()) for start in starts)
+        spellings = (
+            _composed(listed_path(Path(start, photo).as_posix(), folder)) for start in starts
+        )
         found.append(next((place[key] for key in spellings if key in place), -1))
     matched = sum(number >= 0 for number in found)
     if not matched:

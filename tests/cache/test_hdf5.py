@@ -44,7 +44,7 @@ def test_a_failed_or_unasked_write_leaves_the_old_file(tmp_path):
     huge = replace(from_arrays([[1.0], [1e9]], ["a", "b"]), compact=True)
     with pytest.raises(ValueError, match="--overwrite"):
         write_cache(huge, path)
-    with pytest.raises(ValueError, match=r"float16.*rows 1"):
+    with pytest.raises(ValueError, match="overflows float16"):
         write_cache(huge, path, overwrite=True)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 

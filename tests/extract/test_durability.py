@@ -13,6 +13,7 @@ pytest.importorskip("timm")
 from helpers import run, write_photos
 from interrupted import extract_committing_often, extract_with_file_limit
 from lastlayer.cache import read_cache
+from lastlayer.cache.drafts import sole_draft
 from lastlayer.extract.journal import Journal, open_journal
 
 
@@ -40,7 +41,7 @@ def processes():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lastlayer.extract.run", "torch.onnx.utils"])
+    context.set_forkserver_preload(["lastlayer.extract.run"])
     return context
 
 
@@ -87,11 +88,11 @@ def test_a_full_disk_keeps_earlier_work(job, processes, tmp_path, limit):
 
 
 def test_a_second_extractor_and_an_early_report_are_told(job, tmp_path, capsys):
-    with open_journal(tmp_path / "c.h5"):
+    with sole_draft(tmp_path / "c.h5"), open_journal(tmp_path / "c.h5"):
         assert run(*job[0], "--out", tmp_path / "c.h5") == 1
         assert run("report", tmp_path / "c.h5") == 1
     message = capsys.readouterr().err
-    assert "another extractor" in message and "not finished" in message
+    assert "another command" in message and "not finished" in message
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -144,7 +144,7 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
 ):
     files = sorted(write_photos(tmp_path, each=6).glob("*/*.jpg"))
     files.insert(3, tmp_path / "absent.jpg")
-    engine = engines.TorchEngine(backbone, "cpu", "float32", 2, batch_size=16)
+    engine = engines.BatchEngine(backbone, "cpu", "float32", 2, batch_size=16)
     forward = engine._forward
 
     def small_device(crops):
@@ -155,7 +155,7 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
     monkeypatch.setattr(engine, "_forward", small_device)
     ours, expected = (
         list(engine.run(files)),
-        list(engines.OnnxEngine(backbone, "float32", 1).run(files)),
+        list(engines.onnx_engine(backbone, "float32", 1).run(files)),
     )
     assert engine.batch_size == 3 and isinstance(ours.pop(3), pixels.PhotoError)
     del expected[3]

@@ -8,7 +8,7 @@ from lastlayer.extract.sources import list_photos
 
 
 def listed(*paths, columns=("path", "split", "label"), **options):
-    return list_photos(paths, **options)[1][list(columns)].to_numpy().tolist()
+    return list_photos(paths, **options).rows[list(columns)].to_numpy().tolist()
 
 
 def test_litter_is_passed_over_and_photos_are_read(tmp_path):
@@ -52,8 +52,8 @@ def test_split_levels_and_a_class_called_train(tmp_path):
 def test_csv_source_and_joined_columns(tmp_path):
     (tmp_path / "p.csv").write_text("path;Label;box fraction;site\nb.jpg;NA;0,25;x\na.jpg;007;;y\n")
     (tmp_path / "more.csv").write_text("path,camera,label\np/b.jpg,wide,ignored\n")
-    _, rows, extra = list_photos([tmp_path / "p.csv"], columns=[tmp_path / "more.csv"])
-    rows = rows.join(extra)
+    photos = list_photos([tmp_path / "p.csv"], columns=[tmp_path / "more.csv"])
+    rows = photos.rows.join(photos.extra)
     assert rows[["label", "site", "camera"]].to_numpy().tolist() == [
         ["007", "y", ""],
         ["NA", "x", "wide"],
