@@ -5,6 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 import torch
@@ -20,7 +21,7 @@ def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
 
     try:
         with _quiet():
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 network,
                 (torch.zeros(2, 3, spec.height, spec.width),),  # a batch of one would be fixed
                 dynamo=True,
@@ -33,7 +34,6 @@ def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
     except RuntimeError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"this backbone cannot be converted to ONNX: {cause}") from error
-    assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
     graph: onnx.ModelProto = program.model_proto
     del graph.graph.value_info[:]

@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 from helpers import make_cache
-from lastlayer.cache import from_arrays, read_cache, write_cache
+from lastlayer.cache import FORMAT_VERSION, from_arrays, read_cache, write_cache
 from lastlayer.cache.matrices import BLOCK_ROWS, Lazy, stacked, take
 
 NAMES = ["007", "NA", "é/ß", "=1+1"]
@@ -79,8 +80,25 @@ def test_files_that_are_not_caches_say_which(tmp_path):
             read_cache(tmp_path / name)
 
 
-def test_format_1_still_opens():
-    cache = read_cache(Path(__file__).parents[1] / "stored" / "cache-1.h5")
+@pytest.mark.parametrize("padded", [False, True])
+def test_one_long_cell_costs_only_its_own_length(tmp_path, monkeypatch, padded):
+    notes = ["é" * 10_000] + ["x"] * 2999
+    cache = make_cache(each=750, note=notes)
+    tracemalloc.start()
+    if padded:  # as format 1 stored it
+        monkeypatch.setattr("lastlayer.cache.hdf5._LONGEST_PADDED_TEXT", 10**6)
+    write_cache(cache, tmp_path / "c.h5")
+    if padded:
+        tracemalloc.reset_peak()
+    again = read_cache(tmp_path / "c.h5")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert again.rows["note"].tolist() == notes and peak < 3000 * 20_000 / 4
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_still_opens(version):
+    cache = read_cache(Path(__file__).parents[1] / "stored" / f"cache-{version}.h5")
     assert cache.rows["label"].unique().tolist() == ["ant", "bee"]
     assert cache.features[:] == pytest.approx(make_cache(("ant", "bee"), each=40).features)
     assert cache.extra_columns == ["site"] and cache.outputs.weight.shape == (2, 16)

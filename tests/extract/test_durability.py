@@ -3,18 +3,22 @@
 import multiprocessing
 import subprocess
 import sys
+import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 pytest.importorskip("timm")
 
-from helpers import run, write_photos
+from helpers import TINY_MODEL, run, write_photos
 from interrupted import extract_committing_often, extract_with_file_limit
 from lastlayer.cache import read_cache
 from lastlayer.cache.drafts import sole_draft
 from lastlayer.extract.journal import Journal, open_journal
+from lastlayer.extract.options import Options
+from lastlayer.extract.run import extract
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +119,30 @@ def test_shards_merge_to_the_whole_or_are_refused(job, tmp_path, capsys, first):
         )
     assert run("merge", *shards[::-1], "--out", tmp_path / "all.h5") == 0
     assert_same(tmp_path / "all.h5", whole)
+
+
+def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_path, checkpoint):
+    distributed = pytest.importorskip("distributed")
+    photos = [write_photos(tmp_path / "p", each=1)]
+    options = Options(TINY_MODEL, checkpoint, view=["size=32"], fit="pad")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=0, processes=False, **local) as cluster:
+        said, late = [], threading.Timer(30, cluster.scale, [1])  # so that silence fails, not hangs
+
+        def start_a_worker_when_told(remark):
+            said.append(remark)
+            if "no workers" in remark:
+                cluster.scale(1)
+
+        late.start()
+        remote = replace(options, scheduler=cluster.scheduler_address)
+        done = extract(photos, tmp_path / "c.h5", remote, start_a_worker_when_told)
+        late.cancel()
+    assert sum("no workers" in remark for remark in said) == 1
+    assert done.cache.provenance.engines == ["torch"]
+    assert (
+        done.cache.features[:] == extract(photos, tmp_path / "d.h5", options).cache.features
+    ).all()
 
 
 def test_a_cluster_survives_a_killed_worker(job, tmp_path, monkeypatch):
