@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -84,3 +85,19 @@ def test_an_exported_folder_leaves_no_device_id(colour_model, tmp_path):
 def test_quantisation_leaves_no_device_id(tmp_path):
     code = "from lastlayer.serve_min.runtime import quantization; quantization().QuantType"
     assert not leaves_in_an_empty_home(tmp_path, "-c", code)
+
+
+def test_a_clusters_worker_leaves_no_device_id(tmp_path):
+    pytest.importorskip("timm")
+    pytest.importorskip("distributed")
+    assert not leaves_in_an_empty_home(tmp_path, "-c", "import lastlayer.extract.cluster")
+
+
+def test_onnx_runtime_is_imported_in_one_place():
+    importing = [
+        path.relative_to(ROOT).as_posix()
+        for folder in ("analysis", "cache", "cli", "export", "extract", "serve_min", "study")
+        for path in (ROOT / folder).rglob("*.py")
+        if re.search(r"^\s*(from|import) onnxruntime", path.read_text("utf-8"), re.MULTILINE)
+    ]
+    assert importing == ["serve_min/runtime.py"]
