@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lastlayer.serve_min import tones
+from lastlayer.serve_min import pixels, tones
 from lastlayer.serve_min.formats import open_photo
 from lastlayer.serve_min.pixels import Fit, PhotoError, Preprocessing, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
@@ -89,11 +89,18 @@ def _survey(files: Sequence[Path]) -> list[_Surveyed]:
 def _look_at(file: Path) -> _Surveyed | None:
     with contextlib.suppress(PhotoError):  # extraction lists it, with the cause
         data = read_photo_bytes(file)
-        image, levels = open_photo(data), {}
-        if tones.is_deep(image) and not (deep := tones.read_deep(image, data)).declared_white:
-            levels[deep.kind] = deep.white_level()
-        return _Surveyed(max(image.size) / min(image.size), levels)
+        with pixels.reserved_for(data, at_least=1):
+            return _measure(data)
     return None
+
+
+def _measure(data: bytes) -> _Surveyed:
+    image, levels = open_photo(data), {}
+    if tones.is_deep_grey(image) or tones.is_deep_colour(image):
+        samples = tones.read_deep(image, data)
+        if samples.declared_white is None:
+            levels[samples.kind] = samples.least_white()
+    return _Surveyed(max(image.size) / min(image.size), levels)
 
 
 def _is_elongated(survey: list[_Surveyed]) -> bool:

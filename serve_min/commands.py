@@ -51,7 +51,7 @@ def predict(arguments: Namespace) -> int:
                     if arguments.json
                     else _in_words(name, answer)
                 )
-        except ValueError as error:
+        except ServingError as error:
             failed = True
             if arguments.json:
                 print(json.dumps({"error": str(error), "path": str(path)}))
@@ -80,9 +80,11 @@ def _answers(model: "Model", path: Path) -> Iterator[tuple[str, "Answer"]]:
     if model.spec is not None:
         yield str(path), model.answer_photo(read_photo_bytes(path))
         return
-    if not path.is_file():
-        raise ServingError("no such file")
-    for row, answer in enumerate(model.answer_features(read_npy(path.read_bytes()))):
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ServingError(error.strerror or str(error)) from error
+    for row, answer in enumerate(model.answer_features(read_npy(data))):
         yield f"{path}[{row}]", answer
 
 

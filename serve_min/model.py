@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .errors import ServingError
 from .integrity import SEAL_KEY, is_intact
+from .memory import PROCESS_BUDGET
 from .pixels import Preprocessing, preprocess
 from .runtime import open_session
 
@@ -53,6 +54,7 @@ class Model:
         self.classes: list[str] = self.metadata["classes"]
         fields = self.metadata["preprocessing"]
         self.spec = None if fields is None else Preprocessing.from_json(fields)
+        self.budget = PROCESS_BUDGET
         self._input = self._session.get_inputs()[0]
         self._outputs = [output.name for output in self._session.get_outputs()]
 
@@ -64,7 +66,7 @@ class Model:
     def answer_photo(self, data: bytes) -> Answer:
         if self.spec is None:
             raise ServingError("this model takes features as .npy, not photos")
-        return self._answers(preprocess(data, self.spec))[0]
+        return self._answers(preprocess(data, self.spec, self.budget))[0]
 
     def answer_features(self, features: NDArray[Any]) -> list[Answer]:
         """features: (width,) or (rows, width)."""

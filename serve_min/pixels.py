@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from . import tones
+from . import footprint, tones
 from .errors import PhotoError, PhotoTooLargeError, ServingError
-from .formats import MAX_BYTES, blaming_the_file, open_photo, read_photo_bytes
+from .formats import MAX_BYTES, blaming_the_file, open_photo, read_photo_bytes, tiff_tags
+from .memory import PROCESS_BUDGET, MemoryBudget, release_frames
+from .transparency import flatten
 
 __all__ = [
     "MAX_BYTES",
@@ -28,6 +30,7 @@ __all__ = [
     "open_photo",
     "preprocess",
     "read_photo_bytes",
+    "reserved_for",
 ]
 
 Fit = Literal["crop", "pad", "squash"]
@@ -121,44 +124,92 @@ def decode(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Pho
 
 
 @contextlib.contextmanager
-def decoding(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Iterator[Photo]:
-    """`decode`, with the photo counted against the memory budget until the block ends."""
-    yield _load(data, at_least, spec)
+def decoding(
+    data: bytes,
+    at_least: int,
+    spec: Preprocessing | None = None,
+    budget: MemoryBudget = PROCESS_BUDGET,
+) -> Iterator[Photo]:
+    """`decode`, with the photo counted against `budget` until the block ends."""
+    with reserved_for(data, at_least, budget):
+        yield _load(data, at_least, spec)
 
 
-def _load(data: bytes, at_least: int, spec: Preprocessing | None) -> Photo:
+@contextlib.contextmanager
+def reserved_for(
+    data: bytes, at_least: int, budget: MemoryBudget = PROCESS_BUDGET
+) -> Iterator[None]:
+    """Wait for the memory that this photo needs, and hold it until the block ends."""
+    with budget.reserve(footprint.to_open(data)):
+        needed = memory_needed(data, at_least)
+    if budget.strict and needed + len(data) > budget.total:
+        raise PhotoTooLargeError(
+            f"decoding this photo would take {(needed + len(data)) / 1e6:,.0f} MB, above the limit "
+            f"of {budget.total / 1e6:,.0f} MB: send it smaller, or as a JPEG"
+        )
+    with budget.reserve(needed):
+        try:
+            yield
+        except PhotoError as error:
+            release_frames(error)
+            raise
+
+
+def memory_needed(data: bytes, at_least: int) -> int:
+    image, size = _open_scaled(data, at_least)
+    with blaming_the_file(data):  # a damaged header holds values of any type
+        return footprint.to_decode(image, data, size, at_least)
+
+
+def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
+    """The image, set to decode at a fraction of its size where it can, and its full size."""
     image = open_photo(data)
     size = image.size
     if image.width * image.height > SCALED_DECODING_ABOVE:
         side = math.ceil(at_least * SCALED_DECODING_MARGIN)
-        image.draft(None, (side, side))
-    rgb = _to_rgb(image, data, spec)
-    orientation = _orientation(image)
-    if orientation in _UPRIGHT:
-        rgb = rgb.transpose(_UPRIGHT[orientation])
-    return Photo(rgb, *(size[::-1] if orientation >= 5 else size))
+        with blaming_the_file(data):
+            image.draft(None, (side, side))
+    return image, size
 
 
-def _orientation(image: Image.Image) -> int:
-    with contextlib.suppress(Exception):  # broken EXIF must not cost a good image
-        value = image.getexif().get(ExifTags.Base.Orientation)
-        if value in _UPRIGHT:
-            return int(value)
-    return 1
-
-
-def _to_rgb(image: ImageFile.ImageFile, data: bytes, spec: Preprocessing | None) -> Image.Image:
-    first_rules = spec is not None and spec.rules == FIRST_RULES
-    if tones.is_deep(image):
-        samples = tones.read_deep(image, data)
-        if first_rules:
-            return tones.to_eight_bits_at_full_range(samples).convert("RGB")
-        return tones.to_eight_bits(samples, spec.white_levels if spec else {}).convert("RGB")
+def _load(data: bytes, at_least: int, spec: Preprocessing | None) -> Photo:
+    # Each step rebinds `image`, so that no more than two copies of the picture are held at once.
+    image: Image.Image
+    image, size = _open_scaled(data, at_least)
+    first_rules = spec is not None and spec.rules == FIRST_RULES and _read_by_first_rules(image)
+    image, orientation = _eight_bits(image, data, first_rules, spec.white_levels if spec else {})
     with blaming_the_file(data):
-        image.load()
         mode = "RGBA" if image.has_transparency_data else "RGB"
-        colour = image if image.mode == mode else image.convert(mode)
-    return tones.flatten(colour, always_white=first_rules) if mode == "RGBA" else colour
+        image = image if image.mode == mode else image.convert(mode)
+    if mode == "RGBA":
+        image = flatten(image, always_white=first_rules)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    return Photo(image, *(size[::-1] if orientation >= 5 else size))
+
+
+def _read_by_first_rules(image: Image.Image) -> bool:
+    """They opened neither PPM nor big-endian WhiteIsZero, so no stored row holds their verdict."""
+    white_is_zero = tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
+    return image.format != "PPM" and not (image.mode == "I;16B" and white_is_zero)
+
+
+def _eight_bits(
+    image: ImageFile.ImageFile, data: bytes, first_rules: bool, white_levels: dict[str, int]
+) -> tuple[Image.Image, int]:
+    """The decoded picture, and its EXIF orientation."""
+    picture: Image.Image = image
+    if first_rules and tones.is_deep_grey(image):
+        picture = tones.to_eight_bits_at_full_range(tones.read_deep(image, data))
+    elif not first_rules and (tones.is_deep_grey(image) or tones.is_deep_colour(image)):
+        picture = tones.to_eight_bits(tones.read_deep(image, data), white_levels)
+    else:
+        with blaming_the_file(data):
+            image.load()
+    with contextlib.suppress(Exception):  # broken EXIF must not cost a good image
+        if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
+            return picture, int(orientation)
+    return picture, 1
 
 
 def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
@@ -204,7 +255,9 @@ def normalise(crops: NDArray[np.uint8], spec: Preprocessing) -> NDArray[np.float
     return pixels
 
 
-def preprocess(data: bytes, spec: Preprocessing) -> NDArray[np.float32]:
+def preprocess(
+    data: bytes, spec: Preprocessing, budget: MemoryBudget = PROCESS_BUDGET
+) -> NDArray[np.float32]:
     """One photo's bytes to a batch of one."""
-    with decoding(data, max(spec.resize_to), spec) as photo:
+    with decoding(data, max(spec.resize_to), spec, budget) as photo:
         return normalise(crop(photo.image, spec)[None], spec)

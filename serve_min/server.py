@@ -9,6 +9,7 @@ import socketserver
 import sys
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -16,19 +17,18 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
-from .errors import ServingError
-from .model import Answer, Model
-from .pixels import PhotoTooLargeError
-from .threads import usable_cpus
-from .uploads import (
+from .connections import Connections
+from .errors import PhotoTooLargeError, ServingError
+from .memory import (
     Allowance,
-    DeadlineReader,
-    RequestError,
-    busy,
-    declared_length,
-    photo_in,
-    read_body,
+    MemoryBudget,
+    NoRoomError,
+    release_frames,
+    return_large_blocks_when_freed,
 )
+from .model import Answer, Model
+from .threads import usable_cpus
+from .uploads import RequestError, busy, declared_length, photo_in, read_body
 
 _METHODS = {"/": "GET, HEAD", "/healthz": "GET, HEAD", "/predict": "POST"}
 _PAGE_POLICY = (
@@ -41,6 +41,7 @@ _PAGE_POLICY = (
 class Limits:
     queue: int = 64
     connections: int = 512
+    memory: int = 600 * 10**6  # for uploads and decoding together
     upload_memory: int = 256 * 2**20
     silence_seconds: float = 15
     request_seconds: float = 120
@@ -56,11 +57,10 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, model: Model, host: str, port: int, limits: Limits | None = None) -> None:
         self.model, self.limits = model, limits or Limits()
         self.page = Path(__file__).with_name("page.html").read_bytes()
-        self.memory, self._queue = (
-            Allowance(self.limits.upload_memory),
-            Allowance(self.limits.queue),
-        )
-        self._connections = threading.Semaphore(self.limits.connections)
+        model.budget = MemoryBudget(self.limits.memory, strict=True)
+        self.uploads = Allowance(self.limits.upload_memory, within=model.budget)
+        self._queue = Allowance(self.limits.queue)
+        self.connections = Connections(self.limits.connections, self.limits.silence_seconds)
         # A second worker decodes while the first runs the model; more would only add memory.
         self._workers = ThreadPoolExecutor(min(usable_cpus(), 2))
         self.posting: set[Handler] = set()
@@ -73,20 +73,20 @@ class Server(socketserver.ThreadingTCPServer):
             raise busy()
         try:
             return self._workers.submit(self.model.answer, data).result()
+        except NoRoomError as error:
+            raise busy() from error
         finally:
             self._queue.give_back(1)
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        while not self._connections.acquire(timeout=0.2):  # the rest wait in the kernel's backlog
+        while not self.connections.admit(request):  # the rest wait in the kernel's backlog
             if self.stopping:
                 return self.shutdown_request(request)
         return super().process_request(request, client_address)
 
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._connections.release()
+    def shutdown_request(self, request: Any) -> None:
+        self.connections.release(request)
+        super().shutdown_request(request)
 
     def stop(self) -> None:
         """Take no more connections, and let the requests under way finish."""
@@ -108,25 +108,29 @@ class Handler(BaseHTTPRequestHandler):
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
-        self._reader = DeadlineReader(self.connection, self.server.limits.silence_seconds)
+        self._reader = self.server.connections.readers[self.connection]
         self.rfile = io.BufferedReader(self._reader)
         self._unread = False
 
     def handle_one_request(self) -> None:
-        self._reader.allow(self.server.limits.silence_seconds)
-        self._started, self.path = time.perf_counter(), "-"
+        self._reader.expect_head()
+        self._started, self.path, self.command = time.perf_counter(), "-", ""
+        self.request_version = self.default_request_version
         try:
-            super().handle_one_request()
+            try:
+                super().handle_one_request()
+            except RequestError as error:  # its head is too long
+                self.send_error(error.status, str(error))
         except OSError:  # the client has gone
             self.close_connection = True
 
     def finish(self) -> None:
         """Drain what a refused client is still sending, or it would get a reset and no answer."""
         if self._unread:
-            self._reader.allow(self.server.limits.linger_seconds)
+            self._reader.expect_body(self.server.limits.linger_seconds)
             with contextlib.suppress(OSError):
                 self.connection.shutdown(socket.SHUT_WR)
-                while self._reader.read(2**16):
+                while self._reader.read(2**14):
                     pass
         super().finish()
 
@@ -155,6 +159,7 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.posting.add(self)
                 self._send_json(HTTPStatus.OK, self._predict())
         except RequestError as error:
+            release_frames(error)
             self._send_json(error.status, {"error": str(error)})
         finally:
             self.server.posting.discard(self)
@@ -169,29 +174,33 @@ class Handler(BaseHTTPRequestHandler):
             and self.request_version == "HTTP/1.1"
         ):
             self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self._reader.allow(self.server.limits.request_seconds)
+        self._reader.expect_body(self.server.limits.request_seconds)
         try:
-            body = read_body(self.rfile, length, self.server.memory)  # type: ignore[arg-type]
+            body = read_body(self.rfile, length, self.server.uploads)  # type: ignore[arg-type]
         except TimeoutError as error:
             raise RequestError(HTTPStatus.REQUEST_TIMEOUT, "the upload stalled") from error
         self._unread = False
         if body is None:
             raise busy()
-        charged = len(body)
+        charged = body.tell()
         try:
-            body = photo_in(body, self.headers)
-            return self.server.answer(body)
-        except ValueError as error:
+            photo = photo_in(body, self.headers)
+            self.server.uploads.give_back(charged - len(photo))
+            charged = len(photo)
+            return self.server.answer(photo)
+        except ServingError as error:
             status = 413 if isinstance(error, PhotoTooLargeError) else 400
             raise RequestError(HTTPStatus(status), str(error)) from error
         except RequestError:
             raise
-        except Exception as error:  # such as a lack of memory; the next request may well succeed
+        except Exception as error:  # our own bug or a lack of memory; the next request may succeed
+            traceback.print_exc()
             raise RequestError(
-                HTTPStatus(500), f"the model failed: {type(error).__name__}"
+                HTTPStatus(500), f"the server failed ({type(error).__name__}); its log says why"
             ) from error
         finally:
-            self.server.memory.give_back(charged)
+            body.close()
+            self.server.uploads.give_back(charged)
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """The base class's own refusals, of malformed requests, as JSON."""
@@ -237,6 +246,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def serve_until_stopped(model: Model, host: str, port: int) -> None:
+    return_large_blocks_when_freed()
     try:
         server = Server(model, host, port)
     except (OSError, OverflowError) as error:

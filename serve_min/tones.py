@@ -1,6 +1,9 @@
-"""A file's samples to 8-bit RGB: deep samples against a white level, transparency on a ground."""
+"""Samples of more than 8 bits, and the white level that brings them to 8."""
 
-from collections.abc import Mapping
+import re
+import struct
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,91 +13,150 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from .errors import PhotoError
-from .formats import blaming_the_file
+from .formats import blaming_the_file, open_photo, tiff_tags
 
+_FULL_RANGE = 65535
 # Resampling leaves values a little past black and white, which are clipped.
 _OVERSHOOT = 0.1
-_VISIBLE_CONTRAST = 32
-# A picture that shows less than this share of itself on white is hidden by white.
-_HIDDEN_BELOW = 0.02
+_BAND_PIXELS = 2**18
 
 
 @dataclass(frozen=True)
 class DeepSamples:
-    """Samples of more than 8 bits, whose white the container alone does not tell."""
+    """Pillow holds colour at 8 bits only, so deep colour is `image` and its `low_bytes`."""
 
-    values: NDArray[Any]
+    image: Image.Image
+    low_bytes: Image.Image | None
     kind: str
     declared_white: int | None
     white_is_zero: bool
 
-    def white_level(self) -> int:
-        """The white of the shallowest usual depth that holds the samples: 1, or 8, 10, 12… bits."""
-        darkest, brightest = float(self.values.min()), float(self.values.max())
-        if not np.isfinite([darkest, brightest]).all():
+    def bands(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each band's first row and its values: a whole photo's floats would be too large."""
+        width, height = self.image.size
+        rows = max(_BAND_PIXELS // width, 1)
+        for top in range(0, height, rows):
+            box = (0, top, width, min(top + rows, height))
+            values = np.asarray(self.image.crop(box))
+            if self.low_bytes is not None:
+                low = np.asarray(self.low_bytes.crop(box))
+                values = values[..., :3].astype(np.uint16) << 8 | np.atleast_3d(low)[..., :3]
+            yield top, values
+
+    def extremes(self) -> tuple[float, float]:
+        ends = np.array([(values.min(), values.max()) for _, values in self.bands()], float)
+        if not np.isfinite(ends).all():
             raise PhotoError("unsupported grey values: some are NaN or infinite")
-        white = 1
-        while brightest > white * (1 + _OVERSHOOT):
-            white = max(4 * white + 3, 255)
-        if darkest < -white * _OVERSHOOT:
+        return ends.min(), ends.max()
+
+    def least_white(self) -> int:
+        """The white of the shallowest usual depth that holds the samples: 1, 255, 1023, 4095..."""
+        darkest, brightest = self.extremes()
+        if darkest < -_OVERSHOOT * max(brightest, 1):
             raise PhotoError(
                 f"unsupported grey values: they go down to {darkest:g}, and black must be 0"
             )
+        white = 1
+        while brightest > white * (1 + _OVERSHOOT):
+            white = max(4 * white + 3, 255)
         return white
 
 
-def is_deep(image: Image.Image) -> bool:
+def is_deep_grey(image: Image.Image) -> bool:
     return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
+def is_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Whether it has 16-bit channels, side by side. Ask before the image is loaded."""
+    sixteen_bits = re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", _rawmode(image))
+    in_planes = tiff_tags(image).get(Tag.PlanarConfiguration) == 2
+    return bool(sixteen_bits) and not in_planes and "transparency" not in image.info
+
+
 def read_deep(image: ImageFile.ImageFile, data: bytes) -> DeepSamples:
-    """Decode an image that `is_deep` and has not been loaded."""
-    tags = getattr(image, "tag_v2", {})
-    bits = tags.get(Tag.BitsPerSample, (16,))[0]
-    kind = "float" if image.mode == "F" else "32-bit" if bits == 32 else "16-bit"
+    """Decode deep grey or deep colour."""
+    tags, low_bytes = tiff_tags(image), None
     with blaming_the_file(data):
-        values = np.asarray(image)
-    white_is_zero = tags.get(Tag.PhotometricInterpretation) == 0
-    return DeepSamples(values, kind, None, white_is_zero)
+        bits = tags.get(Tag.BitsPerSample, (16,))[0]
+        claim = _claimed_white(image, data)
+        if is_deep_colour(image):
+            low_bytes = _low_bytes(open_photo(data))
+        image.load()
+    kind = "float" if image.mode == "F" else "32-bit" if bits == 32 else "16-bit"
+    return DeepSamples(image, low_bytes, kind, claim, tags.get(Tag.PhotometricInterpretation) == 0)
 
 
 def to_eight_bits(samples: DeepSamples, white_levels: Mapping[str, int]) -> Image.Image:
-    """Against the white that the file declares, or else the recorded one if that holds it."""
-    own = samples.white_level()
-    white = samples.declared_white or max(white_levels.get(samples.kind, 0), own)
-    return _scaled(samples.values, white, samples.white_is_zero)
+    """Against the white that the file declares, or else the recorded one, if that holds it."""
+    least = samples.least_white()
+    if (white := samples.declared_white) is None:
+        white = max(white_levels.get(samples.kind, 0), least)
+    elif samples.extremes()[1] > white:  # stretched to the container, as the PNG standard asks
+        white = max(least, _FULL_RANGE)
+    return _scaled(samples, white, samples.white_is_zero)
 
 
 def to_eight_bits_at_full_range(samples: DeepSamples) -> Image.Image:
     """The first pixel rules: white is 1 in floats and 65535 in whole numbers."""
-    white = 1 if samples.kind == "float" else 65535
-    if not (samples.values.min() >= 0 and samples.values.max() <= white):
-        raise PhotoError(f"unsupported grey values: they lie outside 0 to {white}")
-    return _scaled(samples.values, white, inverted=False)
+    white = 1 if samples.kind == "float" else _FULL_RANGE
+    darkest, brightest = samples.extremes()
+    if darkest < 0 or brightest > white:
+        raise PhotoError(
+            f"unsupported grey values: this cache or model was made to read 0 to {white}, and they "
+            f"run from {darkest:g} to {brightest:g}"
+        )
+    return _scaled(samples, white, inverted=False)
 
 
-def _scaled(values: NDArray[Any], white: int, inverted: bool) -> Image.Image:
-    tones = np.empty(values.shape, np.uint8)
-    rows = max(2**20 // values.shape[1], 1)  # in bands: floats of a whole photo are large
-    for top in range(0, len(values), rows):
-        band = values[top : top + rows].astype(np.float32) * (255 / white)
-        tones[top : top + rows] = np.rint(band).clip(0, 255)
-    return Image.fromarray(np.invert(tones, out=tones) if inverted else tones)
+def _scaled(samples: DeepSamples, white: int, inverted: bool) -> Image.Image:
+    tones = Image.new("L" if samples.low_bytes is None else "RGB", samples.image.size)
+    for top, values in samples.bands():
+        band = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+        tones.paste(Image.fromarray(~band if inverted else band), (0, top))
+    if samples.image.mode == "RGBA":
+        tones.putalpha(samples.image.getchannel("A"))
+    return tones
 
 
-def flatten(rgba: Image.Image, always_white: bool) -> Image.Image:
-    """On white, unless that hides a picture which black shows."""
-    flat = Image.new("RGB", rgba.size)
+def _claimed_white(image: Image.Image, data: bytes) -> int | None:
+    """The white of a depth that the file states, unless that is just its container's."""
+    tags = tiff_tags(image)
+    bits = tags.get(Tag.BitsPerSample, (16,))[0]
+    if image.format == "PPM":
+        return image.info.get("white")
+    if image.format == "PNG":
+        bits = _significant_bits(data) or bits
+    # Some writers put the brightest pixel in this tag, so only the top of a depth counts.
+    stated = int(np.max(tags.get(Tag.MaxSampleValue, 0)))
+    if image.mode != "F" and stated >= 255 and stated.bit_count() == stated.bit_length():
+        bits = min(bits, stated.bit_length())
+    return 2**bits - 1 if bits < 16 else None
 
-    def pixels_shown_on(ground: int) -> int:
-        flat.paste((ground,) * 3, (0, 0, *flat.size))
-        flat.paste(rgba, mask=rgba)
-        stands_out = np.abs(np.arange(256) - ground) > _VISIBLE_CONTRAST
-        return int((np.reshape(flat.histogram(), (3, 256)) @ stands_out).max())
 
-    on_white = pixels_shown_on(255)
-    if always_white or on_white >= _HIDDEN_BELOW * flat.width * flat.height:
-        return flat
-    if on_white >= _HIDDEN_BELOW * pixels_shown_on(0):
-        pixels_shown_on(255)
-    return flat
+def _significant_bits(png: bytes) -> int | None:
+    """From the sBIT chunk, which Pillow does not keep."""
+    start = 8
+    while True:
+        length, name = struct.unpack_from(">I4s", png, start)
+        if name in (b"sBIT", b"IDAT"):
+            return png[start + 8] if name == b"sBIT" else None
+        start += length + 12
+
+
+def _rawmode(image: ImageFile.ImageFile) -> str:
+    arguments = image.tile[0].args if image.tile else ""
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _low_bytes(image: ImageFile.ImageFile) -> Image.Image:
+    """Pillow keeps each sample's high byte; told the opposite byte order, it keeps the low one."""
+    rawmode = _rawmode(image)
+    little_endian = rawmode[-1] == "L" or (rawmode[-1] == "N" and sys.byteorder == "little")
+    grey_and_alpha = rawmode == "LA;16B"  # has no opposite, but its four bytes read as RGBA
+    swapped = "RGBA" if grey_and_alpha else rawmode[:-1] + ("B" if little_endian else "L")
+    image.tile = [
+        tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
+        for tile in image.tile
+    ]
+    image.load()
+    return image.getchannel("G") if grey_and_alpha else image

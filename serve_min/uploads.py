@@ -1,18 +1,16 @@
-"""Read a request's body by the HTTP specification, within limits of size, time and memory."""
+"""Read a request's body by the HTTP specification, within limits of size and memory."""
 
 import io
 import re
-import socket
-import threading
-import time
 from collections.abc import Iterator
 from email.message import Message
 from http import HTTPStatus
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from .formats import MAX_BYTES
+from .memory import Allowance
 
-_PIECE = 2**18
+_PIECE = 2**14  # what a stalled connection holds without being charged for it
 _MAX_LINE = 4096
 
 
@@ -24,44 +22,6 @@ class RequestError(Exception):
 
 def busy() -> RequestError:
     return RequestError(HTTPStatus.SERVICE_UNAVAILABLE, "the server is busy; try again shortly")
-
-
-class DeadlineReader(io.RawIOBase):
-    """A socket whose reads fail after a silence, or at a deadline however slowly bytes drip in."""
-
-    def __init__(self, connection: socket.socket, silence: float) -> None:
-        self._connection, self._silence, self._deadline = connection, silence, 0.0
-
-    def allow(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        self._connection.settimeout(min(left, self._silence))
-        try:
-            return self._connection.recv_into(buffer)
-        finally:
-            self._connection.settimeout(self._silence)
-
-
-class Allowance:
-    """A quantity that threads share: bytes of uploads, or places in the queue."""
-
-    def __init__(self, total: int) -> None:
-        self._left, self._lock = total, threading.Lock()
-
-    def take(self, amount: int) -> bool:
-        with self._lock:
-            enough = amount <= self._left
-            self._left -= amount * enough
-            return enough
-
-    def give_back(self, amount: int) -> None:
-        self.take(-amount)
 
 
 def declared_length(headers: Message) -> int | None:
@@ -86,25 +46,29 @@ def _within_limit(count: int) -> int:
     return count
 
 
-def read_body(stream: BinaryIO, length: int | None, memory: Allowance) -> bytes | None:
+def read_body(stream: BinaryIO, length: int | None, memory: Allowance) -> io.BytesIO | None:
     """The body, whose size the caller must give back to `memory`; None if there was no room.
 
     Memory is charged as bytes arrive, so a stalled client holds only what it has sent. Without
     room the rest is read and dropped, because closing early would reset the client.
     """
-    held: list[bytes] = []
-    room = True
+    body, room = io.BytesIO(), True
+
+    def drop() -> None:
+        charged = body.tell()
+        body.truncate(body.seek(0))
+        memory.give_back(charged)
+
     try:
         for piece in _chunks(stream) if length is None else _pieces(stream, length):
             if room and (room := memory.take(len(piece))):
-                held.append(piece)
-            elif held:
-                memory.give_back(sum(map(len, held)))
-                held = []
+                body.write(piece)
+            elif body.tell():
+                drop()
     except BaseException:
-        memory.give_back(sum(map(len, held)))
+        drop()
         raise
-    return b"".join(held) if room else None
+    return body if room else None
 
 
 def _pieces(stream: BinaryIO, length: int) -> Iterator[bytes]:
@@ -117,33 +81,33 @@ def _pieces(stream: BinaryIO, length: int) -> Iterator[bytes]:
 
 def _chunks(stream: BinaryIO) -> Iterator[bytes]:
     malformed = RequestError(HTTPStatus.BAD_REQUEST, "the chunked body is malformed")
-    total, gathered = 0, bytearray()
+    total = 0
     while found := re.fullmatch(
         rb"([0-9a-fA-F]{1,16})[ \t]*(;.*)?\r\n", stream.readline(_MAX_LINE)
     ):
         if not (size := int(found[1], 16)):
             while stream.readline(_MAX_LINE).strip():  # trailers
                 pass
-            yield bytes(gathered)
             return
         total = _within_limit(total + size)
-        for piece in _pieces(stream, size):
-            gathered += piece  # tiny chunks would each cost more to hold than they are charged
-            if len(gathered) >= _PIECE:
-                yield bytes(gathered)
-                gathered.clear()
+        yield from _pieces(stream, size)
         if stream.read(2) != b"\r\n":
             break
     raise malformed
 
 
-def photo_in(body: bytes, headers: Message) -> bytes:
-    """The body itself, or the one file of a multipart form.
+def photo_in(body: io.BytesIO, headers: Message) -> bytes:
+    """The body itself, or the one file of a multipart form; neither is copied."""
+    if headers.get_content_type() == "multipart/form-data":
+        start, end = _file_in_form(body.getvalue(), headers)
+        with body.getbuffer() as view:
+            view[: end - start] = view[start:end]
+        body.truncate(end - start)
+    return body.getvalue()
 
-    The standard library's parser goes line by line, which takes longer than the model does.
-    """
-    if headers.get_content_type() != "multipart/form-data":
-        return body
+
+def _file_in_form(body: bytes, headers: Message) -> tuple[int, int]:
+    """The standard library's parser goes line by line, which takes longer than the model does."""
     if not (boundary := headers.get_boundary()):
         raise RequestError(HTTPStatus.BAD_REQUEST, "the multipart form names no boundary")
     marker = b"\r\n--" + boundary.encode("latin-1", "replace")
@@ -152,11 +116,11 @@ def photo_in(body: bytes, headers: Message) -> bytes:
     start = body.find(marker[2:])
     while start >= 0 and (end := body.find(marker, start + 2)) >= 0:
         if (content := body.find(b"\r\n\r\n", start, end + 2)) >= 0:
-            is_file = b"filename" in body[start:content].lower()
+            is_file = b"filename" in body[start : min(content, start + _MAX_LINE)].lower()
             (files if is_file else fields).append((content + 4, end))
         if len(fields) + len(files) > 100:
             break
         start = end
     if len(parts := files or fields) != 1:
         raise RequestError(HTTPStatus.BAD_REQUEST, f"send one file in the form, not {len(files)}")
-    return body[parts[0][0] : parts[0][1]]
+    return parts[0][0], max(parts[0])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from awkward_photos import BROKEN, READABLE
+from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import SPEC, encoded, picture
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.threads import usable_cpus
@@ -26,6 +26,50 @@ def test_broken_photo_names_its_cause(name):
     data, cause = BROKEN[name]
     with pytest.raises(pixels.PhotoError, match=cause):
         pixels.decode(data, 32)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (tiff_of(np.ones((8, 8, 7), np.uint16)), "unsupported TIFF .7-band"),
+        (tiff_of(np.ones((8, 8))), "unsupported TIFF .1-band, 64-bit floats"),
+        (tiff_of(np.ones((8, 8), np.uint8), tags={259: 34712}), "unsupported.*compression 34712"),
+        (tiff_of(np.full((8, 8), -1000, np.int16)), "unsupported.*-1000"),
+        (tiff_of(np.full((8, 8), np.nan, np.float32)), "unsupported.*NaN"),
+        (tiff_of(np.ones((8, 8), np.uint8))[:40], "damaged"),
+        (encoded(picture()).replace(b"\xc0\0\x11\x08", b"\xc1\0\x11\x0c"), "unsupported.*12-bit"),
+        (encoded(picture(), "PNG", icc_profile=bytes(10**7)), "unsupported PNG.*profile"),
+        (encoded(picture(), "PNG")[:20], "damaged"),
+        (encoded(picture(), "ICO"), "unsupported file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unsupported_is_told_from_damaged(data, cause):
+    with pytest.raises(pixels.PhotoError, match=cause):
+        pixels.decode(data, 32)
+
+
+def test_our_own_bug_is_not_blamed_on_the_photo(monkeypatch):
+    monkeypatch.setattr(pixels, "flatten", lambda *_, **__: int("bug"))
+    with pytest.raises(ValueError, match="bug") as caught:
+        pixels.decode(READABLE["transparent"][0], 32)
+    assert not isinstance(caught.value, pixels.PhotoError)
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad", "squash"])
+@pytest.mark.parametrize("size", [(400, 100), (100, 400)])
+def test_a_long_photo_keeps_its_end_unless_it_is_cropped(size, fit):
+    image = Image.new("RGB", size, "blue")
+    image.paste("red", (0, 0, *(100 if side == 100 else 20 for side in size)))
+    crop = pixels.crop(image, replace(SPEC, fit=fit, height=100, width=100))
+    share = {"crop": 0, "pad": 0.05 / 4, "squash": 0.05}[fit]
+    assert (crop[..., 0] > 170).mean() == pytest.approx(share)
+
+
+def test_a_strip_is_padded_like_any_photo():
+    spec = replace(SPEC, height=224, width=224, crop_fraction=1.15)
+    strip, square = (Image.new("RGB", size, "white") for size in [(20000, 3), (400, 200)])
+    assert np.array_equal(pixels.crop(strip, spec), pixels.crop(square, spec))
 
 
 @pytest.mark.parametrize("size", [(8000, 6000), (20000, 3), (3, 20000), (1, 1)])
@@ -65,7 +109,8 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 @pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
 @pytest.mark.parametrize(
-    ("height", "width", "fraction"), [(224, 224, 0.95), (64, 96, 0.875), (50, 50, 1.0)]
+    ("height", "width", "fraction"),
+    [(224, 224, 0.95), (64, 96, 0.875), (50, 50, 1.0), (64, 64, 1.15), (64, 64, 1.01)],
 )
 def test_equal_to_timms_transform(height, width, fraction, mode, interpolation):
     timm = pytest.importorskip("timm")

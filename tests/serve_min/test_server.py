@@ -1,18 +1,26 @@
+import gc
 import http.client
 import json
 import os
+import runpy
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+import tracemalloc
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from awkward_photos import BROKEN, READABLE
+from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import command, encoded, json_lines, modules_after, picture, run
+from lastlayer.serve_min import commands, pixels
 from lastlayer.serve_min.pixels import MAX_BYTES
 from lastlayer.serve_min.server import Limits
 
@@ -104,6 +112,8 @@ def test_multipart_and_chunked_give_the_raw_bodys_answer(start_server):
         ),
         (b"GET /predict HTTP/1.1\r\n\r\n", 405),
         (b"GET /nothing HTTP/1.1\r\n\r\n", 404),
+        pytest.param(POST + (b"A: " + b"b" * 9000 + b"\r\n") * 9 + b"\r\n", 431, id="long head"),
+        pytest.param(b"GET /" + b"a" * 50_000, 431, id="long line"),
         (b"nonsense\r\n\r\n", 400),
     ],
 )
@@ -149,6 +159,84 @@ def test_upload_memory_is_bounded_and_given_back(start_server):
     server = start_server(Limits(upload_memory=1_000_000))
     assert post(server, GREEN + bytes(2_000_000))[0].status == 503
     assert [post(server, GREEN + bytes(900_000))[0].status for _ in range(3)] == [200] * 3
+
+
+def test_a_photo_that_needs_too_much_memory_is_refused_undecoded(start_server, monkeypatch):
+    webp = bytearray(encoded(Image.new("RGB", (8, 8)), "WEBP", lossless=True))
+    webp[21:25] = (7999 << 14 | 7999).to_bytes(4, "little")
+    monkeypatch.delattr(pixels, "_load")
+    response, body = post(start_server(), bytes(webp))
+    assert response.status == 413 and "above the limit of 600 MB" in body["error"]
+
+
+def test_uploads_and_decoding_share_one_budget(start_server):
+    server = start_server(Limits(memory=pixels.memory_needed(GREEN, 36) + 1_000_000))
+    assert server.uploads.take(1_000_000)
+    assert post(server, GREEN)[0].status == 503
+    server.uploads.give_back(1_000_000)
+    assert post(server, GREEN)[0].status == 200
+
+
+@pytest.mark.parametrize(
+    ("photo", "taken", "status"),
+    [
+        (BROKEN["text"][0], 0, 400),
+        (tiff_of(np.ones((8, 8, 7), np.uint16)), 0, 400),
+        (encoded(picture(), "PNG")[:20], 0, 400),
+        (encoded(Image.new("1", (5000, 5000)), "PNG"), 0, 413),
+        (GREEN, 90_000_000, 503),
+    ],
+    ids=["text", "unsupported", "damaged", "too large", "busy"],
+)
+def test_a_refused_upload_is_freed_without_the_collector(start_server, photo, taken, status):
+    server, upload = start_server(Limits(memory=99_000_000)), photo + bytes(4_000_000)
+    server.uploads.take(taken)
+    post(server, photo)  # loads the decoders
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert post(server, upload)[0].status == status
+        until(lambda: tracemalloc.get_traced_memory()[0] < 1e6)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /hea", POST + LENGTH], ids=["none", "head", "body"])
+def test_idle_connections_give_way(start_server, sent):
+    server = start_server(Limits(connections=8, silence_seconds=600))
+    with ExitStack() as stack:
+        for _ in range(20):
+            stack.enter_context(connect(server)).sendall(sent)
+        assert exchange(server, b"GET /healthz HTTP/1.1\r\n\r\n")[0].status == 200
+        assert len(server.connections.readers) <= 8
+
+
+def test_an_idle_connection_gives_way_before_a_slow_upload(start_server):
+    server = start_server(Limits(connections=2, silence_seconds=600))
+    with connect(server) as slow, connect(server) as idle:
+        slow.sendall(POST + LENGTH)
+        until(lambda: server.posting)
+        idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        reply(idle)
+        time.sleep(1)
+        assert post(server, GREEN)[0].status == 200
+        slow.sendall(GREEN)
+        assert reply(slow)[1]["label"] == "green" and idle.recv(1) == b""
+
+
+def test_our_own_bug_is_not_the_users_fault(
+    start_server, colour_model, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(pixels, "normalise", lambda *_: int("bug"))
+    assert post(start_server(), GREEN)[0].status == 500
+    assert "Traceback" in capsys.readouterr().err
+    (tmp_path / "a.jpg").write_bytes(GREEN)
+    with pytest.raises(ValueError, match="bug"):
+        commands.predict(Namespace(model=colour_model, photos=[tmp_path], json=True))
+    monkeypatch.setattr(sys, "argv", ["serve_min", "predict", str(colour_model), str(tmp_path)])
+    with pytest.raises(ValueError, match="bug"):
+        runpy.run_module("lastlayer.serve_min")
 
 
 def test_sigterm_lets_the_request_under_way_finish(colour_model):
