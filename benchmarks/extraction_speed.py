@@ -41,14 +41,23 @@ def extraction(folder: Path) -> None:
 
     with torch.inference_mode():
         model(torch.zeros(2, 3, 224, 224, device=device))
-    tolerances = {"float32": 1e-4, "int8" if device == "cpu" else "float16": 2e-2}
+    reduced = "int8" if device == "cpu" else "float16"
+    kinds = {"float32": ("float32", True), reduced: (reduced, True)}
+    if device == "cpu":
+        kinds["float32 in torch"] = ("float32", False)
+    tolerances = {name: 2e-2 if name == reduced else 1e-4 for name in kinds}
     engines = {
-        precision: timed(
+        name: timed(
             partial(
-                make_engine, load_backbone(DEFAULT_MODEL), device, precision, Options.batch_size
+                make_engine,
+                load_backbone(DEFAULT_MODEL),
+                device,
+                precision,
+                Options.batch_size,
+                convert,
             )
         )
-        for precision in tolerances
+        for name, (precision, convert) in kinds.items()
     }
     works = {"timm": peer} | {
         name: lambda e=engine: list(e.run(photos)) for name, (_, engine) in engines.items()

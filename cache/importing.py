@@ -143,7 +143,8 @@ def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
     if len(matrix) != rows:
         raise InputError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
     for block in slices(rows):
-        check_finite(matrix[block], block.start, f"the {what}")
+        with np.errstate(over="ignore"):
+            check_finite(matrix[block].astype(np.float32), block.start, f"the {what}, as float32,")
 
 
 def _outputs(

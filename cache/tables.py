@@ -22,9 +22,12 @@ _KNOWN = (
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    if "\0" in text:  # valid UTF-8, but it means UTF-16 or binary data, and no path can hold it
+        raise InputError(f"{path} is not UTF-8 text, as it holds zero bytes: save it as UTF-8")
+    return text
 
 
 def read_class_list(path: Path) -> list[str]:

@@ -19,6 +19,7 @@ from lastlayer.cache.drafts import refuse_an_input, sole_draft
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.hdf5 import close_cache, write_draft
 from lastlayer.cache.matrices import Lazy, Matrix, take
+from lastlayer.cache.paths import located
 from lastlayer.cache.records import LOCAL_MODEL, ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
 from lastlayer.cache.sampling import random_keys, stratified_sample
 from lastlayer.cache.tables import read_class_list
@@ -74,7 +75,7 @@ def _refuse_inputs(out: Path, paths: Sequence[Path], photos: Photos, options: Op
     if out.is_file() and not h5py.is_hdf5(out):
         refuse_an_input(out, photos.rows["file"])
         if options.model.startswith(LOCAL_MODEL):
-            refuse_an_input(out, Path(options.model.removeprefix(LOCAL_MODEL)).glob("*"))
+            refuse_an_input(out, located(options.model.removeprefix(LOCAL_MODEL), Path()).glob("*"))
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,9 @@ class _Run:
         if kept.empty and not self.options.shard:
             _, path, reason = skipped.iloc[0]
             raise InputError(f"none of the {len(rows):,} photos could be read ({path}: {reason})")
-        engines = {*journal.engines(), *(known.provenance.engines if known else ())}
+        engines = set(journal.engines())
+        if known and kept["digest"].isin(known.rows["digest"]).any():
+            engines.update(known.provenance.engines or ["unrecorded"])
         blank = {*journal.blank_digests(), *(known.blank_digests if known else ())}
         return Cache(
             rows=kept.join(self.photos.extra).reset_index(drop=True),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.paths import located
 from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
 from lastlayer.extract.torch_export import to_onnx
 from lastlayer.extract.views import View, preprocessing_under
@@ -43,7 +44,7 @@ class TimmBackbone(Backbone):
         self, name: str, checkpoint: Path | None, classes: Sequence[str] | None, view: View
     ) -> None:
         if name.startswith(LOCAL_MODEL):
-            folder = Path(name.removeprefix(LOCAL_MODEL)).expanduser().resolve()
+            folder = located(name.removeprefix(LOCAL_MODEL), Path()).resolve()
             name, checkpoint = LOCAL_MODEL + folder.name, checkpoint or folder
             model = _from_folder(checkpoint).eval()
         else:
