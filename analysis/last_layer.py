@@ -42,7 +42,9 @@ class Policy:
     threshold: float
 
     def answer(self, logits: Floats, gate_score: Floats) -> Answers:
-        p = self.calibrator.probabilities(logits)
+        return self.decide(logits, self.calibrator.probabilities(logits), gate_score)
+
+    def decide(self, logits: Floats, p: Floats, gate_score: Floats) -> Answers:
         in_set = lac_sets(p, self.set_threshold)
         return Answers(logits, p, in_set, gate_score, gate_score <= self.threshold)
 

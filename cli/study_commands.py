@@ -33,14 +33,14 @@ def add_commands(commands: Any) -> None:
     add = command(commands, "export", export, "write one verified ONNX graph").add_argument
     add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY)
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--int8", action="store_true", help="quantise the backbone; needs photos to verify on")
+    add("--int8", action="store_true", help="quantise the backbone")
     add(
         "--photos",
         nargs="+",
         type=Path,
         default=[],
         metavar="PATH",
-        help="photos or folders to verify on",
+        help="photos or folders to verify on (default: some of the cache's own)",
     )
     add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
@@ -98,6 +98,7 @@ def explain(arguments: Namespace) -> int:
     from lastlayer.extract.explain import explain_photo
     from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
     from lastlayer.study import fit_study, open_study
+    from lastlayer.study.report.folder import writing
 
     first, *rest = arguments.paths
     names_a_study = first.suffix.casefold() in (".toml", ".h5", ".hdf5") or h5py.is_hdf5(first)
@@ -109,21 +110,21 @@ def explain(arguments: Namespace) -> int:
         raise InputError("explain needs a head that is one linear layer on the features")
     head, layer = fitted.head.linear.whole, fitted.layer
     failed, stems = False, set()
-    for photo in rest if names_a_study else arguments.paths:
-        try:
-            seen = explain_photo(backbone, head.weight, head.bias, read_photo_bytes(photo))
-        except PhotoError as error:
-            print(f"lastlayer: {photo}: {error}", file=sys.stderr)
-            failed = True
-            continue
-        stem = photo.stem
-        while stem in stems:
-            stem += "+"
-        stems.add(stem)
-        arguments.out.mkdir(parents=True, exist_ok=True)
-        seen.picture.save(target := arguments.out / f"{stem}.map.png")
-        label = study.design.classes[seen.top]
-        if layer and not layer.answer(seen.features).accepted[0]:
-            label += " (the gate refuses this photo)"
-        print(f"{photo}: {label}, focus {seen.focus:.0%}, drawn in {target}")
+    with writing(arguments.out, "explain", cumulative=True) as output:
+        for photo in rest if names_a_study else arguments.paths:
+            try:
+                seen = explain_photo(backbone, head.weight, head.bias, read_photo_bytes(photo))
+            except PhotoError as error:
+                print(f"lastlayer: {photo}: {error}", file=sys.stderr)
+                failed = True
+                continue
+            stem = photo.stem
+            while stem in stems:
+                stem += "+"
+            stems.add(stem)
+            seen.picture.save(output.draft / (name := f"{stem}.map.png"))
+            label = study.design.classes[seen.top]
+            if layer and not layer.answer(seen.features).accepted[0]:
+                label += " (the gate refuses this photo)"
+            print(f"{photo}: {label}, focus {seen.focus:.0%}, drawn in {arguments.out / name}")
     return int(failed)

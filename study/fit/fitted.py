@@ -15,12 +15,12 @@ from lastlayer.analysis.probe import Probe
 from lastlayer.analysis.significance import PairedTest
 from lastlayer.analysis.temperature import Calibration, Temperature
 
+from ..memo import Memo
 from ..rows.design import Design, Role
 from ..rows.study import Study
 from . import confidence, gating, heads
 from .gating import GateThreshold, ScoredGate
 from .heads import Guesses, Head, HeadKind
-from .memo import Memo
 from .outcomes import Outcomes, tabulate
 
 UNCALIBRATED = Policy(Temperature(1.0), -1.0, math.inf)
@@ -90,9 +90,9 @@ def calibrate_on(head: Head, role: Role, coverage: float, memo: Memo) -> Calibra
     )
 
 
-def fit_study(study: Study, memo: Memo | None = None) -> Fitted:
+def fit_study(study: Study) -> Fitted:
     """The one fit behind the report, a comparison and the exported graph."""
-    memo, examples, design, settings = memo or Memo(), study.examples, study.design, study.settings
+    memo, examples, design, settings = study.memo, study.examples, study.design, study.settings
     whole = {} if examples.own_columns is None else {HeadKind.OWN: heads.own_head(examples)}
     probe = memo(heads.choose_probe, examples) if design.has(Role.TRAIN).any() else None
     if probe is not None:

@@ -15,7 +15,6 @@ from lastlayer.cache.matrices import take
 
 from ..fit.fitted import Fitted
 from ..fit.heads import Guesses, HeadKind
-from ..fit.memo import Memo
 from ..rows.design import Design, Role
 from ..rows.study import Examples
 
@@ -85,12 +84,12 @@ class WrongOrder(NamedTuple):
     accuracy_reordered: Estimate | None
 
 
-def wrong_orders(fitted: Fitted, memo: Memo) -> dict[str, WrongOrder]:
+def wrong_orders(fitted: Fitted) -> dict[str, WrongOrder]:
     """By source, for the own head where there is one."""
     (kind, guesses), design = next(iter(fitted.guesses.items())), fitted.design
     sources, names = pd.factorize(fitted.study.cache.rows["source"])
     usable = (design.labels >= 0) & (~design.has(Role.TRAIN) | (kind == HeadKind.OWN))
-    found = memo(_orders, design, guesses, np.where(usable, sources, -1))
+    found = fitted.study.memo(_orders, design, guesses, np.where(usable, sources, -1))
     return {names[source]: order for source, order in found.items()}
 
 

@@ -19,10 +19,9 @@ from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
 
 from ..fit.fitted import Fitted, fit_study
-from ..fit.memo import Memo
 from ..rows.design import Design, Role
 from ..rows.joining import Joined, by_backbone, in_all, join
-from ..rows.roles import assign_roles, may_be_tuned
+from ..rows.roles import assign_roles
 from ..rows.study import Study, study_of
 from .accuracy import source_gap
 from .confidence import calibration_variants
@@ -66,25 +65,28 @@ class Comparison:
 
 
 def compare(first: Study, others: Sequence[Cache], names: Sequence[str]) -> Comparison:
-    if not may_be_tuned(first.cache) and any(map(may_be_tuned, others)):
+    if not first.cache.may_be_tuned and any(other.may_be_tuned for other in others):
         first = study_of(
-            first.cache, first.settings, *assign_roles(first.cache, first.settings, True)
+            first.cache,
+            first.settings,
+            *assign_roles(first.cache, first.settings, True),
+            first.memo,
         )
-    caches, memo, models = zip([first.cache, *others], names, strict=True), Memo(), None
+    caches, models = zip([first.cache, *others], names, strict=True), None
     families = by_backbone([join(first.cache, cache, name) for cache, name in caches])
     bases = [family[0] for family in families]
-    viewed = {0: (fit_study(first, memo), families[0])} if len(families[0]) > 1 else {}
+    viewed = {0: (fit_study(first), families[0])} if len(families[0]) > 1 else {}
     if len(bases) > 1:
         common = np.flatnonzero(in_all(bases))
-        fits = [_refit(base.on(common), first, first.design.select(common), memo) for base in bases]
-        models = _models(fits, memo)
+        fits = [_refit(base.on(common), first, first.design.select(common)) for base in bases]
+        models = _models(fits)
         if any(len(family) > 1 for family in families[1:]):
             shared = {n: [one.on(common) for one in family] for n, family in enumerate(families)}
             viewed = {n: (fits[n], family) for n, family in shared.items() if len(family) > 1}
     return Comparison(first, bases, models, compare_views(viewed) if viewed else None)
 
 
-def _refit(base: Joined, first: Study, design: Design, memo: Memo) -> Fitted:
+def _refit(base: Joined, first: Study, design: Design) -> Fitted:
     """`base` on the shared rows, without settings that fit only the first cache."""
     if not design.has(Role.TEST, Role.SHIFTED).any():
         raise InputError("the caches share no test or shifted rows to be compared on")
@@ -92,22 +94,22 @@ def _refit(base: Joined, first: Study, design: Design, memo: Memo) -> Fitted:
         raise InputError("the caches share training rows but no validation rows")
     gate = replace(first.settings.gate, method="auto", recheck={})
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
-    study = study_of(base.cache.select(base.places), settings, design, first.decisions)
+    study = study_of(base.cache.select(base.places), settings, design, first.decisions, first.memo)
     if study.examples.own_columns is None and not design.has(Role.TRAIN).any():
         raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
             "training rows to fit a probe on"
         )
-    return fit_study(study, memo)
+    return fit_study(study)
 
 
-def _models(fits: list[Fitted], memo: Memo) -> Models:
+def _models(fits: list[Fitted]) -> Models:
     design, entries, gaps = fits[0].design, [], []
     for number, fitted in enumerate(fits):
         for kind in fitted.guesses:
             settings = replace(fitted.study.settings, head=kind.value)
-            one = fit_study(replace(fitted.study, settings=settings), memo)
-            entries.append(Entry(number, one, headline_rates(one, calibration_variants(one, memo))))
+            one = fit_study(replace(fitted.study, settings=settings))
+            entries.append(Entry(number, one, headline_rates(one, calibration_variants(one))))
     ranked, shifted = design.has(deciding(design).role), design.has(Role.SHIFTED)
     entries.sort(key=lambda entry: -entry.fitted.judged.correct[ranked].sum())
     right, home = [entry.fitted.judged.correct for entry in entries], shared_with(design, shifted)

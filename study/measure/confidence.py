@@ -16,7 +16,6 @@ from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 from ..fit.confidence import CALIBRATION_ROWS, calibration_roles, probabilities, threshold_rows
 from ..fit.fitted import UNCALIBRATED, Calibrated, Fitted, calibrate_on
 from ..fit.heads import Head
-from ..fit.memo import Memo
 from ..fit.outcomes import Outcomes, tabulate
 from ..rows.design import Role
 from .subsets import Subset, labelled
@@ -36,13 +35,13 @@ class Variant:
 Variants = dict[Role | None, Variant]
 
 
-def calibration_variants(fitted: Fitted, memo: Memo) -> Variants:
+def calibration_variants(fitted: Fitted) -> Variants:
     """Unscaled, under None, and from each role that can calibrate."""
     head, coverage = fitted.head, fitted.study.settings.confidence.coverage
-    variants: Variants = {None: memo(_variant, head, None, None, 0.0)}
+    variants: Variants = {None: fitted.study.memo(_variant, head, None, None, 0.0)}
     for role in calibration_roles(fitted.design):
-        calibrated = calibrate_on(head, role, coverage, memo)
-        variants[role] = memo(_variant, head, role, calibrated, coverage)
+        calibrated = calibrate_on(head, role, coverage, fitted.study.memo)
+        variants[role] = fitted.study.memo(_variant, head, role, calibrated, coverage)
     return variants
 
 

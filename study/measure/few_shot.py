@@ -16,7 +16,6 @@ from lastlayer.cache.sampling import random_keys, rank_within
 from ..fit.confidence import calibration_roles
 from ..fit.fitted import Fitted
 from ..fit.heads import HeadKind, training_set
-from ..fit.memo import Memo
 from ..rows.design import Role
 from ..rows.study import Examples, probe_rows
 from ..settings import FewShot
@@ -32,7 +31,7 @@ class Shots(NamedTuple):
     classes_with_fewer_rows: int | None
 
 
-def learning_curve(fitted: Fitted, memo: Memo) -> tuple[list[Shots], Estimate | None]:
+def learning_curve(fitted: Fitted) -> tuple[list[Shots], Estimate | None]:
     """Few-shot accuracy, and the full probe's on the same test rows."""
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.few_shot
     test, train = design.sample(design.rows(Role.TEST), _MAX_TEST_ROWS), design.rows(Role.TRAIN)
@@ -41,7 +40,7 @@ def learning_curve(fitted: Fitted, memo: Memo) -> tuple[list[Shots], Estimate | 
     seeds = range(study.settings.seed + 2, study.settings.seed + 2 + asked.seeds)
     digests = study.cache.rows["digest"].iloc[train]
     ranks = [rank_within(design.labels[train], random_keys(digests, seed)) for seed in seeds]
-    curve = memo(_few_shot, study.examples, np.stack(ranks), test, asked.shots)
+    curve = fitted.study.memo(_few_shot, study.examples, np.stack(ranks), test, asked.shots)
     return curve, rate(fitted.guesses[HeadKind.PROBE].correct[test])
 
 
@@ -72,7 +71,7 @@ class Mixed(NamedTuple):
     test: PairedTest | None
 
 
-def mixing(fitted: Fitted, memo: Memo) -> list[Mixed]:
+def mixing(fitted: Fitted) -> list[Mixed]:
     """The probe without shifted photos, then with more and more of them."""
     asked, probe = fitted.study.settings.few_shot, fitted.probe
     if (
@@ -81,7 +80,7 @@ def mixing(fitted: Fitted, memo: Memo) -> list[Mixed]:
         or not asked.shifted_shots
     ):
         return []
-    return memo(_mix_in, fitted.study.examples, probe, asked)
+    return fitted.study.memo(_mix_in, fitted.study.examples, probe, asked)
 
 
 def _mix_in(examples: Examples, probe: Probe, asked: FewShot) -> list[Mixed]:

@@ -10,7 +10,6 @@ from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.significance import PairedTest
 
 from ..fit.fitted import Fitted
-from ..fit.memo import Memo
 from ..rows.design import Role
 from . import accuracy, audit, confidence, few_shot, gates, offsets, sweep
 from .headline import BudgetCheck, Rates, check_budget, headline_rates
@@ -44,13 +43,15 @@ class Figures:
     offsets: dict[Subset, offsets.Errors]
 
 
-def measure_study(fitted: Fitted, memo: Memo | None = None) -> Figures:
+def measure_study(fitted: Fitted) -> Figures:
     """All that the report says, with no page drawn."""
-    memo, study, gate = memo or Memo(), fitted.study, fitted.gate
-    variants = confidence.calibration_variants(fitted, memo)
+    study, gate = fitted.study, fitted.gate
+    variants = confidence.calibration_variants(fitted)
     rates, at_home = headline_rates(fitted, variants), variants.get(Role.VALIDATION)
-    scores = gates.score_all(fitted, gate, memo) if gate else {}
-    pairs = memo(audit.duplicate_pairs, study.examples, pd.factorize(study.cache.rows["source"])[0])
+    scores = gates.score_all(fitted, gate) if gate else {}
+    pairs = fitted.study.memo(
+        audit.duplicate_pairs, study.examples, pd.factorize(study.cache.rows["source"])[0]
+    )
     single = ~np.isin(study.design.everything, [pairs.first, pairs.second])
     axis = offsets.class_axis(study.design.classes, study.settings.scale)
     return Figures(
@@ -68,13 +69,13 @@ def measure_study(fitted: Fitted, memo: Memo | None = None) -> Figures:
         {one: confidence.measure_selective(fitted.judged, m) for one, m in labelled(study).items()},
         gates.compare_gates(fitted, gate, scores) if gate else None,
         sweep.sweep_threshold(fitted, gate, scores) if gate else None,
-        few_shot.learning_curve(fitted, memo),
-        few_shot.mixing(fitted, memo),
+        few_shot.learning_curve(fitted),
+        few_shot.mixing(fitted),
         pairs,
         headline_rates(fitted, variants, single),
         audit.suspect_labels(fitted),
         audit.commonest_confusions(fitted),
-        audit.wrong_orders(fitted, memo),
+        audit.wrong_orders(fitted),
         axis,
         offsets.measure_offsets(fitted, axis) if axis else {},
     )

@@ -19,7 +19,6 @@ from ..fit.confidence import MIN_UNITS_TO_CROSS_FIT, calibration_roles, can_cros
 from ..fit.fitted import Fitted, Gated
 from ..fit.gating import GateThreshold
 from ..fit.heads import Head
-from ..fit.memo import Memo
 from ..rows.design import Role
 from ..rows.names import short_name
 from ..rows.study import Study
@@ -89,7 +88,7 @@ def _compared_rows(study: Study) -> Ints:
     )
 
 
-def score_all(fitted: Fitted, gate: Gated, memo: Memo) -> dict[str, Floats]:
+def score_all(fitted: Fitted, gate: Gated) -> dict[str, Floats]:
     """Out-of-sample scores by method: of every row for two, and of a sample for the others."""
     design, sample, scores = fitted.design, _compared_rows(fitted.study), {}
     borrows = gating.borrows_training(design, fitted.study.settings.gate.accept)
@@ -98,7 +97,7 @@ def score_all(fitted: Fitted, gate: Gated, memo: Memo) -> dict[str, Floats]:
         if name == gate.method:
             scores[name] = gate.scored.out_of_sample
         elif not method.lacks(gate.inputs):
-            scores[name] = memo(_scores, fitted.head, gate.linear, name, rows, borrows)
+            scores[name] = fitted.study.memo(_scores, fitted.head, gate.linear, name, rows, borrows)
     return scores
 
 

@@ -10,6 +10,7 @@ from ..measure.subsets import SHIFTED
 from ..rows.design import Role
 from ..rows.study import probe_rows
 from .document import Panel, Row, Section, Series, Table, series
+from .publishing import public_recipe
 from .summary import HEAD_TITLES, role_notes
 from .words import briefly, cells, in_words, marked, named, percent, renamed, test_cells
 
@@ -34,7 +35,7 @@ def rows_section(figures: Figures) -> Section:
     cache, notes = study.cache, role_notes(study)
     sentence = (
         f"The cache holds {len(cache.rows):,} rows of {cache.features.shape[1]:,} features from "
-        f"{cache.provenance.recipe.model}; {study.decisions.home} is home, with "
+        f"{public_recipe(cache.provenance.recipe).model}; {study.decisions.home} is home, with "
         f"{len(study.design.classes):,} classes."
     )
     if len(cache.skipped):

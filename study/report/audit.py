@@ -7,6 +7,7 @@ from ..rows.design import Role
 from ..rows.names import short_name
 from ..rows.study import Study
 from .document import Illustration, Panel, Row, Section, Series, Table
+from .publishing import public_paths
 from .summary import TITLES
 from .words import briefly, cells, named
 
@@ -14,7 +15,8 @@ _ILLUSTRATED = 12
 
 
 def _describe(study: Study, rows: list[int]) -> list[Row]:
-    listed = study.cache.rows.iloc[rows][["source", "path", "label"]].to_numpy()
+    table = study.cache.rows.assign(path=public_paths(study.cache.rows))
+    listed = table.iloc[rows][["source", "path", "label"]].to_numpy()
     return [
         {"photo": f"{source}/{path}", "role": Role(role).word, "label": short_name(label)}
         for (source, path, label), role in zip(listed, study.design.roles[rows], strict=True)

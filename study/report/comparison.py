@@ -12,6 +12,7 @@ from ..measure.views import Views
 from ..rows.design import Role
 from ..rows.joining import Joined
 from .document import Panel, Row, Section, Table, series
+from .publishing import public_recipe
 from .words import P_VALUES, briefly, in_words, named, percent, renamed, test_cells, ties
 
 _FIGURES = (
@@ -42,7 +43,7 @@ def _view_name(view: dict[str, Any]) -> str:
 
 def _backbone_names(bases: list[Joined]) -> list[str]:
     """Each model's name, with whatever it takes to tell it from the others."""
-    first, recipes = bases[0].recipe.view, [one.recipe for one in bases]
+    first, recipes = bases[0].recipe.view, [public_recipe(one.recipe) for one in bases]
     models = [r.model if r.view == first else f"{r.model} ({_view_name(r.view)})" for r in recipes]
     names = [
         m if models.count(m) == 1 else f"{m} ({one.name})"

@@ -1,10 +1,7 @@
 """Turn sections into one offline page, results.json and tables/*.csv."""
 
-import base64
-import io
 import json
 import re
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +10,10 @@ import jinja2
 import pandas as pd
 
 from lastlayer.analysis.intervals import Estimate
-from lastlayer.cache import Cache
 
-from ..fit.memo import Memo
 from ..rows.study import Study
 from .document import Cell, Panel, Section, Table
+from .publishing import data_url, thumbnail
 from .words import percent, value_and_range
 
 RESULTS_VERSION = 1
@@ -45,15 +41,14 @@ class Page:
 
 
 def write_page(
-    out: Path,
+    draft: Path,
     page: Page,
     study: Study,
-    memo: Memo,
     printed: list[str],
     results: dict[str, Any],
     frames: dict[str, pd.DataFrame],
 ) -> Written:
-    """`results` and `frames` are written beside the sections' own."""
+    """`results` and `frames` are written beside the sections' own, all into an output's draft."""
     sections = page.sections
     tables = [table for section in sections for table in section.tables if table.rows]
     results = {"format": RESULTS_VERSION, **results}
@@ -72,35 +67,22 @@ def write_page(
         vars(page),
         credit=study.settings.credit,
         warnings=results["warnings"],
-        plot=lambda *given: memo(_plot, *given),
-        thumbnail=_thumbnailer(study.cache),
+        plot=lambda *given: study.memo(_plot, *given),
+        thumbnail=lambda row: thumbnail(study.cache, row),
         cell=_cell,
         pieces=_pieces,
         heading=_heading,
         rows_in_page=ROWS_IN_PAGE,
     )
-    frames = {table.name: _frame(table) for table in tables} | {
-        k: v for k, v in frames.items() if len(v)
-    }
-    _write_tables(out / "tables", frames)
-    (out / "results.json").write_text(text + "\n", encoding="utf-8")
-    (out / page.name).write_text(html, encoding="utf-8")
+    (draft / "tables").mkdir()
+    for name, frame in ({table.name: _frame(table) for table in tables} | frames).items():
+        if len(frame):
+            defused = frame.apply(_as_text).rename(columns=_defused)
+            defused.to_csv(draft / "tables" / f"{name}.csv", index=False, lineterminator="\n")
+    (draft / "results.json").write_text(text + "\n", encoding="utf-8")
+    (draft / page.name).write_text(html, encoding="utf-8")
     summary = "\n".join([*printed, *(f"Warning: {warning}" for warning in results["warnings"])])
-    return Written(out / page.name, json.loads(text), summary)
-
-
-def _write_tables(folder: Path, frames: dict[str, pd.DataFrame]) -> None:
-    """Tables of an earlier run that this one lacks are removed; other files are left alone."""
-    folder.mkdir(parents=True, exist_ok=True)
-    listing = folder / ".written"
-    earlier = listing.read_text().split() if listing.exists() else []
-    for path in folder.glob("*.csv"):
-        if path.stem in earlier and path.stem not in frames:
-            path.unlink()
-    for name, frame in frames.items():
-        defused = frame.apply(_as_text).rename(columns=_defused)
-        defused.to_csv(folder / f"{name}.csv", index=False, lineterminator="\n")
-    listing.write_text("\n".join(frames))
+    return Written(draft.with_name(page.name), json.loads(text), summary)
 
 
 def _defused(cell: object) -> object:
@@ -154,29 +136,4 @@ def _heading(name: str) -> str:
 def _plot(section: str, panels: list[Panel]) -> str:
     from . import plots  # matplotlib is slow to import, and an unchanged plot does not need it
 
-    return _data_url("image/svg+xml", plots.draw(panels).encode())
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _thumbnailer(cache: Cache) -> Callable[[int], str | None]:
-    roots = {source.name: source.root for source in cache.sources}
-
-    def thumbnail(row: int) -> str | None:
-        root, path = roots[cache.rows["source"].iloc[row]], cache.rows["path"].iloc[row]
-        if root is None or not (root / path).is_file():
-            return None
-        from lastlayer.serve_min import pixels
-
-        try:
-            image = pixels.decode(pixels.read_photo_bytes(root / path), _THUMBNAIL).image
-        except pixels.PhotoError:
-            return None
-        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-        encoded = io.BytesIO()
-        image.save(encoded, "JPEG", quality=80)
-        return _data_url("image/jpeg", encoded.getvalue())
-
-    return thumbnail
+    return data_url("image/svg+xml", plots.draw(panels).encode())

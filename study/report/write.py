@@ -1,7 +1,7 @@
 """Write a study's report, or a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,19 @@ from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
 
 from ..fit.fitted import Fitted, fit_study
-from ..fit.memo import Memo
 from ..measure.comparison import compare
 from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
 from ..rows.study import Study
 from . import accuracy, audit, confidence, few_shot, gates
 from .comparison import comparison_sections
+from .folder import writing
 from .page import Page, Written, write_page
+from .publishing import public_paths, public_recipe, public_skipped
 from .summary import TITLES, roles_in_words, served_in_words
 from .words import in_words, value_and_range
 
+MEMO_FOLDER = ".memo"
 SECTIONS = (
     *(accuracy.rows_section, accuracy.heads_section, accuracy.sources_section),
     *(confidence.calibration_section, confidence.sets_section, confidence.selective_section),
@@ -35,8 +37,13 @@ SECTIONS = (
 
 def write_report(study: Study, out: str | Path) -> Written:
     """Write report.html, results.json and tables/*.csv into the folder `out`."""
-    memo = Memo(Path(out, ".memo"))
-    figures = measure_study(fitted := fit_study(study, memo), memo)
+    with writing(Path(out), "report", ["report.html", "results.json"]) as output:
+        study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
+        return _write_figures(measure_study(fit_study(study)), output.draft)
+
+
+def _write_figures(figures: Figures, draft: Path) -> Written:
+    fitted, study = figures.fitted, figures.fitted.study
     builders = (accuracy.budgets_section, *SECTIONS) if figures.budgets else SECTIONS
     sections = [build(figures) for build in builders]
     rates = {TITLES[name]: one for name, one in figures.headline.items() if one}
@@ -45,8 +52,8 @@ def write_report(study: Study, out: str | Path) -> Written:
     page = Page("report.html", title, served_in_words(fitted), cards, sections)
     lines = [page.lead, *(f"  {name:<38}{in_words(one)}" for name, one in rates.items())]
     lines += [line for section in sections for line in section.printed]
-    frames = {"predictions": _predictions(fitted), "skipped": study.cache.skipped}
-    return write_page(Path(out), page, study, memo, lines, _results(figures), frames)
+    frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
+    return write_page(draft, page, study, lines, _results(figures), frames)
 
 
 def compare_caches(
@@ -54,12 +61,13 @@ def compare_caches(
 ) -> Written:
     """Write compare.html, results.json and tables/*.csv. `first` gives every cache its roles."""
     names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
-    sections = comparison_sections(compared := compare(first, others, names))
-    lead = f"{', '.join(names)}, on the rows that they share."
-    lines = [roles_in_words(compared.first)]
-    lines += [line for section in sections for line in (section.sentence, *section.printed)]
-    page = Page("compare.html", "Comparison", lead, [], sections)
-    return write_page(Path(out), page, first, Memo(), lines, {"caches": list(names)}, {})
+    with writing(Path(out), "compare", ["compare.html", "results.json"]) as output:
+        sections = comparison_sections(compared := compare(first, others, names))
+        lead = f"{', '.join(names)}, on the rows that they share."
+        lines = [roles_in_words(compared.first)]
+        lines += [line for section in sections for line in (section.sentence, *section.printed)]
+        page = Page("compare.html", "Comparison", lead, [], sections)
+        return write_page(output.draft, page, first, lines, {"caches": list(names)}, {})
 
 
 def _results(figures: Figures) -> dict[str, Any]:
@@ -79,13 +87,13 @@ def _results(figures: Figures) -> dict[str, Any]:
             "threshold": limit and limit.value,
             "guaranteed_acceptance": None if settings.gate.max_outside else limit and limit.level,
         },
-        "recipe": asdict(fitted.study.cache.provenance.recipe),
+        "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
         "seed": settings.seed,
     }
 
 
 def _predictions(fitted: Fitted) -> pd.DataFrame:
-    """Every row with the answer that the exported model gives it."""
+    """Every row with the exported model's answer, and the columns that the study names."""
     cache, design, served = fitted.study.cache, fitted.design, fitted.served
     names, given = np.array(design.classes, object), cache.rows["label"].to_numpy(object)
     columns = {
@@ -98,6 +106,9 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
         reported = np.where(design.has(Role.TRAIN), served.accepted, fitted.judged.accepted)
         columns |= {"gate_score": fitted.gate.scored.served, "accepted": served.accepted}
         columns["accepted_as_reported"] = reported
-    extra = cache.rows[["box_fraction", *cache.extra_columns]]
+    named = (*fitted.study.settings.slices, *fitted.study.settings.gate.recheck)
+    extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]
     extra = extra.rename(columns={name: f"{name} (given)" for name in columns})
-    return pd.concat([cache.rows[["source", "path"]], pd.DataFrame(columns), extra], axis=1)
+    return pd.concat(
+        [cache.rows["source"], public_paths(cache.rows), pd.DataFrame(columns), extra], axis=1
+    )

@@ -31,14 +31,6 @@ class Decisions:
     test_may_be_seen: bool = False
 
 
-def may_be_tuned(cache: Cache) -> bool:
-    """Whether the model is the user's own, and so may have been trained on these photos."""
-    made = cache.provenance
-    return made.checkpoint is not None or (
-        cache.outputs is not None and not made.recipe.from_photos
-    )
-
-
 def column(cache: Cache, name: str) -> pd.Series:
     if name not in cache.rows:
         raise unknown("column", name, cache.rows.columns)
@@ -47,7 +39,7 @@ def column(cache: Cache, name: str) -> pd.Series:
 
 def assign_roles(cache: Cache, settings: Settings, tuned: bool = False) -> tuple[Design, Decisions]:
     """`tuned` asks for splits that are fair to a fine-tuned model, even if this cache's is not."""
-    rows, tuned = cache.rows, tuned or may_be_tuned(cache)
+    rows, tuned = cache.rows, tuned or cache.may_be_tuned
     home = _home(cache, settings)
     at_home = (rows["source"] == home.name).to_numpy()
     given = _aliased(rows["label"], settings.aliases)

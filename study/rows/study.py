@@ -11,6 +11,7 @@ from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import held_if_small, take
 
+from ..memo import Memo
 from ..settings import Settings, read_settings
 from .design import Design, Role
 from .names import match_outputs
@@ -50,13 +51,18 @@ class Study:
     examples: Examples
     decisions: Decisions
     why_not_own_head: str
+    memo: Memo
 
     @property
     def design(self) -> Design:
         return self.examples.design
 
 
-def open_study(source: str | Path | Cache | None = None, settings: Settings | None = None) -> Study:
+def open_study(
+    source: str | Path | Cache | None = None,
+    settings: Settings | None = None,
+    memo: Memo | None = None,
+) -> Study:
     """The study of a cache, a STUDY.toml or, by default, the bundled example."""
     if isinstance(source, Cache):
         cache, written = source, Settings()
@@ -66,10 +72,14 @@ def open_study(source: str | Path | Cache | None = None, settings: Settings | No
         cache = read_cache(named)
     else:
         raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
-    return study_of(cache, settings or written, *assign_roles(cache, settings or written))
+    return study_of(
+        cache, settings or written, *assign_roles(cache, settings or written), memo or Memo()
+    )
 
 
-def study_of(cache: Cache, settings: Settings, design: Design, decisions: Decisions) -> Study:
+def study_of(
+    cache: Cache, settings: Settings, design: Design, decisions: Decisions, memo: Memo
+) -> Study:
     for name in (*settings.slices, *settings.gate.recheck):
         column(cache, name)
     outputs, layer, logits = cache.outputs, None, cache.stored_logits
@@ -80,7 +90,7 @@ def study_of(cache: Cache, settings: Settings, design: Design, decisions: Decisi
         why_not = "the imported logits could not be recovered as a linear layer to serve"
     views = [_view(cache, design, path) for path in settings.augment]
     examples = Examples(design, held_if_small(cache.features), layer, logits, own_columns, views)
-    return Study(cache, settings, examples, decisions, why_not)
+    return Study(cache, settings, examples, decisions, why_not, memo)
 
 
 def probe_rows(design: Design) -> Ints:

@@ -13,7 +13,7 @@ from helpers import clusters, json_lines, make_cache, run, save_checkpoint, writ
 from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.gates.blend import WeightedSum
 from lastlayer.analysis.temperature import Temperature
-from lastlayer.cache import from_arrays, write_cache
+from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.export import export_model
 from lastlayer.export import run as exporter
 from lastlayer.serve_min.model import Model
@@ -113,6 +113,7 @@ FAULTS = {
     "logits": lambda a: replace(a, head=replace(a.head, bias=a.head.bias + 0.01)),
     "probabilities": lambda a: replace(a, policy=replace(a.policy, calibrator=Temperature(9.0))),
     "gate score": lambda a: replace(a, gate=WeightedSum([a.gate], [1.0], 0.1)),
+    "prediction set": lambda a: replace(a, policy=replace(a.policy, set_threshold=-1e-9)),
     "gate decision": lambda a: replace(a, policy=replace(a.policy, threshold=0.0)),
 }
 
@@ -137,7 +138,7 @@ def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, m
 
 def test_a_users_own_files_are_not_replaced(tmp_path):
     (tmp_path / "Dockerfile").write_text("mine")
-    with pytest.raises(ValueError, match="not an earlier export"):
+    with pytest.raises(ValueError, match="Dockerfile is not on record as ours"):
         export_model(open_study(make_cache()), tmp_path)
 
 
@@ -179,6 +180,7 @@ def test_architectures_export_verified_reproducibly_and_with_a_dynamic_batch(
 ):
     cache = extracted(tmp_path, photos, model)
     assert run("export", cache, "--out", tmp_path / "a") == 0
+    assert "the cache's own float32 rows for 24 of them" in capsys.readouterr().out
     assert run("export", cache, "--out", tmp_path / "b", "--photos", photos) == 0
     assert "on 120 photos" in capsys.readouterr().out
     assert (tmp_path / "a/model.onnx").read_bytes() == (tmp_path / "b/model.onnx").read_bytes()
@@ -204,15 +206,64 @@ def test_int8_needs_photos_and_takes_one_at_a_time(tmp_path, photos, model, caps
     cache = extracted(tmp_path, photos, model)
     study = tmp_path / "s.toml"
     study.write_text(f"cache = '{cache.name}'\n[gate]\nmethod = 'max_softmax'\n")
-    assert run("export", study, "--out", tmp_path / "m", "--int8") == 1
+    assert (
+        run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos / "red/0.jpg")
+        == 1
+    )
     assert "--photos" in capsys.readouterr().err
     with monkeypatch.context() as patch:
-        patch.setattr("lastlayer.export.verify.INT8_SAME", 1.01)
+        patch.setattr("lastlayer.export.verify.LEAST_SAME", 1.01)
         assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 1
     assert "changes too much" in capsys.readouterr().err and not (tmp_path / "m").exists()
-    monkeypatch.setattr("lastlayer.export.verify.INT8_SAME", 0.9)  # these weights are random
+    monkeypatch.setattr("lastlayer.export.verify.LEAST_SAME", 0.9)  # these weights are random
     assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 0
+    assert "not of this int8 graph" in (tmp_path / "m" / "MODEL_CARD.md").read_text()
     served = Model(tmp_path / "m")
     assert served.answer((photos / "green" / "3.jpg").read_bytes())["top"][0]["label"] == "green"
     with pytest.raises(Exception, match="invalid dimensions"):
         served.run(np.zeros((2, 3, 32, 32), np.float32))
+
+
+def test_the_caches_own_rows_are_compared_in_any_precision(tmp_path, photos):
+    cache = read_cache(extracted(tmp_path, photos, "test_resnet"))
+    made = cache.provenance
+    half = replace(
+        cache, provenance=replace(made, recipe=replace(made.recipe, precision="bfloat16"))
+    )
+    said = export_model(open_study(half), tmp_path / "m").summary
+    assert "the cache's own bfloat16 rows for 120 of them" in said
+    assert "of the bfloat16 backbone" in (tmp_path / "m" / "MODEL_CARD.md").read_text()
+    moved = [replace(source, root=tmp_path / "gone") for source in cache.sources]
+    for broken, cause in [
+        (replace(half, sources=moved), "none of the cache's photos was found"),
+        (replace(half, features=cache.features[:][::-1]), "bfloat16 changes too much"),
+        (replace(cache, features=cache.features[:][::-1]), "differ in the logits"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            export_model(open_study(broken), tmp_path / "n")
+
+
+def test_edits_and_additions_survive_another_export_or_it_stops(tmp_path):
+    export_model(open_study(make_cache()), tmp_path)
+    mine = {"Dockerfile": "edited", "serve_min/auth.py": "added"}
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
+    before = (tmp_path / "model.onnx").read_bytes()
+    other = open_study(make_cache(noise=1))
+    assert "Kept your edit of Dockerfile." in export_model(other, tmp_path).summary
+    assert (tmp_path / "model.onnx").read_bytes() != before
+    mine["MODEL_CARD.md"] = "my notes"
+    (tmp_path / "MODEL_CARD.md").write_text("my notes")
+    with pytest.raises(ValueError, match=r"MODEL_CARD\.md was changed after"):
+        export_model(open_study(make_cache()), tmp_path)
+    assert {name: (tmp_path / name).read_text() for name in mine} == mine
+
+
+def test_the_folder_is_sealed_quiet_and_names_its_gpl_code(tmp_path):
+    graph = export_model(open_study(make_cache()), tmp_path).graph
+    assert "ORT_DISABLE_TELEMETRY=1" in (tmp_path / "Dockerfile").read_text()
+    assert "GPL" in (tmp_path / "NOTICE.txt").read_text()
+    weight = fit_study(open_study(make_cache())).layer.head.weight.tobytes()
+    graph.write_bytes(graph.read_bytes().replace(weight, bytes(len(weight))))
+    with pytest.raises(ValueError, match="damaged"):
+        Model(tmp_path)

@@ -9,9 +9,9 @@ import pytest
 from helpers import make_cache
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study import memo as memo_module
 from lastlayer.study.fit import heads
-from lastlayer.study.fit import memo as memo_module
-from lastlayer.study.fit.memo import Memo
+from lastlayer.study.memo import Memo
 from lastlayer.study.report.write import SECTIONS
 from lastlayer.study.settings import Budget
 
@@ -59,8 +59,7 @@ def changed(key, value):
 
 
 def sections(cache, settings, folder=None):
-    memo = Memo(folder)
-    figures = measure_study(fit_study(open_study(cache, settings), memo), memo)
+    figures = measure_study(fit_study(open_study(cache, settings, Memo(folder))))
     served = figures.fitted.served
     return [figures.budgets, served.confidence.tolist(), *(build(figures) for build in SECTIONS)]
 

@@ -1,11 +1,11 @@
 """Slow stages remembered between runs, each under a digest of its whole inputs."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import importlib
 import json
-import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -28,7 +28,7 @@ _UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 @functools.cache
 def _code_digest() -> str:
     digest = hashlib.sha256()
-    for package in (lastlayer.analysis.__file__, lastlayer.cache.__file__, Path(__file__).parent):
+    for package in (lastlayer.analysis.__file__, lastlayer.cache.__file__, __file__):
         for source in sorted(Path(package).parent.rglob("*.py")):
             digest.update(source.read_bytes())
     digest.update(str([metadata.version(n) for n in ("numpy", "scipy", "matplotlib")]).encode())
@@ -42,6 +42,12 @@ class Memo:
         self._folder = folder
         self._results: dict[str, Any] = {}
         self._digests: dict[int, tuple[object, str]] = {}
+
+    def stored_in(self, folder: Path) -> "Memo":
+        """This memo, with what it holds in memory, but storing in `folder`."""
+        other = copy.copy(self)
+        other._folder = folder
+        return other
 
     def __call__(self, stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
         """`stage(*inputs)`. Its text and enum inputs tell one use of a stage from another."""
@@ -76,9 +82,10 @@ class Memo:
             return f"arr_{len(arrays) - 1}"
 
         tree = np.frombuffer(json.dumps(_encode(result, keep)).encode(), np.uint8)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        np.savez(draft := path.with_suffix(f".{os.getpid()}.npz"), *arrays, key=key, tree=tree)
-        draft.replace(path)
+        # A torn file fails its checksums and is computed again, so it is written in place.
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            np.savez(path, *arrays, key=key, tree=tree)
         return result
 
 
