@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Mask, as_labels
 from .errors import DataError
-from .intervals import Z95, Estimate
+from .intervals import Z95, Estimate, effective_rows
 
 _DRAWS = 1000
 
@@ -45,7 +45,11 @@ def reliability(confidence: Floats, correct: Mask, bins: int = 15) -> Reliabilit
     """Equal-width bins closed on the right, so a confidence of 1 falls in the last."""
     if bins < 1:
         raise DataError(f"there must be at least one bin, not {bins}")
-    return _binned(np.searchsorted(np.arange(1, bins) / bins, confidence), confidence, correct)
+    return _binned(bin_numbers(confidence, bins), confidence, correct)
+
+
+def bin_numbers(confidence: Floats, bins: int) -> Ints:
+    return np.searchsorted(np.arange(1, bins) / bins, confidence)
 
 
 def _binned(which: Ints, confidence: Floats, correct: Mask) -> Reliability:
@@ -73,7 +77,9 @@ def expected_calibration_error(
     return reliability(p.max(axis=1), p.argmax(axis=1) == labels, bins).ece
 
 
-def calibration_error(confidence: Floats, correct: Mask, bins: int = 15) -> CalibrationError | None:
+def calibration_error(
+    confidence: Floats, correct: Mask, bins: int = 15, groups: Ints | None = None
+) -> CalibrationError | None:
     """The ECE with a 95% interval for its true value, and its noise floor.
 
     Bin noise e_b can only inflate an ECE by sum |e_b|, and deflate it by one signed sum of the e_b.
@@ -86,12 +92,13 @@ def calibration_error(confidence: Floats, correct: Mask, bins: int = 15) -> Cali
     table = reliability(confidence, correct, bins)
     random = np.random.default_rng(0)
     smoothed = (table.right + 1) / (table.counts + 2)
-    noise = np.sqrt(table.counts * smoothed * (1 - smoothed)) / n
+    widening = float(np.sqrt(n / effective_rows(correct - confidence, groups)))
+    noise = widening * np.sqrt(table.counts * smoothed * (1 - smoothed)) / n
     inflation = np.quantile(np.abs(random.standard_normal((_DRAWS, len(noise)))) @ noise, 0.975)
     deflation = Z95 * np.linalg.norm(noise)
     centre = np.clip(table.confidence, 0, 1)
     by_chance = random.binomial(table.counts, centre, (_DRAWS, len(centre)))
-    floor = np.abs(by_chance - table.counts * centre).sum(axis=1).mean() / n
+    floor = widening * np.abs(by_chance - table.counts * centre).sum(axis=1).mean() / n
     low, high = max(table.ece - float(inflation), 0.0), min(table.ece + float(deflation), 1.0)
     return CalibrationError(table.ece, low, high, n, float(floor))
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betainc
 
 from .arrays import Floats, Ints, Mask
 from .errors import DataError
@@ -11,6 +12,7 @@ from .nodes import AddNode, across
 
 # Runtimes round smaller probabilities differently, so they never put a class in a set.
 LEAST_PROBABILITY = 1e-20
+_FALSE_ALARMS = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,29 +29,55 @@ def rows_needed(level: float) -> int:
     return math.ceil(level / (1 - level) - 1e-9)
 
 
-def conformal_threshold(scores: Floats, level: float) -> Threshold:
+def conformal_threshold(scores: Floats, level: float, group_size: float = 1) -> Threshold:
     """The ceil((n + 1) level)-th smallest score (Vovk, Gammerman and Shafer, 2005).
 
     With too few scores for that, the largest, with the level n / (n + 1) that it does guarantee.
+    Where rows come in groups, a whole new group takes the place of the 1 (Lee, Barber and Willett,
+    2023); `group_size` is that of the average row's group.
     """
     n = len(scores)
     if not n or not 0 < level < 1:
         raise DataError(f"a threshold needs scores and a level between 0 and 1: {n} and {level}")
-    rank = min(max(math.ceil((n + 1) * level - 1e-9), 1), n)
-    return Threshold(float(np.partition(scores, rank - 1)[rank - 1]), min(level, n / (n + 1)), n)
+    rank = min(max(math.ceil((n + group_size) * level - 1e-9), 1), n)
+    value = float(np.partition(scores, rank - 1)[rank - 1])
+    return Threshold(value, min(level, n / (n + group_size)), n)
 
 
-def budget_threshold(outside_scores: Floats, budget: float) -> Threshold:
+def interpolated_threshold(scores: Floats, level: float, group_size: float = 1) -> Threshold:
+    """`conformal_threshold` between two scores, where that rounds the rank up.
+
+    The level then holds on average, not at least. Scores thin out in the tail, so with a few
+    hundred of them one rank more lets in many strangers.
+    """
+    above, rank = conformal_threshold(scores, level, group_size), (len(scores) + group_size) * level
+    value = np.interp(rank, np.arange(1, len(scores) + 1), np.sort(scores))
+    return Threshold(float(scores.dtype.type(value)), above.level, above.n)
+
+
+def budget_threshold(outside_scores: Floats, budget: float, group_size: float = 1) -> Threshold:
     """The loosest threshold that accepts a new outside row with probability at most `budget`."""
-    rank = math.floor((len(outside_scores) + 1) * budget + 1e-9)
-    if rank < 1:
+    n = len(outside_scores)
+    if (rank := math.floor((n + group_size) * budget - group_size + 1 + 1e-9)) < 1:
         raise DataError(
             f"keeping outside acceptance under {budget:g} needs {rows_needed(1 - budget)} outside "
-            f"rows to set each fold's threshold, and there are {len(outside_scores)}"
+            f"rows to set each fold's threshold, and there are {n / group_size:.0f}"
         )
     refused = np.partition(outside_scores, rank - 1)[rank - 1]
-    value = np.nextafter(refused, -np.inf, dtype=outside_scores.dtype)
-    return Threshold(float(value), budget, len(outside_scores))
+    return Threshold(float(np.nextafter(refused, -np.inf, dtype=outside_scores.dtype)), budget, n)
+
+
+def failed_classes(missed: Mask, labels: Ints, group_sizes: Floats, level: float) -> list[int]:
+    """The classes whose rows are `missed` clearly more often than 1 - level allows.
+
+    A threshold of its own for every class would be too loose for most. The test is binomial, on
+    groups, with one chance in ten of singling out any class that is served as promised.
+    """
+    present, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    size = np.bincount(labels, group_sizes) / counts
+    misses, trials = np.bincount(labels, missed) / size, counts / size
+    chance = betainc(np.maximum(misses, 1e-9), trials - misses + 1, 1 - level)
+    return present[chance * len(present) < _FALSE_ALARMS].tolist()  # type: ignore[no-any-return]
 
 
 def lac_scores(probabilities: Floats, labels: Ints) -> Floats:
@@ -60,15 +88,19 @@ def lac_scores(probabilities: Floats, labels: Ints) -> Floats:
     return -probabilities[np.arange(len(labels)), labels]
 
 
-def lac_sets(probabilities: Floats, threshold: float) -> Mask:
-    """Every class that scores at most `threshold`, and always the top class."""
+def lac_sets(probabilities: Floats, threshold: float | Floats) -> Mask:
+    """Every class that scores at most `threshold`, or its own, and always the top class."""
     top = probabilities == probabilities.max(axis=1, keepdims=True)
-    return top | (probabilities >= max(-threshold, LEAST_PROBABILITY))  # type: ignore[no-any-return]
+    return top | (probabilities >= _least(threshold))  # type: ignore[no-any-return]
 
 
-def lac_nodes(add: AddNode, probabilities: str, threshold: float) -> str:
+def lac_nodes(add: AddNode, probabilities: str, threshold: float | Floats) -> str:
     top = add("Equal", probabilities, across(add, "Max", probabilities, keep=True))
-    return add("Or", top, add("GreaterOrEqual", probabilities, max(-threshold, LEAST_PROBABILITY)))
+    return add("Or", top, add("GreaterOrEqual", probabilities, _least(threshold)))
+
+
+def _least(threshold: float | Floats) -> Floats:
+    return np.maximum(-np.asarray(threshold, np.float32), np.float32(LEAST_PROBABILITY))
 
 
 def aps_scores(probabilities: Floats, labels: Ints, uniform: Floats) -> Floats:

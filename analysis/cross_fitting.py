@@ -40,8 +40,8 @@ def fixed(fit: Fit, rows: int) -> CrossFit[Fit]:  # type: ignore[misc]
 def cross_fit(fit: Callable[[Ints, int], Fit], rows: Ints, folds: Ints) -> CrossFit[Fit]:
     """Call `fit(rows, NO_FOLD)`, and `fit(the other folds' rows, k)` for each fold k among them.
 
-    folds: a number from 0 for every row of the study. A row outside `rows` is judged by the whole
-    fit. So is a lone fold, which leaves nothing to fit on.
+    folds: a number for every row of the study; a row of NO_FOLD is in every fit. That row is judged
+    by the whole fit, as are rows outside `rows` and a lone fold, which leaves nothing to fit on.
     """
     whole, present = fit(rows, NO_FOLD), np.unique(folds[rows]).tolist()
     result = fixed(whole, len(folds))

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
-from .arrays import Floats
+from .arrays import Floats, Ints
+from .conformal import conformal_threshold
 from .errors import DataError
 
 Z95 = 1.959963984540054
@@ -36,19 +38,81 @@ def proportion(successes: int, n: int) -> Estimate | None:
     return Estimate(successes / n, *wilson_interval(successes, n), n) if n else None
 
 
-def rate(outcomes: ArrayLike) -> Estimate | None:
-    """The share of true values, or None where there are none to count."""
-    array = np.asarray(outcomes)
-    return proportion(int(np.count_nonzero(array)), array.size)
+def effective_rows(values: Floats, groups: Ints | None, weights: Floats | None = None) -> float:
+    """How many independent rows would give the (weighted) mean of `values` the same precision.
+
+    It follows the cluster-robust variance (Liang and Zeger, 1986), widened by Student's t for few
+    groups. Where few groups differ from the rest, that variance is unreliable, so it is shrunk
+    towards the case that a group's rows are all alike.
+    """
+    n = len(values)
+    w = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    if groups is None or groups.max() > 8 * n:
+        groups = np.arange(n) if groups is None else np.unique(groups, return_inverse=True)[1]
+    shares = np.bincount(groups, w)
+    independent, alike = float(w @ w), float(shares @ shares)
+    if weights is None and alike < independent * (1 + 1e-9):
+        return n
+    residuals, inverse = values - w @ values, alike
+    spreads = np.bincount(groups, w * residuals**2)
+    if (spread := spreads.sum()) > 1e-20:
+        measured = (
+            np.square(np.bincount(groups, w * residuals)).sum() / spread / max(1 - alike, 1e-9)
+        )
+        differing = spread**2 / (spreads @ spreads)
+        inverse = max((differing * measured + alike) / (differing + 1), independent)
+    freedom = max(1 / alike - 1, 1) / max(1 - independent / alike, 1e-9)
+    return float((Z95 / stdtrit(freedom, 0.975)) ** 2 / inverse)
 
 
-def mean(values: Floats) -> Estimate | None:
+def rate(
+    outcomes: ArrayLike, groups: Ints | None = None, weights: Floats | None = None
+) -> Estimate | None:
+    """The (weighted) share of true values, or None where there are none to count."""
+    if not len(hits := np.asarray(outcomes, float)):
+        return None
+    share, n = (
+        float(np.average(hits, weights=weights).clip(0, 1)),
+        effective_rows(hits, groups, weights),
+    )
+    return Estimate(share, *wilson_interval(share * n, n), len(hits))
+
+
+def mean(values: Floats, groups: Ints | None = None) -> Estimate | None:
     """A mean of values that cannot be negative, with its normal interval."""
     if len(values) < 2:
         return None
-    centre = float(values.mean(dtype=np.float64))
-    half = Z95 * float(values.std(ddof=1, dtype=np.float64)) / math.sqrt(len(values))
+    centre, n = float(values.mean(dtype=np.float64)), effective_rows(values, groups)
+    half = Z95 * float(values.std(ddof=1, dtype=np.float64)) / math.sqrt(n)
     return Estimate(centre, max(centre - half, 0.0), centre + half, len(values))
+
+
+def accepted_at(
+    level: float,
+    inside: Floats,
+    outside: Floats,
+    groups: tuple[Ints | None, Ints | None] = (None, None),
+) -> Estimate | None:
+    """The share of `outside` at or below the `level` quantile of `inside`.
+
+    Its interval adds the quantile's own noise to that of counting, as `difference` adds two.
+    """
+    ordered = np.append(np.sort(inside), np.inf)
+
+    def share(quantile: float) -> float:
+        return float(
+            (outside <= ordered[min(int(quantile * (len(inside) + 1)), len(inside))]).mean()
+        )
+
+    threshold = conformal_threshold(inside, level).value
+    if (counted := rate(outside <= threshold, groups[1])) is None:
+        return None
+    n = effective_rows(1.0 * (inside <= threshold), groups[0])
+    least, most = wilson_interval(level * n, n)
+    value, least = counted.value, max(least - 1 / (len(inside) + 1), 0)
+    below = math.hypot(value - counted.low, value - share(least))
+    above = math.hypot(counted.high - value, share(most) - value)
+    return Estimate(value, max(value - below, 0), min(value + above, 1), counted.n)
 
 
 def difference(a: Estimate | None, b: Estimate | None) -> Estimate | None:
@@ -61,7 +125,9 @@ def difference(a: Estimate | None, b: Estimate | None) -> Estimate | None:
     return Estimate(gap, gap - below, gap + above, a.n + b.n)
 
 
-def auroc(low_scores: Floats, high_scores: Floats) -> Estimate | None:
+def auroc(
+    low_scores: Floats, high_scores: Floats, groups: tuple[Ints | None, Ints | None] = (None, None)
+) -> Estimate | None:
     """The chance that a row of `high_scores` outscores one of `low_scores`; ties count half.
 
     The interval is Wilson's at the sample size that DeLong's variance (1988) implies, so it stays
@@ -71,8 +137,9 @@ def auroc(low_scores: Floats, high_scores: Floats) -> Estimate | None:
         return None
     above, below = _placements(high_scores, low_scores), _placements(low_scores, high_scores)
     value = float(above.mean())
-    variance = sum(side.var(ddof=1) / len(side) for side in (above, below) if len(side) > 1)
-    n = value * (1 - value) / variance if variance > 1e-15 else min(len(above), len(below))
+    sides = [(s, effective_rows(s, g)) for s, g in zip((below, above), groups, strict=True)]
+    variance = sum(side.var(ddof=1) / rows for side, rows in sides if len(side) > 1)
+    n = value * (1 - value) / variance if variance > 1e-15 else min(rows for _, rows in sides)
     return Estimate(value, *wilson_interval(value * n, n), len(above) + len(below))
 
 

@@ -7,7 +7,7 @@ from .arrays import Floats, Mask
 from .conformal import lac_nodes, lac_sets
 from .gates.base import Gate
 from .heads import LinearHead
-from .nodes import AddNode
+from .nodes import AddNode, across
 
 
 class Calibrator(Protocol):
@@ -24,29 +24,41 @@ class Calibrator(Protocol):
 
 @dataclass(frozen=True)
 class Answers:
-    """The graph's outputs, under their names: three of (rows, classes), then two of (rows,)."""
+    """The graph's outputs, under their names: three of (rows, classes), then three of (rows,).
+
+    An accepted row that is not `automatic` goes to a person.
+    """
 
     logits: Floats
     probabilities: Floats
     in_set: Mask
     gate_score: Floats
     accepted: Mask
+    automatic: Mask
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The part of an answer that follows from logits and a gate score, and is quick to refit."""
+    """The part of an answer that follows from logits and a gate's score, and is quick to refit.
+
+    The arrays go class by class. The top class's allowance is taken off the gate's score, which
+    makes room for a class that varies more than the others.
+    """
 
     calibrator: Calibrator
-    set_threshold: float
+    set_thresholds: Floats
     threshold: float
+    allowances: Floats
+    min_confidence: float = 0.0
 
-    def answer(self, logits: Floats, gate_score: Floats) -> Answers:
+    def answer(self, logits: Floats, score: Floats) -> Answers:
+        gate_score = score - self.allowances[logits.argmax(axis=1)]
         return self.decide(logits, self.calibrator.probabilities(logits), gate_score)
 
     def decide(self, logits: Floats, p: Floats, gate_score: Floats) -> Answers:
-        in_set = lac_sets(p, self.set_threshold)
-        return Answers(logits, p, in_set, gate_score, gate_score <= self.threshold)
+        accepted, sure = gate_score <= self.threshold, p.max(axis=1) >= self.min_confidence
+        in_set = lac_sets(p, self.set_thresholds)
+        return Answers(logits, p, in_set, gate_score, accepted, accepted & sure)
 
 
 @dataclass(frozen=True)
@@ -61,12 +73,17 @@ class LastLayer:
 
     def nodes(self, add: AddNode, x: str) -> dict[str, str]:
         """`answer` in the exported graph: the value that holds each field."""
-        logits, score = self.head.nodes(add, x), self.gate.nodes(add, x)
-        p = self.policy.calibrator.nodes(add, logits)
+        policy, logits = self.policy, self.head.nodes(add, x)
+        p = policy.calibrator.nodes(add, logits)
+        allowance = add("Gather", policy.allowances, add("ArgMax", logits, axis=1, keepdims=0))
+        score = add("Sub", self.gate.nodes(add, x), allowance)
+        accepted = add("LessOrEqual", score, policy.threshold)
+        sure = add("GreaterOrEqual", across(add, "Max", p), policy.min_confidence)
         return {
             "logits": logits,
             "probabilities": p,
-            "in_set": lac_nodes(add, p, self.policy.set_threshold),
+            "in_set": lac_nodes(add, p, policy.set_thresholds),
             "gate_score": score,
-            "accepted": add("LessOrEqual", score, self.policy.threshold),
+            "accepted": accepted,
+            "automatic": add("And", accepted, sure),
         }

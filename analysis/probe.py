@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded, logsumexp
+from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded
 from .errors import DataError
 from .heads import LinearHead
-from .temperature import calibrate
 
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4)
 TOLERANCE = 1e-4
 _MAX_STEPS = 500
 _MEMORY = 10
-_ABSENT_LOGIT = -1e4
+ABSENT_LOGIT = -1e4
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def balanced_weights(labels: Ints, weights: Floats | None = None) -> Floats:
     """Row weights that sum to one and give every class present the same total."""
     weights = np.ones(len(labels)) if weights is None else weights
     totals = np.bincount(labels, weights)
-    return weights / totals[labels] / np.count_nonzero(totals)
+    return weights / np.maximum(totals[labels], 1e-30) / np.count_nonzero(totals)
 
 
 def fit_probe(
@@ -64,32 +63,6 @@ def probe_path(
     """`fit_probe` for each penalty, each starting from the solution before it."""
     problem = ProbeProblem(features, labels, classes)
     return (problem.solve(penalty) for penalty in penalties)
-
-
-def select_probe(path: Iterator[Probe], features: Floats, labels: Ints) -> Probe:
-    """The probe with the least class-balanced NLL on these held-out rows, once calibrated.
-
-    Unscaled NLL would favour weak penalties for their confidence, which a temperature supplies
-    anyway. The loss falls and then rises as the penalty weakens, so the path is left once it rises.
-    """
-    best = next(path)
-    learnt = best.bias[labels] != _ABSENT_LOGIT
-    if not learnt.any():
-        return best
-    features, labels = features[learnt], labels[learnt]
-
-    def loss(probe: Probe) -> float:
-        logits = probe.logits(features)
-        logits /= calibrate(logits, labels).calibrator.temperature
-        losses = logsumexp(logits) - logits[np.arange(len(labels)), labels]
-        return float(balanced_weights(labels) @ losses)
-
-    least = loss(best)
-    for probe in path:
-        if (current := loss(probe)) >= least:
-            break
-        best, least = probe, current
-    return best
 
 
 class ProbeProblem:
@@ -140,7 +113,7 @@ class ProbeProblem:
         if len(self._present) > 1:
             self._descend(penalty, balanced_weights(self._labels, weights).astype(np.float32))
         weight = np.zeros((self._classes, len(self._centre)), np.float32)
-        bias = np.full(self._classes, _ABSENT_LOGIT, np.float32)
+        bias = np.full(self._classes, ABSENT_LOGIT, np.float32)
         weight[self._present] = self._w[:, :-1] @ self._to_features
         bias[self._present] = self._w[:, -1] - weight[self._present] @ self._centre
         return Probe(weight, bias, penalty)

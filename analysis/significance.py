@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, bdtrc, gammaln, ndtri
 
-from .arrays import Floats, Mask
+from .arrays import Floats, Ints, Mask
 from .errors import DataError
 
 ALPHA = 0.05
@@ -97,13 +97,22 @@ class PairedTest(NamedTuple):
     verdict: Verdict
 
 
-def paired_tests(pairs: Sequence[tuple[Mask, Mask]]) -> list[PairedTest]:
-    """McNemar's exact test of each (a, b), Holm-corrected as one family."""
-    counts = [(*discordant_counts(a, b), len(a)) for a, b in pairs]
-    raw = [mcnemar_exact(won, lost) for won, lost, _ in counts]
-    tests = []
-    for (won, lost, n), p, adjusted in zip(counts, raw, holm(raw).tolist(), strict=True):
+def paired_tests(pairs: Sequence[tuple[Mask, Mask, Ints]]) -> list[PairedTest]:
+    """McNemar's exact test of each (a, b, groups), Holm-corrected as one family.
+
+    The counts are first divided by how much the groups inflate their variance (Eliasziw and
+    Donner, 1991).
+    """
+    counts = []
+    for a, b, groups in pairs:
+        won, lost = discordant_counts(a, b)
+        inflation = max(np.square(np.bincount(groups, 1.0 * a - b)).sum() / max(won + lost, 1), 1)
+        counts.append((won, lost, len(a), *(round(k / inflation) for k in (won, lost, len(a)))))
+    raw, tests = [mcnemar_exact(*one[3:5]) for one in counts], []
+    for (won, lost, n, *effective), p, adjusted in zip(
+        counts, raw, holm(raw).tolist(), strict=True
+    ):
         verdict = Verdict(np.sign(won - lost) if adjusted < ALPHA else 0)
-        size = (won - lost) / n, detectable_paired(won + lost, n)
-        tests.append(PairedTest(won, lost, *size, p, adjusted, verdict))
+        least = detectable_paired(effective[0] + effective[1], effective[2])
+        tests.append(PairedTest(won, lost, (won - lost) / n, least, p, adjusted, verdict))
     return tests

@@ -21,6 +21,7 @@ from .last_layer import Calibrator
 from .nodes import AddNode
 
 MIN_OF_EACH_OUTCOME = 5
+MIN_RIGHT_WITH_FEW_WRONG = 30
 _MAX_SOFTENING = 1e4
 _PILOT_ROWS = 512
 
@@ -103,26 +104,34 @@ class Calibration:
     supported: bool
 
 
-def calibrate(logits: Matrix, labels: Ints) -> Calibration:
+def can_calibrate(right: int, wrong: int) -> bool:
+    return wrong >= 1 and right >= (
+        MIN_OF_EACH_OUTCOME if wrong >= MIN_OF_EACH_OUTCOME else MIN_RIGHT_WITH_FEW_WRONG
+    )
+
+
+def calibrate(logits: Matrix, labels: Ints, group_size: float = 1) -> Calibration:
     """`fit_temperature` where the rows can support it, and a cautious temperature elsewhere.
 
-    Without enough right and wrong answers nothing is sharpened, and confidence is softened until
-    its mean is at most (right + 1) / (rows + 2), Laplace's estimate of the accuracy.
+    With few wrong answers the mean confidence is capped at (right + 1) / (rows + 2), Laplace's
+    estimate of the accuracy, in which a group counts once. With none, or with few rows, nothing is
+    sharpened either.
     """
     predicted = by_blocks(lambda block: block.argmax(axis=1), logits)
     right = int(np.count_nonzero(predicted == labels))
     wrong = len(labels) - right
-    if min(right, wrong) >= MIN_OF_EACH_OUTCOME:
-        fitted = fit_temperature(logits, labels)
-        if fitted != 1.0:  # exactly 1 means that the NLL had no minimum
-            return Calibration(Temperature(fitted), right, wrong, supported=True)
+    plenty = min(right, wrong) >= MIN_OF_EACH_OUTCOME * group_size
+    fitted = fit_temperature(logits, labels) if can_calibrate(right, wrong) else 1.0
+    supported = fitted != 1.0  # exactly 1 means that the NLL had no minimum
 
     def too_confident(temperature: float) -> bool:
         confidence: Floats = by_blocks(lambda z: softmax(z, temperature).max(axis=1), logits)
-        return bool(confidence.mean() > (right + 1) / (len(labels) + 2))
+        return bool(confidence.mean() > (right + group_size) / (len(labels) + 2 * group_size))
 
-    low, high = 1.0, _MAX_SOFTENING if too_confident(1.0) else 1.0
+    low = high = fitted
+    if not (plenty and supported) and too_confident(fitted):
+        high *= _MAX_SOFTENING
     while high > low * 1.001:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if too_confident(middle) else (low, middle)
-    return Calibration(Temperature(high), right, wrong, supported=False)
+    return Calibration(Temperature(high), right, wrong, supported)

@@ -24,12 +24,12 @@ from serving_speed import as_12_megapixels
 
 def main(cache: Path, folder: Path, count: int) -> None:
     study, model = open_study(cache), Model(folder, threads=1)
-    design, roots = study.design, {source.name: source.root for source in study.cache.sources}
+    design, sources = study.design, {source.name: source for source in study.cache.sources}
     rows = design.sample(design.rows(Role.TEST, Role.SHIFTED, Role.OUTSIDE), count)
 
     def both_ways(row: int) -> dict[str, np.ndarray]:
         source, path = study.cache.rows.loc[row, ["source", "path"]]
-        data = as_12_megapixels(roots[source] / path)
+        data = as_12_megapixels(sources[source].file(path))
         full = pixels.normalise(
             pixels.crop(Image.open(io.BytesIO(data)), model.spec)[None], model.spec
         )

@@ -8,7 +8,7 @@ from cleanlab.filter import find_label_issues
 
 from lastlayer.analysis import fit_probe, fit_temperature
 from lastlayer.analysis.arrays import softmax
-from lastlayer.analysis.suspects import rank_suspects
+from lastlayer.analysis.suspects import fit_label_noise
 from lastlayer.study import open_study
 from lastlayer.study.rows.design import Role
 
@@ -32,7 +32,9 @@ def main() -> None:
             logits[held] = fit_probe(x[~held], labels[~held], 0.2).logits(x[held])
         p = softmax(logits, fit_temperature(logits, labels))
         for who, found in {
-            "lastlayer": rank_suspects(p[np.arange(len(rows)), labels], len(names)),
+            "lastlayer": np.flatnonzero(
+                fit_label_noise(logits, labels, labels).chance_wrong(logits, labels) > 0.5
+            ),
             "cleanlab": np.flatnonzero(find_label_issues(labels, p, n_jobs=1)),
         }.items():
             hits = flipped[found].sum()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from lastlayer.serve_min import commands as serving_commands
 
-from . import cache_commands, study_commands
+from . import cache_commands, export_command, study_commands
 
 _EXTRAS = {"distributed": "cluster"} | dict.fromkeys(
     ("torch", "timm", "onnx", "onnx_ir", "onnxscript", "safetensors", "tqdm"), "extract"
@@ -21,7 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Run an image backbone once; probe, calibrate, gate and serve its last layer.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (cache_commands, study_commands, serving_commands):
+    for module in (cache_commands, study_commands, export_command, serving_commands):
         module.add_commands(commands)
     return parser
 

@@ -2,24 +2,22 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .arguments import command
-
-_STUDY = "a cache or a STUDY.toml (default: the bundled dog study)"
+from .studies import STUDY_HELP, add_study_arguments, open_as_asked
 
 
 def add_commands(commands: Any) -> None:
-    add = command(commands, "report", report, "analyse a cache and write the report").add_argument
-    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY)
+    parser = command(commands, "report", report, "analyse a cache and write the report")
+    add = parser.add_argument
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
-    add("--accept", type=float, metavar="SHARE", help="share of inside photos the gate accepts")
+    add_study_arguments(parser)
     add("--bins", type=int, metavar="N", help="bins of the calibration error")
 
     add = command(commands, "explain", explain, "draw where the model looked").add_argument
-    add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{_STUDY}, then photos")
+    add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{STUDY_HELP}, then photos")
     add("--out", type=Path, default=Path("explained"), metavar="DIR", help="default: explained")
     add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
@@ -30,36 +28,11 @@ def add_commands(commands: Any) -> None:
     add("others", nargs="+", type=Path, metavar="CACHE")
     add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="default: comparison")
 
-    add = command(commands, "export", export, "write one verified ONNX graph").add_argument
-    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY)
-    add("--out", type=Path, required=True, metavar="DIR")
-    add("--int8", action="store_true", help="quantise the backbone")
-    add(
-        "--photos",
-        nargs="+",
-        type=Path,
-        default=[],
-        metavar="PATH",
-        help="photos or folders to verify on (default: some of the cache's own)",
-    )
-    add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
-
 
 def report(arguments: Namespace) -> None:
-    from lastlayer.study import open_study, write_report
-    from lastlayer.study.report.summary import roles_in_words
+    from lastlayer.study.report.write import MEMO_FOLDER, write_report
 
-    study = open_study(arguments.study)
-    settings = study.settings
-    if arguments.accept is not None:
-        settings = replace(
-            settings, gate=replace(settings.gate, accept=arguments.accept, max_outside=None)
-        )
-    if arguments.bins is not None:
-        settings = replace(settings, confidence=replace(settings.confidence, bins=arguments.bins))
-    study = replace(study, settings=settings)
-    print(roles_in_words(study), flush=True)
-    written = write_report(study, arguments.out)
+    written = write_report(open_as_asked(arguments, arguments.out / MEMO_FOLDER), arguments.out)
     print(f"{written.summary}\nWrote {written.page}")
 
 
@@ -71,23 +44,6 @@ def compare(arguments: Namespace) -> None:
     names = [path.name for path in (arguments.first, *arguments.others)]
     written = compare_caches(open_study(arguments.first), others, arguments.out, names)
     print(f"{written.summary}\nWrote {written.page}")
-
-
-def export(arguments: Namespace) -> None:
-    from lastlayer.export import export_model
-    from lastlayer.study import open_study
-    from lastlayer.study.report.summary import roles_in_words
-
-    study = open_study(arguments.study)
-    print(roles_in_words(study), flush=True)
-    done = export_model(
-        study,
-        arguments.out,
-        photos=arguments.photos,
-        int8=arguments.int8,
-        checkpoint=arguments.checkpoint,
-    )
-    print(f"{done.summary}\nWrote {done.graph} ({done.graph.stat().st_size / 1e6:.1f} MB)")
 
 
 def explain(arguments: Namespace) -> int:

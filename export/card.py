@@ -4,7 +4,13 @@ from lastlayer.study.fit.fitted import Fitted
 from lastlayer.study.measure.confidence import calibration_variants
 from lastlayer.study.measure.headline import headline_rates
 from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import TITLES, served_in_words, served_warnings
+from lastlayer.study.report.summary import (
+    TITLES,
+    class_remarks,
+    leak_warnings,
+    served_in_words,
+    served_warnings,
+)
 from lastlayer.study.report.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
@@ -32,6 +38,7 @@ def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
         "| Figure | Value |\n|---|---|",
         *(f"| {TITLES[name]} | {in_words(one)} |" for name, one in rates.items() if one),
         *(f"\nWarning: {warning}" for warning in served_warnings(fitted)),
+        *(f"\n{note}" for note in (*class_remarks(fitted)[0], *leak_warnings(study))),
         "\n## Verified\n",
         *(f"{check}\n" for check in checks),
         "## Made from\n",

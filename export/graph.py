@@ -1,5 +1,6 @@
 """A backbone and a last layer as one graph."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -16,7 +17,7 @@ IR_VERSION = 8
 
 class _Builder:
     def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
+        self._graph, self._constants = graph, set[str]()
 
     def __call__(
         self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any
@@ -30,9 +31,12 @@ class _Builder:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        name = f"lastlayer/constant_{len(self._graph.initializer)}"
-        dtype = np.float32 if array.dtype.kind == "f" else np.int64
-        self._graph.initializer.append(numpy_helper.from_array(array.astype(dtype), name))
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        # Named by content, so that gates which share a large matrix store it once.
+        name = f"lastlayer/{array.shape}_{hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
+        if name not in self._constants:
+            self._constants.add(name)
+            self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
 

@@ -57,7 +57,7 @@ def export_model(
                 "its logits are not linear. To split it anew, set remake = true under [splits] in "
                 "a STUDY.toml"
             )
-        checks = Checks(study, layer, float(np.std(fitted.gate.scored.served)))
+        checks = Checks(study, layer, float(np.std(fitted.served.gate_score)))
         metadata = _metadata(fitted, fitted.gate, precision)
         graph = compose(None, layer, metadata).SerializeToString()
         passed = [checks.last_layer(graph)]
@@ -122,6 +122,8 @@ def _metadata(fitted: Fitted, gate: Gated, precision: str) -> dict[str, Any]:
         "temperature": policy.calibrator.temperature,
         "gate": gate.method,
         "threshold": policy.threshold,
+        "max_error": fitted.study.settings.confidence.max_error,
+        "min_confidence": policy.min_confidence,
     }
 
 

@@ -69,6 +69,7 @@ def check_equal(pair: Pairing, layer: LastLayer, score_spread: float, tolerance:
         "probabilities": np.abs(graph.probabilities - expected.probabilities) <= p_slack,
         "gate score": np.abs(graph.gate_score - expected.gate_score) <= score_slack,
         "gate decision": graph.accepted == decided.accepted,
+        "review decision": graph.automatic == decided.automatic,
         "prediction set": graph.in_set == decided.in_set,
     }.items():
         if not fine.all():

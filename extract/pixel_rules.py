@@ -46,7 +46,7 @@ def choose_pixel_rules(
         to; None under --overwrite. Its rules are kept, so its rows are reused. Only another
         `fit` changes them, which then shows as a difference between the recipes.
 
-    Give the result to the backbone (`replace(backbone, spec=rules.spec)`), and record
+    Give the result to the backbone (`backbone.spec = rules.spec`), and record
     `spec.to_json()`, never `asdict(spec)`. Whatever loads a backbone for a recorded recipe
     (export, explain, a cluster's worker) uses `with_recorded_rules`. Decode with
     `with pixels.decoding(data, max(spec.resize_to), spec) as photo`, and crop inside that block;

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -15,8 +16,9 @@ from lastlayer.cache.tables import read_text
 
 FORMAT_VERSION = 1
 HEADLINE_RATES = (
-    *("shifted_accuracy", "test_accuracy", "shifted_ece", "test_ece_served", "shifted_accepted"),
-    *("test_accepted", "outside_accepted", "small_accepted", "unseen_accepted"),
+    *("shifted_accuracy", "test_accuracy", "balanced_accuracy", "automatic_share"),
+    *("automatic_error", "shifted_ece", "test_ece_served", "shifted_accepted", "test_accepted"),
+    *("outside_accepted", "set_coverage", "small_accepted", "unseen_accepted"),
     *("unlabelled_accepted", "shared_accuracy", "source_gap", "test_ece", "test_ece_raw"),
 )
 _WANTED = {
@@ -54,10 +56,11 @@ class Roles:
 
 @dataclass(frozen=True)
 class Splits:
-    validation: float = 0.15
-    test: float = 0.2
+    validation: float | None = None
+    test: float | None = None
     group: str | None = None
     remake: bool = False
+    near_copies: bool = True
 
     def __post_init__(self) -> None:
         _check_fractions(validation=self.validation, test=self.test)
@@ -83,9 +86,10 @@ class Gate:
 class Confidence:
     bins: int = 15
     coverage: float = 0.95
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
-        _check_fractions(coverage=self.coverage)
+        _check_fractions(coverage=self.coverage, max_error=self.max_error)
         if not 1 <= self.bins <= 1000:
             raise InputError(f"bins must be from 1 to 1000, not {self.bins}")
 
@@ -136,6 +140,7 @@ class Settings:
     seed: int = 0
     head: Literal["auto", "own", "probe"] = "auto"
     serve_from: Literal["auto", "validation", "shifted"] = "auto"
+    class_mix: str | dict[str, float] = "auto"
     slices: tuple[str, ...] = ()
     augment: tuple[Path, ...] = ()
     aliases: dict[str, str] = field(default_factory=dict)
@@ -150,6 +155,12 @@ class Settings:
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
             raise InputError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if isinstance(self.class_mix, str) and self.class_mix not in ("auto", "equal"):
+            raise unknown("class_mix", self.class_mix, ["auto", "equal"])
+        if isinstance(self.class_mix, dict) and not all(
+            0 < v < math.inf for v in self.class_mix.values()
+        ):
+            raise InputError("every share in class_mix must be above 0")
         for name in self.budgets:
             if name not in HEADLINE_RATES:
                 raise unknown("budget", name, HEADLINE_RATES)
@@ -170,7 +181,9 @@ def read_settings(path: str | Path) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from error
     except ValidationError as error:
-        raise InputError(f"{path}: {_fault(error.errors()[0])}") from error
+        raise InputError(
+            f"{path}: {_fault(max(error.errors(), key=lambda one: len(one['loc'])))}"
+        ) from error
 
     def located(file: Path) -> Path:
         return path.parent / str(file).replace("\\", "/")
@@ -180,7 +193,9 @@ def read_settings(path: str | Path) -> Settings:
 
 
 def _fault(error: Any) -> object:
-    key, kind, given = ".".join(map(str, error["loc"])), error["type"], error["input"]
+    # Between a union's key and its items pydantic names the member that it tried.
+    parts = [str(part) for part in error["loc"] if part not in ("str", "dict[str,float]")]
+    key, kind, given = ".".join(parts), error["type"], error["input"]
     if kind == "value_error":
         return error["ctx"]["error"]
     if kind == "literal_error":

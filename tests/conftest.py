@@ -43,7 +43,7 @@ def colour_model(tmp_path_factory):
     layer = LastLayer(
         fit_probe(features, labels),
         fit_mahalanobis(features, labels),
-        Policy(Temperature(1.0), -0.2, 8.0),
+        Policy(Temperature(1.0), np.full(2, -0.2), 8.0, np.zeros(2)),
     )
     metadata = {
         "format": 1,

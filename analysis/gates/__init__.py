@@ -1,6 +1,17 @@
 """Every gate, by its name in a study file. A new gate is one file and one entry of `METHODS`."""
 
-from . import blend, energy, knn, log_odds, mahalanobis, max_softmax, relative_mahalanobis, vim
+from . import (
+    blend,
+    energy,
+    hybrid,
+    knn,
+    learned,
+    log_odds,
+    mahalanobis,
+    max_softmax,
+    relative_mahalanobis,
+    vim,
+)
 from .base import GateInputs
 
 METHODS = {
@@ -13,9 +24,11 @@ METHODS = {
     "energy": energy.METHOD,
     "log_odds": log_odds.METHOD,
     "blend": blend.METHOD,
+    "hybrid": hybrid.METHOD,
+    "learned": learned.METHOD,
 }
 BASELINE = "mahalanobis"
-_BY_PREFERENCE = ("blend", "mahalanobis++", "log_odds", "max_softmax")
+_BY_PREFERENCE = ("blend", "hybrid", "mahalanobis++", "log_odds", "max_softmax")
 
 
 def default_method(inputs: GateInputs) -> str:

@@ -28,12 +28,16 @@ class Gate(ABC):
 
 @dataclass(frozen=True)
 class GateInputs:
-    """`bank` is a bounded sample of `train`. `unused` holds the backbone's rows not in `head`."""
+    """`bank` is a bounded sample of `train`. `unused` holds the backbone's rows not in `head`.
+
+    Only a method that says it needs `outside` rows may read them.
+    """
 
     train: Matrix
     labels: Ints
     bank: Matrix
-    validation: Matrix
+    outside: Matrix
+    validation_rows: int
     head: LinearHead
     unused: LinearHead
 
@@ -42,6 +46,7 @@ class Need(Enum):
     TRAINING = "training rows"
     UNUSED_OUTPUTS = "unused rows in the backbone's own head"
     VALIDATION = "10 validation rows"
+    OUTSIDE = "20 outside photos"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Method:
         present = {
             Need.TRAINING: len(inputs.labels) > 0,
             Need.UNUSED_OUTPUTS: len(inputs.unused.bias) > 0,
-            Need.VALIDATION: inputs.validation.shape[0] >= 10,
+            Need.VALIDATION: inputs.validation_rows >= 10,
+            Need.OUTSIDE: inputs.outside.shape[0] >= 20,
         }
         return [need for need in self.needs if not present[need]]

@@ -28,22 +28,26 @@ class Mahalanobis(Gate):
         return np.sqrt(by_blocks(self.squared, x, len(self.centre)))
 
     def nodes(self, add: AddNode, x: str) -> str:
-        centred = add("Sub", unit_length(add, x) if self.normalize else x, self.centre)
-        white = add("MatMul", centred, self.whitening)
+        white = self.whiten_nodes(add, x)
         closeness = LinearHead(self.means, -np.square(self.means).sum(axis=1) / 2).nodes(add, white)
         nearest = add("Gather", self.means, add("ArgMax", closeness, axis=1, keepdims=0))
         return across(add, "L2", add("Sub", white, nearest))
 
     def squared(self, block: Floats) -> Floats:
-        white = self._whiten((unit_rows(block) if self.normalize else block) - self.centre)
+        white = self.whiten(block)
         closeness = white @ self.means.T
         closeness -= np.einsum("ij,ij->i", self.means, self.means) / 2
         # Subtracting the winner itself avoids the cancellation in |x|^2 - 2 x.m + |m|^2.
         white -= self.means[closeness.argmax(axis=1)]
         return np.einsum("ij,ij->i", white, white)  # type: ignore[no-any-return]
 
-    def _whiten(self, centred: Floats) -> Floats:
+    def whiten_nodes(self, add: AddNode, x: str) -> str:
+        centred = add("Sub", unit_length(add, x) if self.normalize else x, self.centre)
+        return add("MatMul", centred, self.whitening)
+
+    def whiten(self, block: Floats) -> Floats:
         """Stripes of columns skip most of the triangle's zeros."""
+        centred = (unit_rows(block) if self.normalize else block) - self.centre
         white = np.empty(centred.shape, np.result_type(centred, self.whitening))
         edges = np.linspace(0, len(self.centre), _STRIPES + 1).astype(int)
         for start, end in pairwise(edges):

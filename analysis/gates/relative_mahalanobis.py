@@ -2,28 +2,50 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..arrays import Floats
-from ..nodes import AddNode
+from ..nodes import AddNode, across
 from .base import Gate, GateInputs, Method
 from .mahalanobis import Mahalanobis, fit_mahalanobis
 
 
 @dataclass(frozen=True)
 class RelativeMahalanobis(Gate):
+    """The covariance of all rows is the classes' own plus that of their means.
+
+    Shrinking the two apart would leave them unequal wherever the rows are too few to say, and the
+    score would then rank backwards. In the classes' space, `background` maps a row less `centre`
+    onto the means' axes, scaled so that its square is what those means take off the distance.
+    """
+
     classes: Mahalanobis
-    background: Mahalanobis
+    centre: Floats
+    background: Floats
 
     def apply(self, x: Floats) -> Floats:
-        return self.classes.squared(x) - self.background.squared(x)
+        white = self.classes.whiten(x) - self.centre
+        to_all = np.square(white).sum(axis=1) - np.square(white @ self.background).sum(axis=1)
+        return self.classes.squared(x) - to_all  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:
-        distances = (part.nodes(add, x) for part in (self.classes, self.background))
-        return add("Sub", *(add("Mul", distance, distance) for distance in distances))
+        white, nearest = (
+            add("Sub", self.classes.whiten_nodes(add, x), self.centre),
+            self.classes.nodes(add, x),
+        )
+        along = across(add, "SumSquare", add("MatMul", white, self.background))
+        return add(
+            "Sub", add("Mul", nearest, nearest), add("Sub", across(add, "SumSquare", white), along)
+        )
 
 
 def fit(given: GateInputs) -> Gate:
     classes = fit_mahalanobis(given.train, given.labels)
-    return RelativeMahalanobis(classes, fit_mahalanobis(given.train, 0 * given.labels))
+    shares = np.unique(given.labels, return_counts=True)[1] / len(given.labels)
+    centre, dtype = shares @ classes.means, classes.means.dtype
+    _, spread, axes = np.linalg.svd(np.sqrt(shares)[:, None] * (classes.means - centre), False)
+    background = axes.T * (spread / np.sqrt(1 + spread**2))
+    return RelativeMahalanobis(classes, centre.astype(dtype), background.astype(dtype))
 
 
 METHOD = Method("Relative Mahalanobis", fit)

@@ -5,53 +5,54 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats
-from lastlayer.analysis.conformal import Threshold
+from lastlayer.analysis.arrays import Floats, Ints, Mask
 from lastlayer.analysis.cross_fitting import CrossFit, fixed, jointly
 from lastlayer.analysis.gates.base import GateInputs
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.last_layer import LastLayer, Policy
-from lastlayer.analysis.probe import Probe
+from lastlayer.analysis.risk_control import NEVER
 from lastlayer.analysis.significance import PairedTest
 from lastlayer.analysis.temperature import Calibration, Temperature
 
 from ..memo import Memo
 from ..rows.design import Design, Role
 from ..rows.study import Study
-from . import confidence, gating, heads
-from .gating import GateThreshold, ScoredGate
+from ..settings import Confidence, Settings
+from . import confidence, gating, heads, probes, thresholds
+from .gating import ScoredGate
 from .heads import Guesses, Head, HeadKind
 from .outcomes import Outcomes, tabulate
-
-UNCALIBRATED = Policy(Temperature(1.0), -1.0, math.inf)
+from .policies import ERROR_TARGETS, Limits, fit_limits
+from .probes import MixedProbe
+from .thresholds import GateLimit, GateThreshold
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """Calibrators and prediction sets from the rows of one role."""
+    """All that the rows of one role set, beside home's."""
 
     role: Role
     calibrations: CrossFit[Calibration]
-    sets: CrossFit[Threshold]
-
-    def policies(self, gate: GateThreshold | None = None) -> CrossFit[Policy]:
-        def policy(fitted: Calibration, sets: Threshold, limit: Threshold | None) -> Policy:
-            return Policy(fitted.calibrator, sets.value, limit.value if limit else math.inf)
-
-        limits = gate.thresholds if gate else fixed(None, len(self.sets.judge))
-        return jointly(policy, self.calibrations, self.sets, limits)
+    accepted: Mask
+    limits: CrossFit[Limits]
+    policies: CrossFit[Policy]
 
 
 @dataclass(frozen=True)
 class Gated:
-    """The served gate. `calibrated` and `linear` are the fit's own, which a gate cannot lack."""
+    """The served gate. The last three fields are the fit's own, which a gate cannot lack."""
 
     method: str
     inputs: GateInputs
     scored: ScoredGate
+    with_training: bool
     threshold: GateThreshold
     calibrated: Calibrated
     linear: CrossFit[LinearHead]
+
+    @property
+    def layer(self) -> LastLayer:
+        return LastLayer(self.linear.whole, self.scored.gate, self.calibrated.policies.whole)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Fitted:
     """
 
     study: Study
-    probe: Probe | None
+    probe: MixedProbe | None
     guesses: dict[HeadKind, Guesses]
     head: Head
     head_test: PairedTest | None
@@ -79,55 +80,88 @@ class Fitted:
 
     @property
     def layer(self) -> LastLayer | None:
-        gate = self.gate
-        return LastLayer(gate.linear.whole, gate.scored.gate, self.policies.whole) if gate else None
-
-
-def calibrate_on(head: Head, role: Role, coverage: float, memo: Memo) -> Calibrated:
-    calibrations = memo(confidence.fit_calibrators, head, role)
-    return Calibrated(
-        role, calibrations, memo(confidence.fit_sets, head, calibrations, role, coverage)
-    )
+        return self.gate.layer if self.gate else None
 
 
 def fit_study(study: Study) -> Fitted:
     """The one fit behind the report, a comparison and the exported graph."""
-    memo, examples, design, settings = study.memo, study.examples, study.design, study.settings
-    whole = {} if examples.own_columns is None else {HeadKind.OWN: heads.own_head(examples)}
-    probe = memo(heads.choose_probe, examples) if design.has(Role.TRAIN).any() else None
-    if probe is not None:
-        whole[HeadKind.PROBE] = Head(examples, HeadKind.PROBE, fixed(probe, len(design.roles)))
-    guesses = {kind: memo(heads.guess, head, kind) for kind, head in whole.items()}
+    memo, examples, design = study.memo, study.examples, study.design
+    both = {} if examples.own_columns is None else {HeadKind.OWN: heads.own_head(examples)}
+    tuned = memo(probes.tune_probe, examples) if design.has(Role.TRAIN).any() else None
+    if tuned is not None:
+        tuned = memo(probes.cross_fit_probe, examples, tuned) if design.cross_validated else tuned
+        both[HeadKind.PROBE] = Head(examples, HeadKind.PROBE, tuned)
+    guesses = {kind: memo(heads.guess, head, kind) for kind, head in both.items()}
     kind, head_test = heads.choose_head(study, guesses)
-    head, calibrated, gate = whole[kind], None, None
-    if kind == HeadKind.PROBE and probe is not None:
-        head = replace(head, linear=memo(heads.cross_fit_probe, examples, probe))
-    policies, scores = fixed(UNCALIBRATED, len(design.roles)), np.zeros((2, len(design.roles)))
-    role = confidence.choose_calibration_role(design, guesses[kind].correct, settings.serve_from)
-    if role is not None:
-        calibrated = calibrate_on(head, role, settings.confidence.coverage, memo)
-        if gate := _gate(study, head, calibrated, memo):
-            scores = np.stack([gate.scored.out_of_sample, gate.scored.served])
-        policies = calibrated.policies(gate.threshold if gate else None)
-    tables = memo(_answer_all, head, whole[kind], policies, scores)
+    head = both[kind]
+    if kind == HeadKind.PROBE and tuned is not None and not design.cross_validated:
+        head = replace(head, linear=memo(probes.cross_fit_probe, examples, tuned))
+    calibrated, gate = fit_after_head(head, guesses[kind].predicted, study.settings, memo)
+    scores = np.zeros((2, len(design.roles)), np.float32)
+    if gate is not None:
+        scores = np.stack([gate.scored.out_of_sample, gate.scored.served])
+    policies = calibrated.policies if calibrated else uncalibrated(design)
+    tables, probe = memo(_answer_all, head, policies, scores), tuned.whole if tuned else None
     return Fitted(study, probe, guesses, head, head_test, calibrated, gate, policies, *tables)
 
 
-def _gate(study: Study, head: Head, calibrated: Calibrated, memo: Memo) -> Gated | None:
-    design, asked, linear = study.design, study.settings.gate, head.linear
+def fit_after_head(
+    head: Head, predicted: Ints, settings: Settings, memo: Memo
+) -> tuple[Calibrated | None, Gated | None]:
+    design, linear, asked = head.examples.design, head.linear, settings.gate
+    if (role := confidence.choose_calibration_role(head, settings.serve_from, memo)) is None:
+        return None, None
     if linear is None:
-        return None
-    inputs = gating.gate_inputs(head, linear.whole, design.rows(Role.TRAIN))
+        return calibrate_on(head, role, None, settings.confidence, memo), None
+    inputs = gating.gate_inputs(head, linear.whole, design.everything)
     method = gating.choose_method(inputs, asked.method)
-    borrows = gating.borrows_training(design, asked.accept)
-    scored = memo(gating.score_gate, head, linear, method, design.everything, borrows)
-    threshold = gating.served_threshold(scored.out_of_sample, design, calibrated.role, asked)
-    return Gated(method, inputs, scored, threshold, calibrated, linear)
+    with_training = thresholds.needs_training_scores(
+        design, asked.accept, settings.confidence.coverage
+    )
+    scored = memo(gating.score_gate, head, linear, method, with_training)
+    threshold = thresholds.served_threshold(head, scored.out_of_sample, predicted, role, asked)
+    calibrated = calibrate_on(head, role, threshold, settings.confidence, memo)
+    return calibrated, Gated(method, inputs, scored, with_training, threshold, calibrated, linear)
+
+
+def uncalibrated(design: Design) -> CrossFit[Policy]:
+    nothing = np.zeros(len(design.classes), np.float32)
+    return fixed(Policy(Temperature(1.0), nothing - 1, math.inf, nothing), len(design.roles))
+
+
+def calibrate_on(
+    head: Head, role: Role, threshold: GateThreshold | None, asked: Confidence, memo: Memo
+) -> Calibrated:
+    design, plain = head.examples.design, uncalibrated(head.examples.design).whole
+    accepted = threshold.accepted if threshold else np.ones(len(design.roles), bool)
+    calibrations = memo(confidence.fit_calibrators, head, role)
+    targets = sorted({*ERROR_TARGETS, asked.max_error or ERROR_TARGETS[0]})
+    limits = memo(fit_limits, head, calibrations, role, accepted, asked.coverage, targets)
+
+    def policy(fitted: Calibration, limit: Limits, refusal: GateLimit | None) -> Policy:
+        gated = (
+            (refusal.threshold.value, refusal.allowances)
+            if refusal
+            else (plain.threshold, plain.allowances)
+        )
+        cutoff = 0.0
+        if target := asked.max_error:  # where the shipped model promises nothing, no fold may
+            cutoff = (
+                NEVER
+                if limits.whole.cutoffs[target].value == NEVER
+                else limit.cutoffs[target].value
+            )
+        return Policy(fitted.calibrator, limit.set_thresholds(len(design.classes)), *gated, cutoff)
+
+    refusals = threshold.limits if threshold else fixed(None, len(design.roles))
+    policies = jointly(policy, calibrations, limits, refusals)
+    return Calibrated(role, calibrations, accepted, limits, policies)
 
 
 def _answer_all(
-    head: Head, whole: Head, policies: CrossFit[Policy], scores: Floats
+    head: Head, policies: CrossFit[Policy], scores: Floats
 ) -> tuple[Outcomes, Outcomes]:
     rows = head.examples.design.everything
+    whole = replace(head, linear=fixed(head.linear.whole, len(rows))) if head.linear else head
     served = tabulate(whole, fixed(policies.whole, len(rows)), scores[1], rows)
     return tabulate(head, policies, scores[0], rows), served

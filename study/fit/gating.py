@@ -1,35 +1,39 @@
-"""Fit gates on a study's rows, and set thresholds that judge no row that set them."""
+"""Fit gates on a study's rows, and score each row by one that did not see it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.conformal import Threshold, budget_threshold, conformal_threshold
-from lastlayer.analysis.cross_fitting import CrossFit, cross_fit
+from lastlayer.analysis.arrays import Floats, Ints, Matrix
+from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, cross_fit, jointly
 from lastlayer.analysis.gates import METHODS, default_method
-from lastlayer.analysis.gates.base import Gate, GateInputs
+from lastlayer.analysis.gates.base import Gate, GateInputs, Need
+from lastlayer.analysis.gates.weighted_sum import WeightedSum
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import subset
 
-from .. import settings
-from ..rows.design import Design, Role
-from .confidence import threshold_rows
+from ..rows.design import Role
 from .heads import Head, HeadKind
+from .probes import MixedProbe
 
 BANK_ROWS = 10_000
 
 
-def gate_inputs(head: Head, linear: LinearHead, train: Ints) -> GateInputs:
+def gate_inputs(head: Head, linear: LinearHead, rows: Ints) -> GateInputs:
+    """From the training and outside rows among `rows`. To a gate, no class is rare."""
     design, features, layer = head.examples.design, head.examples.features, head.examples.layer
-    unused = linear.rows(train[:0])
+    linear, unused = (
+        linear.balanced if isinstance(linear, MixedProbe) else linear,
+        linear.rows(rows[:0]),
+    )
     if head.kind == HeadKind.OWN and layer is not None:
         unused = layer.rows(np.setdiff1d(range(len(layer.bias)), head.examples.own_columns or []))
-    samples = (design.sample(rows, BANK_ROWS) for rows in (train, design.rows(Role.VALIDATION)))
-    bank, validation = (subset(features, rows) for rows in samples)
+    train, outside = (rows[design.roles[rows] == role] for role in (Role.TRAIN, Role.OUTSIDE))
+    samples = (subset(features, design.sample(part, BANK_ROWS)) for part in (train, outside))
+    rest = len(design.rows(Role.VALIDATION)), linear, unused
     return GateInputs(
-        subset(features, train), design.labels[train], bank, validation, linear, unused
+        subset(features, train), design.labels[train], next(samples), next(samples), *rest
     )
 
 
@@ -37,6 +41,40 @@ def choose_method(inputs: GateInputs, asked: str) -> str:
     if asked != "auto" and (lacking := METHODS[asked].lacks(inputs)):
         raise InputError(f"the {asked} gate needs {' and '.join(need.value for need in lacking)}")
     return default_method(inputs) if asked == "auto" else asked
+
+
+def fit_gates(
+    head: Head, linear: CrossFit[LinearHead], method: str, with_training: bool
+) -> CrossFit[Gate]:
+    """Training rows cost a fit for each fold, so they get their own judges only if asked."""
+    design, features = head.examples.design, head.examples.features
+    learns = Need.OUTSIDE in METHODS[method].needs
+    rows = design.rows(Role.TRAIN, Role.OUTSIDE) if learns else design.rows(Role.TRAIN)
+    folds = design.folds if with_training else np.full_like(design.folds, NO_FOLD)
+
+    def fit(kept: Ints, fold: int) -> Gate:
+        its_head = linear.without(fold) if with_training else linear.whole
+        return METHODS[method].fit(gate_inputs(head, its_head, kept))
+
+    folds = np.where(design.has(Role.OUTSIDE), design.outside_folds, folds)
+    gates = cross_fit(fit, rows, folds)
+    if not isinstance(gates.whole, WeightedSum):
+        return gates
+    inside = design.sample(design.rows(Role.VALIDATION), BANK_ROWS)
+    scores = np.empty((len(design.roles), len(gates.whole.parts)))
+    for gate, places in gates.judging(inside):
+        block = subset(features, inside[places])[:]
+        scores[inside[places]] = np.transpose([part.score(block) for part in gate.parts])  # type: ignore[attr-defined]
+    spreads = cross_fit(lambda kept, _: scores[kept], inside, design.folds)
+    return jointly(WeightedSum.standardised, gates, spreads)
+
+
+def out_of_sample(gates: CrossFit[Gate], features: Matrix, rows: Ints) -> Floats:
+    """NaN but for `rows`."""
+    scores = np.full(features.shape[0], np.nan, np.float32)
+    for gate, places in gates.judging(rows):
+        scores[rows[places]] = gate.score(subset(features, rows[places]))
+    return scores
 
 
 @dataclass(frozen=True)
@@ -49,58 +87,11 @@ class ScoredGate:
 
 
 def score_gate(
-    head: Head, linear: CrossFit[LinearHead], method: str, rows: Ints, with_training: bool
+    head: Head, linear: CrossFit[LinearHead], method: str, with_training: bool
 ) -> ScoredGate:
-    """Only `rows` are scored. Training rows cost a fit for each fold, so they must be asked for."""
     design, features = head.examples.design, head.examples.features
-
-    def fit(train: Ints, fold: int) -> Gate:
-        return METHODS[method].fit(gate_inputs(head, linear.without(fold), train))
-
-    train = design.rows(Role.TRAIN)
-    gates = cross_fit(fit, train, design.folds if with_training else 0 * design.folds)
-    served = np.full(len(design.roles), np.nan, np.float32)
-    served[rows] = gates.whole.score(subset(features, rows))
-    unseen, held = (
-        np.where(design.has(Role.TRAIN), np.nan, served),
-        np.flatnonzero(gates.judge >= 0),
-    )
-    for gate, places in gates.judging(held):
-        unseen[held[places]] = gate.score(subset(features, held[places]))
-    return ScoredGate(gates.whole, served, unseen)
-
-
-def borrows_training(design: Design, level: float) -> bool:
-    return bool(design.has(Role.TRAIN)[threshold_rows(design, Role.VALIDATION, level)].any())
-
-
-@dataclass(frozen=True)
-class GateThreshold:
-    """Thresholds on one gate's scores, and each row's decision by one that it did not set."""
-
-    thresholds: CrossFit[Threshold]
-    accepted: Mask
-
-    @property
-    def whole(self) -> Threshold:
-        return self.thresholds.whole
-
-
-def threshold_at(
-    scores: Floats, rows: Ints, design: Design, level: float, budget: bool = False
-) -> GateThreshold:
-    """Accept at least `level` of photos like `rows` or, as a `budget`, at most."""
-    rule = budget_threshold if budget else conformal_threshold
-    rows = rows[~np.isnan(scores[rows])]
-    fitted = cross_fit(lambda kept, _: rule(scores[kept], level), rows, design.folds)
-    values = np.array([one.value for one in fitted.fits])
-    return GateThreshold(fitted, scores <= values[fitted.judge])
-
-
-def served_threshold(
-    scores: Floats, design: Design, role: Role, asked: settings.Gate
-) -> GateThreshold:
-    """The study's rule for a threshold, applied to any gate's scores."""
-    if asked.max_outside is not None:
-        return threshold_at(scores, design.rows(Role.OUTSIDE), design, asked.max_outside, True)
-    return threshold_at(scores, threshold_rows(design, role, asked.accept), design, asked.accept)
+    gates = fit_gates(head, linear, method, with_training)
+    served, apart = gates.whole.score(features).astype(np.float32), gates.judge != NO_FOLD
+    scores = np.where(design.has(Role.TRAIN), np.nan, served)
+    scores[apart] = out_of_sample(gates, features, np.flatnonzero(apart))[apart]
+    return ScoredGate(gates.whole, served, scores)

@@ -1,21 +1,22 @@
-"""Fit the probe, score both heads, and choose the one to serve."""
+"""Score both heads, and choose the one to serve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, blocks
-from lastlayer.analysis.cross_fitting import CrossFit, cross_fit, fixed
+from lastlayer.analysis.cross_fitting import CrossFit, fixed
 from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.probe import Probe, fit_probe, probe_path, select_probe
+from lastlayer.analysis.probe import ABSENT_LOGIT
 from lastlayer.analysis.significance import PairedTest, Verdict, paired_tests
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Lazy, take
 
 from ..rows.design import Role
-from ..rows.study import Examples, Study, probe_rows
+from ..rows.study import Examples, Study
+from .probes import MixedProbe
 
 
 class HeadKind(StrEnum):
@@ -38,6 +39,15 @@ class Head:
         trained = design.labels[design.rows(Role.TRAIN)]
         return np.isin(range(len(design.classes)), trained) | (self.kind == HeadKind.OWN)
 
+    @cached_property
+    def can_judge(self) -> Mask:
+        """For each row, whether it has a class that the fit which judges it can predict."""
+        labels = self.examples.design.labels
+        if self.kind == HeadKind.OWN or self.linear is None:
+            return labels >= 0
+        known = np.stack([fit.bias > ABSENT_LOGIT / 2 for fit in self.linear.fits])
+        return (labels >= 0) & known[self.linear.judge, labels]
+
     def logits(self, rows: Ints) -> Matrix:
         """Each row's from the fit that may judge it."""
         examples, width = self.examples, len(self.examples.design.classes)
@@ -52,39 +62,18 @@ class Head:
 
         return Lazy((len(rows), width), read)
 
+    def at_home(self) -> "Head":
+        """This head under home's own class mix, on whose rows it can be calibrated."""
+        if self.linear is None:
+            return self
+        fits = [fit.at_home if isinstance(fit, MixedProbe) else fit for fit in self.linear.fits]
+        return replace(self, linear=CrossFit(fits, self.linear.judge))
+
 
 def own_head(examples: Examples) -> Head:
     layer, rows = examples.layer, len(examples.design.roles)
     linear = fixed(layer.rows(np.array(examples.own_columns)), rows) if layer else None
     return Head(examples, HeadKind.OWN, linear)
-
-
-def training_set(examples: Examples, rows: Ints) -> tuple[Floats, Ints]:
-    """The features and labels of `rows`, then of their views."""
-    parts, origins = [take(examples.features, rows)], [rows]
-    for view in examples.views:
-        parts.append(view.features[kept := np.isin(view.rows, rows)])
-        origins.append(view.rows[kept])
-    return np.concatenate(parts), examples.design.labels[np.concatenate(origins)]
-
-
-def choose_probe(examples: Examples) -> Probe:
-    design, rows = examples.design, probe_rows(examples.design)
-    held_out = design.sample(design.rows(Role.VALIDATION), len(rows))
-    path = probe_path(*training_set(examples, rows), classes=len(design.classes))
-    return select_probe(path, take(examples.features, held_out), design.labels[held_out])
-
-
-def cross_fit_probe(examples: Examples, probe: Probe) -> CrossFit[LinearHead]:
-    design, used = examples.design, probe_rows(examples.design)
-
-    def fit(rows: Ints, fold: int) -> LinearHead:
-        if fold < 0:
-            return probe
-        given = training_set(examples, np.intersect1d(rows, used))
-        return fit_probe(*given, probe.penalty, classes=len(design.classes))
-
-    return cross_fit(fit, design.rows(Role.TRAIN), design.folds)
 
 
 @dataclass(frozen=True)
@@ -127,6 +116,7 @@ def choose_head(
         return HeadKind(asked), None
     if HeadKind.PROBE not in guesses or why_not_own:
         return [*guesses][-1], None
-    own, probe = (guesses[kind].correct[study.design.has(Role.VALIDATION)] for kind in HeadKind)
-    (test,) = paired_tests([(probe, own)])
+    rows = study.design.rows(Role.VALIDATION)
+    own, probe = (guesses[kind].correct[rows] for kind in HeadKind)
+    (test,) = paired_tests([(probe, own, study.design.units[rows])])
     return HeadKind.PROBE if test.verdict == Verdict.ABOVE else HeadKind.OWN, test

@@ -14,7 +14,10 @@ from .heads import Head
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Row for row with the cache. Figures about a row's label mean nothing where it has none."""
+    """Row for row with the cache. Figures about a row's label mean nothing where it has none.
+
+    A refused row has no prediction set.
+    """
 
     predicted: Ints
     correct: Mask
@@ -23,13 +26,26 @@ class Outcomes:
     brier: Floats
     covered: Mask
     set_size: Ints
+    gate_score: Floats
     accepted: Mask
+    automatic: Mask
 
 
 def tabulate(head: Head, policies: CrossFit[Policy], gate_scores: Floats, rows: Ints) -> Outcomes:
     """Answer each of `rows` with the head and the policy that may judge it."""
     labels = head.examples.design.labels
-    kinds = (np.int32, bool, np.float32, np.float32, np.float32, bool, np.int32, bool)
+    kinds = (
+        np.int32,
+        bool,
+        np.float32,
+        np.float32,
+        np.float32,
+        bool,
+        np.int32,
+        np.float32,
+        bool,
+        bool,
+    )
     table = Outcomes(*(np.zeros(len(labels), kind) for kind in kinds))
     for policy, places in policies.judging(rows):
         for block, logits in blocks(head.logits(rows[places]), "logits"):
@@ -38,7 +54,9 @@ def tabulate(head: Head, policies: CrossFit[Policy], gate_scores: Floats, rows: 
             p, own = answers.probabilities, (np.arange(len(part)), labels[part])
             table.predicted[part], table.confidence[part] = logits.argmax(axis=1), p.max(axis=1)
             table.label_probability[part], table.brier[part] = p[own], brier_scores(p, labels[part])
-            table.covered[part], table.set_size[part] = answers.in_set[own], answers.in_set.sum(1)
-            table.accepted[part] = answers.accepted
+            table.covered[part] = answers.in_set[own] & answers.accepted
+            table.set_size[part] = answers.in_set.sum(axis=1) * answers.accepted
+            table.gate_score[part], table.accepted[part] = answers.gate_score, answers.accepted
+            table.automatic[part] = answers.automatic
     table.correct[rows] = table.predicted[rows] == labels[rows]
     return table

@@ -17,6 +17,7 @@ from lastlayer.analysis.significance import (
 )
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.matrices import held_if_small
 
 from ..fit.fitted import Fitted, fit_study
 from ..rows.design import Design, Role
@@ -66,12 +67,8 @@ class Comparison:
 
 def compare(first: Study, others: Sequence[Cache], names: Sequence[str]) -> Comparison:
     if not first.cache.may_be_tuned and any(other.may_be_tuned for other in others):
-        first = study_of(
-            first.cache,
-            first.settings,
-            *assign_roles(first.cache, first.settings, True),
-            first.memo,
-        )
+        given = first.cache, first.settings, first.examples.features
+        first = study_of(*given, *assign_roles(*given, first.memo, tuned=True), first.memo)
     caches, models = zip([first.cache, *others], names, strict=True), None
     families = by_backbone([join(first.cache, cache, name) for cache, name in caches])
     bases = [family[0] for family in families]
@@ -94,7 +91,10 @@ def _refit(base: Joined, first: Study, design: Design) -> Fitted:
         raise InputError("the caches share training rows but no validation rows")
     gate = replace(first.settings.gate, method="auto", recheck={})
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
-    study = study_of(base.cache.select(base.places), settings, design, first.decisions, first.memo)
+    cache = base.cache.select(base.places)
+    study = study_of(
+        cache, settings, held_if_small(cache.features), design, first.decisions, first.memo
+    )
     if study.examples.own_columns is None and not design.has(Role.TRAIN).any():
         raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
@@ -114,10 +114,15 @@ def _models(fits: list[Fitted]) -> Models:
     entries.sort(key=lambda entry: -entry.fitted.judged.correct[ranked].sum())
     right, home = [entry.fitted.judged.correct for entry in entries], shared_with(design, shifted)
     places = list(combinations(range(len(entries)), 2))
-    tests = paired_tests([(right[a][ranked], right[b][ranked]) for a, b in places])
+    tests = paired_tests(
+        [(right[a][ranked], right[b][ranked], design.units[ranked]) for a, b in places]
+    )
     raw = [source_gap(entry.fitted, shifted).p_value for entry in entries if home.any()]
     for correct, p_value, adjusted in zip(right, raw, holm(raw).tolist(), strict=False):
-        least = detectable_unpaired(correct[home | shifted].mean(), home.sum(), shifted.sum())
+        least = detectable_unpaired(
+            correct[home | shifted].mean(),
+            *(max(round(design.independent(np.flatnonzero(m))), 1) for m in (home, shifted)),
+        )
         gaps.append(GapTest(least, p_value, adjusted, Verdict(adjusted < ALPHA)))
     trained = design.labels[design.rows(Role.TRAIN)]
     unlearnt = np.setdiff1d(design.labels[design.rows(Role.TEST, Role.SHIFTED)], trained).tolist()

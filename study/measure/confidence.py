@@ -1,22 +1,25 @@
 """Calibration, prediction sets and answering selectively."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from lastlayer.analysis import calibration, conformal
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
 from lastlayer.analysis.calibration import CalibrationError
-from lastlayer.analysis.cross_fitting import cross_fit, fixed
-from lastlayer.analysis.intervals import Estimate, auroc, mean, proportion, rate
+from lastlayer.analysis.cross_fitting import cross_fit
+from lastlayer.analysis.intervals import Estimate, auroc, mean, rate
 from lastlayer.analysis.selective import risk_coverage
 from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
-from ..fit.confidence import CALIBRATION_ROWS, calibration_roles, probabilities, threshold_rows
-from ..fit.fitted import UNCALIBRATED, Calibrated, Fitted, calibrate_on
+from ..fit.confidence import CALIBRATION_ROWS, calibration_roles
+from ..fit.fitted import Calibrated, Fitted, calibrate_on, uncalibrated
 from ..fit.heads import Head
 from ..fit.outcomes import Outcomes, tabulate
+from ..fit.policies import set_threshold
+from ..fit.thresholds import by_source, served_threshold, setting_rows
 from ..rows.design import Role
 from .subsets import Subset, labelled
 
@@ -37,39 +40,57 @@ Variants = dict[Role | None, Variant]
 
 def calibration_variants(fitted: Fitted) -> Variants:
     """Unscaled, under None, and from each role that can calibrate."""
-    head, coverage = fitted.head, fitted.study.settings.confidence.coverage
-    variants: Variants = {None: fitted.study.memo(_variant, head, None, None, 0.0)}
-    for role in calibration_roles(fitted.design):
-        calibrated = calibrate_on(head, role, coverage, fitted.study.memo)
-        variants[role] = fitted.study.memo(_variant, head, role, calibrated, coverage)
+    study, head, gate, design = fitted.study, fitted.head, fitted.gate, fitted.design
+    scores, coverage = np.zeros(len(design.roles), np.float32), study.settings.confidence.coverage
+    variants: Variants = {None: study.memo(_variant, head, None, None, scores, 0.0)}
+    for role in calibration_roles(design):
+        threshold, predicted = None, fitted.guesses[head.kind].predicted
+        if gate:
+            scores = gate.scored.out_of_sample
+            threshold = served_threshold(head, scores, predicted, role, study.settings.gate)
+        calibrated = calibrate_on(head, role, threshold, study.settings.confidence, study.memo)
+        variants[role] = study.memo(_variant, head, role, calibrated, scores, coverage)
     return variants
 
 
-def _variant(head: Head, _: Role | None, fit: Calibrated | None, coverage: float) -> Variant:
+def _variant(
+    head: Head, _: Role | None, fit: Calibrated | None, scores: Floats, coverage: float
+) -> Variant:
     design = head.examples.design
-    policies = fit.policies() if fit else fixed(UNCALIBRATED, len(design.roles))
-    rows = design.rows(Role.TEST, Role.SHIFTED)
-    table = tabulate(head, policies, np.zeros(len(design.roles)), rows)
+    policies, rows = (
+        fit.policies if fit else uncalibrated(design),
+        design.rows(Role.TEST, Role.SHIFTED),
+    )
     aps = _aps(head, fit, rows, coverage) if fit else None
-    return Variant(policies.whole.calibrator.temperature, table, aps)
+    return Variant(
+        policies.whole.calibrator.temperature, tabulate(head, policies, scores, rows), aps
+    )
 
 
 def _aps(head: Head, fit: Calibrated, rows: Ints, coverage: float) -> tuple[Mask, Ints]:
     design = head.examples.design
     labels, uniform = design.labels, (design.random_keys / 2.0**64).astype(np.float32)
 
-    def threshold(kept: Ints, fold: int) -> tuple[int, float]:
-        parts = probabilities(head, kept, fit.calibrations.without(fold))
-        scores = [conformal.aps_scores(p, labels[part], uniform[part]) for part, p in parts]
-        return fold, conformal.conformal_threshold(np.concatenate(scores), coverage).value
+    def probabilities(some: Ints, fold: int) -> Iterator[tuple[Ints, Floats]]:
+        for block, logits in blocks(head.logits(some)):
+            yield some[block], fit.calibrations.without(fold).calibrator.probabilities(logits)
 
-    fitting = design.sample(threshold_rows(design, fit.role, coverage), CALIBRATION_ROWS)
+    def threshold(kept: Ints, fold: int) -> tuple[int, float]:
+        scores = [
+            conformal.aps_scores(p, labels[i], uniform[i]) for i, p in probabilities(kept, fold)
+        ]
+        given = fit.accepted[kept], coverage, design.unit_sizes[kept]
+        return fold, set_threshold(np.concatenate(scores), *given).value
+
+    fitting = design.sample(
+        by_source(design, setting_rows(head, fit.role, coverage))[-1], CALIBRATION_ROWS
+    )
     covered, size = np.zeros(len(labels), bool), np.zeros(len(labels), np.int32)
     for (fold, limit), places in cross_fit(threshold, fitting, design.folds).judging(rows):
-        for part, p in probabilities(head, rows[places], fit.calibrations.without(fold)):
+        for part, p in probabilities(rows[places], fold):
             covered[part] = conformal.aps_scores(p, labels[part], uniform[part]) <= limit
             size[part] = conformal.aps_sizes(p, uniform[part], limit)
-    return covered, size
+    return covered & fit.accepted, size * fit.accepted
 
 
 class CalibrationRow(NamedTuple):
@@ -87,20 +108,22 @@ class CalibrationRow(NamedTuple):
 
 
 def measure_calibration(fitted: Fitted, variants: Variants) -> list[CalibrationRow]:
-    bins, found = fitted.study.settings.confidence.bins, []
+    bins, units, found = fitted.study.settings.confidence.bins, fitted.design.units, []
     for subset, mask in labelled(fitted.study).items():
         for role, variant in variants.items():
             table = variant.outcomes
             given = table.confidence[mask], table.correct[mask]
             by_bin = calibration.reliability(*given, bins)
+            which = calibration.bin_numbers(table.confidence, bins)
             curve = {
-                float(at): proportion(right, n)
-                for at, right, n in zip(by_bin.confidence, by_bin.right, by_bin.counts, strict=True)
+                float(at): fitted.design.rate(table.correct, mask & (which == number))
+                for at, number, n in zip(by_bin.confidence, by_bin.bins, by_bin.counts, strict=True)
                 if n >= min(10, by_bin.counts.max())  # thinner bins are only noise to the eye
             }
-            ece = calibration.calibration_error(*given, bins)
+            ece = calibration.calibration_error(*given, bins, units[mask])
             errors = ece, calibration.debiased_calibration_error(*given), by_bin.mce
-            losses = mean(-np.log(table.label_probability[mask])), mean(table.brier[mask])
+            each = -np.log(table.label_probability[mask]), table.brier[mask]
+            losses = mean(each[0], units[mask]), mean(each[1], units[mask])
             found.append(CalibrationRow(subset, role, variant.temperature, *errors, *losses, curve))
     return found
 
@@ -115,8 +138,16 @@ class SetsRow(NamedTuple):
 
 
 def measure_sets(fitted: Fitted, variants: Variants) -> list[SetsRow]:
+    design = fitted.design
     return [
-        SetsRow(bool(aps), role, subset, rate(held[m]), mean(1.0 * size[m]), rate(size[m] == 1))
+        SetsRow(
+            bool(aps),
+            role,
+            subset,
+            design.rate(held, m),
+            design.mean(1.0 * size, m),
+            design.rate(size == 1, m),
+        )
         for role, one in variants.items()
         if role is not None and one.aps is not None
         for aps, (held, size) in enumerate([(one.outcomes.covered, one.outcomes.set_size), one.aps])
@@ -135,12 +166,13 @@ class Selective(NamedTuple):
     curve: dict[float, float]
 
 
-def measure_selective(table: Outcomes, mask: Mask) -> Selective:
-    confidence, correct = table.confidence[mask], table.correct[mask]
+def measure_selective(fitted: Fitted, mask: Mask) -> Selective:
+    confidence, correct = fitted.judged.confidence[mask], fitted.judged.correct[mask]
+    units, order = fitted.design.units[mask], np.argsort(-confidence, kind="stable")
     risk, n = risk_coverage(confidence, correct), len(correct)
-    ranking = auroc(confidence[~correct], confidence[correct])
+    ranking = auroc(confidence[~correct], confidence[correct], (units[~correct], units[correct]))
     counts = {share: max(n * share // 100, 1) for share in (50, 80, 90)}
-    surest = {share: proportion(round(risk.accuracy[k - 1] * k), k) for share, k in counts.items()}
+    surest = {share: rate(correct[order[:k]], units[order[:k]]) for share, k in counts.items()}
     enough = min(correct.sum(), (~correct).sum()) >= MIN_OF_EACH_OUTCOME
     poor = bool(ranking and enough and ranking.value < POOR_RANKING)
     places = np.linspace(n // 20, n - 1, 80).astype(int).tolist()

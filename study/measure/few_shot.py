@@ -7,16 +7,17 @@ import numpy as np
 from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.analysis.few_shot import fit_ridge
 from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.intervals import Estimate, rate, wilson_interval
-from lastlayer.analysis.probe import Probe, ProbeProblem
+from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.probe import ProbeProblem
 from lastlayer.analysis.significance import PairedTest, paired_tests
 from lastlayer.cache.matrices import take
 from lastlayer.cache.sampling import random_keys, rank_within
 
 from ..fit.confidence import calibration_roles
 from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind, training_set
-from ..rows.design import Role
+from ..fit.heads import HeadKind
+from ..fit.probes import MixedProbe, training_set
+from ..rows.design import Design, Role
 from ..rows.study import Examples, probe_rows
 from ..settings import FewShot
 
@@ -25,7 +26,7 @@ _MAX_TEST_ROWS = 20_000
 
 class Shots(NamedTuple):
     shots: int
-    few_shot_accuracy: Estimate
+    few_shot_accuracy: Estimate | None
     worst_seed: float
     best_seed: float
     classes_with_fewer_rows: int | None
@@ -34,29 +35,33 @@ class Shots(NamedTuple):
 def learning_curve(fitted: Fitted) -> tuple[list[Shots], Estimate | None]:
     """Few-shot accuracy, and the full probe's on the same test rows."""
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.few_shot
-    test, train = design.sample(design.rows(Role.TEST), _MAX_TEST_ROWS), design.rows(Role.TRAIN)
+    train, test = _split(design)
     if fitted.probe is None or not len(test):
         return [], None
     seeds = range(study.settings.seed + 2, study.settings.seed + 2 + asked.seeds)
     digests = study.cache.rows["digest"].iloc[train]
     ranks = [rank_within(design.labels[train], random_keys(digests, seed)) for seed in seeds]
-    curve = fitted.study.memo(_few_shot, study.examples, np.stack(ranks), test, asked.shots)
-    return curve, rate(fitted.guesses[HeadKind.PROBE].correct[test])
+    curve = fitted.study.memo(_few_shot, study.examples, np.stack(ranks), asked.shots)
+    return curve, design.rate(fitted.guesses[HeadKind.PROBE].correct, test)
+
+
+def _split(design: Design) -> tuple[Ints, Ints]:
+    train, test = design.plain_split()
+    return train, design.sample(test, _MAX_TEST_ROWS)
 
 
 def _right(head: LinearHead, examples: Examples, rows: Ints) -> Mask:
     return head.logits(take(examples.features, rows)).argmax(axis=1) == examples.design.labels[rows]  # type: ignore[no-any-return]
 
 
-def _few_shot(examples: Examples, ranks: Ints, test: Ints, shots: tuple[int, ...]) -> list[Shots]:
-    design, train, curve = examples.design, examples.design.rows(Role.TRAIN), []
+def _few_shot(examples: Examples, ranks: Ints, shots: tuple[int, ...]) -> list[Shots]:
+    design, (train, test), curve = examples.design, _split(examples.design), []
     sizes = np.bincount(design.labels[train], minlength=len(design.classes))
     for count in sorted(count for count in shots if count <= np.median(sizes)):
         draws = (train[rank < count] for rank in ranks)
         heads = (fit_ridge(take(examples.features, d), design.labels[d], len(sizes)) for d in draws)
-        each = [float(_right(head, examples, test).mean()) for head in heads]
-        mean, n = float(np.mean(each)), len(test)
-        accuracy = Estimate(mean, *wilson_interval(round(mean * n), n), n)
+        right = np.stack([_right(head, examples, test) for head in heads])
+        each, accuracy = right.mean(axis=1).tolist(), rate(right.mean(axis=0), design.units[test])
         curve.append(
             Shots(count, accuracy, min(each), max(each), int((sizes < count).sum()) or None)
         )
@@ -83,25 +88,34 @@ def mixing(fitted: Fitted) -> list[Mixed]:
     return fitted.study.memo(_mix_in, fitted.study.examples, probe, asked)
 
 
-def _mix_in(examples: Examples, probe: Probe, asked: FewShot) -> list[Mixed]:
+def _mix_in(examples: Examples, probe: MixedProbe, asked: FewShot) -> list[Mixed]:
     design, shifted = examples.design, examples.design.rows(Role.SHIFTED)
-    features, labels = training_set(examples, probe_rows(design))
-    supply, held_out = (shifted[design.fold_order[shifted] % 2 == half] for half in (0, 1))
+    train, test = _split(design)
+    features, labels = training_set(examples, np.intersect1d(probe_rows(design), train))
+    supply, held_out = (
+        shifted[(design.fold_places[shifted] < 0.5) == half] for half in (True, False)
+    )
     supply = supply[np.isin(design.labels[supply], labels)]
     rank = rank_within(design.labels[supply], design.random_keys[supply])
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
     features = np.concatenate([features, take(examples.features, supply)])
     problem = ProbeProblem(features, np.append(labels, design.labels[supply]), len(design.classes))
-    problem.start_from(probe)
-    heads = {0: probe}
-    for shots in sorted(asked.shifted_shots):
-        if (rank < shots).sum() > (rank < max(heads)).sum():
+    problem.start_from(probe.balanced)
+    heads = {} if Role.TEST in design.cross_validated else {0: probe}
+    for shots in sorted({0, *asked.shifted_shots}):
+        if not heads or (rank < shots).sum() > (rank < max(heads)).sum():
             weights = np.append(np.ones(len(labels)), asked.shifted_weight * (rank < shots))
-            heads[shots] = problem.solve(probe.penalty, weights)
-    test = design.sample(design.rows(Role.TEST), _MAX_TEST_ROWS)
+            heads[shots] = probe.refitted(problem.solve(probe.penalty, weights))
+    units = design.units
     plain, *mixed = right = [_right(head, examples, held_out) for head in heads.values()]
-    tests = [None, *paired_tests([(one, plain) for one in mixed])]
+    tests = [None, *paired_tests([(one, plain, units[held_out]) for one in mixed])]
     return [
-        Mixed(shots, int((rank < shots).sum()), rate(away), rate(_right(head, examples, test)), one)
+        Mixed(
+            shots,
+            int((rank < shots).sum()),
+            rate(away, units[held_out]),
+            rate(_right(head, examples, test), units[test]),
+            one,
+        )
         for (shots, head), away, one in zip(heads.items(), right, tests, strict=True)
     ]

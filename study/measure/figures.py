@@ -11,7 +11,7 @@ from lastlayer.analysis.significance import PairedTest
 
 from ..fit.fitted import Fitted
 from ..rows.design import Role
-from . import accuracy, audit, confidence, few_shot, gates, offsets, sweep
+from . import accuracy, audit, confidence, few_shot, gates, offsets, promises, sweep
 from .headline import BudgetCheck, Rates, check_budget, headline_rates
 from .subsets import Subset, labelled
 
@@ -24,16 +24,19 @@ class Figures:
     budgets: list[BudgetCheck]
     heads: list[accuracy.HeadAccuracy]
     head_tests: dict[Subset, PairedTest]
-    classes: list[accuracy.ClassAccuracy]
+    classes: list[accuracy.ClassFigures]
     sources: dict[Subset, accuracy.SourceGap]
     slices: list[accuracy.Slice]
     calibration: list[confidence.CalibrationRow]
     sets: list[confidence.SetsRow]
     selective: dict[Subset, confidence.Selective]
+    error_targets: list[promises.ErrorTarget]
+    withheld: promises.Withheld | None
     gates: gates.Gates | None
     sweep: sweep.Sweep | None
     learning_curve: tuple[list[few_shot.Shots], Estimate | None]
     mixing: list[few_shot.Mixed]
+    near_copies: audit.NearCopies
     duplicates: Duplicates
     without_duplicates: Rates
     suspects: tuple[list[audit.Suspect], int]
@@ -66,11 +69,14 @@ def measure_study(fitted: Fitted) -> Figures:
         accuracy.by_slice(fitted),
         confidence.measure_calibration(fitted, variants),
         confidence.measure_sets(fitted, variants),
-        {one: confidence.measure_selective(fitted.judged, m) for one, m in labelled(study).items()},
+        {one: confidence.measure_selective(fitted, m) for one, m in labelled(study).items()},
+        promises.error_targets(fitted, fitted.calibrated) if fitted.calibrated else [],
+        promises.withheld_classes(fitted),
         gates.compare_gates(fitted, gate, scores) if gate else None,
         sweep.sweep_threshold(fitted, gate, scores) if gate else None,
         few_shot.learning_curve(fitted),
         few_shot.mixing(fitted),
+        audit.near_copies(study.design),
         pairs,
         headline_rates(fitted, variants, single),
         audit.suspect_labels(fitted),

@@ -4,23 +4,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.conformal import conformal_threshold
 from lastlayer.analysis.cross_fitting import CrossFit
 from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.intervals import Estimate, auroc, rate
+from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
 from lastlayer.cache.errors import InputError
 
 from ..fit import gating
 from ..fit.confidence import MIN_UNITS_TO_CROSS_FIT, calibration_roles, can_cross_fit
 from ..fit.fitted import Fitted, Gated
-from ..fit.gating import GateThreshold
 from ..fit.heads import Head
-from ..rows.design import Role
+from ..fit.thresholds import GateThreshold, served_threshold, threshold_at
+from ..rows.design import Design, Role
 from ..rows.names import short_name
+from ..rows.splits import places_by
 from ..rows.study import Study
 from ..settings import unknown
 from .subsets import OUTSIDE, SHIFTED, TEST, UNLABELLED, Subset, gated
@@ -58,8 +57,8 @@ class Gates:
     histograms: dict[str, Histogram]
 
 
-def acceptance(accepted: Mask, masks: dict[Subset, Mask]) -> Acceptance:
-    return {one: rate(accepted[mask]) for one, mask in masks.items()}
+def acceptance(design: Design, accepted: Mask, masks: dict[Subset, Mask]) -> Acceptance:
+    return {one: design.rate(accepted, mask) for one, mask in masks.items()}
 
 
 def recheck_rows(study: Study) -> Ints:
@@ -91,67 +90,86 @@ def _compared_rows(study: Study) -> Ints:
 def score_all(fitted: Fitted, gate: Gated) -> dict[str, Floats]:
     """Out-of-sample scores by method: of every row for two, and of a sample for the others."""
     design, sample, scores = fitted.design, _compared_rows(fitted.study), {}
-    borrows = gating.borrows_training(design, fitted.study.settings.gate.accept)
+    train = design.has(Role.TRAIN)
     for name, method in METHODS.items():
-        rows = np.flatnonzero(~design.has(Role.TRAIN)) if name == BASELINE else sample
+        rows = np.flatnonzero(~train) if name == BASELINE else sample
+        rows = np.union1d(rows, np.flatnonzero(train & gate.with_training))
         if name == gate.method:
             scores[name] = gate.scored.out_of_sample
         elif not method.lacks(gate.inputs):
-            scores[name] = fitted.study.memo(_scores, fitted.head, gate.linear, name, rows, borrows)
+            given = fitted.head, gate.linear, name, rows, gate.with_training
+            scores[name] = fitted.study.memo(_scores, *given)
     return scores
 
 
 def _scores(
-    head: Head, linear: CrossFit[LinearHead], name: str, rows: Ints, borrows: bool
+    head: Head, linear: CrossFit[LinearHead], name: str, rows: Ints, with_training: bool
 ) -> Floats:
-    return gating.score_gate(head, linear, name, rows, borrows).out_of_sample
+    gates = gating.fit_gates(head, linear, name, with_training)
+    return gating.out_of_sample(gates, head.examples.features, rows)
 
 
 def compare_gates(fitted: Fitted, gate: Gated, scores: dict[str, Floats]) -> Gates:
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.gate
-    masks, recheck, role = gated(study), recheck_rows(study), gate.calibrated.role
+    masks, recheck, predicted = gated(study), recheck_rows(study), fitted.judged.predicted
     sample = np.isin(design.everything, _compared_rows(study))
     shown = {
         one: mask & sample for one, mask in masks.items() if one != UNLABELLED and not one.source
     }
-    limits = {
-        name: gating.served_threshold(one, design, role, asked) for name, one in scores.items()
-    }
-    rechecked, accepted = [], fitted.judged.accepted
-    for name, one in scores.items() if len(recheck) else ():
-        inside = np.isin(design.everything, recheck)
-        again = {part: mask & inside if part == SHIFTED else mask for part, mask in shown.items()}
-        limit = gating.threshold_at(one, np.flatnonzero(inside), design, asked.accept)
-        rechecked.append(_row(study, name, one, limit, again))
-    drawn = [name for name in dict.fromkeys([gate.method, BASELINE]) if name in scores and masks]
+    inside = np.isin(design.everything, recheck)
+    again = {part: mask & inside if part == SHIFTED else mask for part, mask in shown.items()}
+    compared, rechecked, histograms, accepted = [], [], {}, fitted.judged.accepted
+    for name, one in scores.items():
+        limit = served_threshold(fitted.head, one, predicted, gate.calibrated.role, asked)
+        compared.append(_row(study, name, one, limit, shown))
+        if name in (gate.method, BASELINE) and masks:
+            histograms[name] = _histogram(one, limit.whole.value, masks)
+        if len(recheck):
+            limit = threshold_at(design, one, predicted, recheck, asked.accept)
+            rechecked.append(_row(study, name, one, limit, again))
+    outside = _by_class(study, design.rows(Role.OUTSIDE), accepted)
     return Gates(
-        acceptance(accepted, masks),
-        [_row(study, name, one, limits[name], shown) for name, one in scores.items()],
+        acceptance(design, accepted, masks),
+        compared,
         any(mask.sum() < masks[one].sum() for one, mask in shown.items()),
         rechecked,
-        rate(accepted[recheck]),
-        _by_class(study, accepted, design.has(Role.OUTSIDE)),
-        {name: _histogram(scores[name], limits[name].whole.value, masks) for name in drawn},
+        design.rate(accepted, recheck),
+        [(name, design.rate(accepted, rows)) for name, rows in outside.items()],
+        dict(sorted(histograms.items(), key=lambda pair: pair[0] != gate.method)),
     )
 
 
 def _row(
     study: Study, name: str, scores: Floats, limit: GateThreshold, masks: dict[Subset, Mask]
 ) -> GateRow:
-    start = name, limit.whole.value, acceptance(limit.accepted, masks)
+    design = study.design
+    start = name, limit.whole.value, acceptance(design, limit.accepted, masks)
     if OUTSIDE not in masks or (inside := masks.get(SHIFTED, masks.get(TEST))) is None:
         return GateRow(*start)
-    outside, worst = scores[masks[OUTSIDE]], _by_class(study, limit.accepted, masks[OUTSIDE])[0]
-    at_95 = rate(outside <= conformal_threshold(scores[inside], 0.95).value)
-    return GateRow(*start, auroc(scores[inside], outside), at_95, *worst)
+    outside = masks[OUTSIDE]
+    sides, units = (scores[inside], scores[outside]), (design.units[inside], design.units[outside])
+    separation = auroc(*sides, units), accepted_at(0.95, *sides, units)
+    # The worst of many classes is worst partly by chance, so half picks it and half measures it.
+    by_class = _by_class(study, np.flatnonzero(outside), limit.accepted, design.fold_places < 0.5)
+    worst, rows = next(iter(by_class.items()))
+    rows = rows[design.fold_places[rows] >= 0.5] if len(by_class) > 1 else rows
+    return GateRow(*start, *separation, worst, design.rate(limit.accepted, rows))
 
 
-def _by_class(study: Study, accepted: Mask, mask: Mask) -> list[tuple[str, Estimate | None]]:
-    """Acceptance by class, or by source for rows without one; highest first."""
-    rows = study.cache.rows.loc[mask, ["label", "source"]]
-    names = rows["label"].where(rows["label"] != "", rows["source"]).to_numpy()
-    ordered = sorted(pd.Series(accepted[mask]).groupby(names), key=lambda pair: -pair[1].mean())
-    return [(short_name(str(name)), rate(members)) for name, members in ordered]
+def _by_class(
+    study: Study, rows: Ints, accepted: Mask, ranking: Mask | None = None
+) -> dict[str, Ints]:
+    """`rows` by class, or by source for those without one. The most accepted comes first."""
+    groups = [rows[places] for places in places_by(study.design.kinds[rows])]
+    ranked = [members if ranking is None else members[ranking[members]] for members in groups]
+    order = np.argsort(
+        [-accepted[part].sum() / max(len(part), 1) for part in ranked], kind="stable"
+    )
+    names = study.cache.rows[["label", "source"]].iloc[[groups[n][0] for n in order]].to_numpy()
+    return {
+        short_name(label or source): groups[n]
+        for n, (label, source) in zip(order, names, strict=True)
+    }
 
 
 def _histogram(scores: Floats, threshold: float, masks: dict[Subset, Mask]) -> Histogram:

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import calibration_error
-from lastlayer.analysis.intervals import Estimate, difference, rate
+from lastlayer.analysis.intervals import Estimate, rate
 
 from ..fit.fitted import Fitted
 from ..fit.outcomes import Outcomes
 from ..rows.design import Role
 from ..settings import HEADLINE_RATES, Budget
+from .accuracy import source_gap
 from .confidence import Variants
-from .subsets import SMALL, gated, shared_with
+from .subsets import SMALL, balancing, gated
 
 Rates = dict[str, Estimate | None]
 
@@ -22,24 +23,32 @@ def headline_rates(fitted: Fitted, variants: Variants, kept: Mask | bool = True)
     test, shifted = design.has(Role.TEST) & kept, design.has(Role.SHIFTED) & kept
 
     def ece(table: Outcomes, mask: Mask) -> Estimate | None:
-        return calibration_error(table.confidence[mask], table.correct[mask], bins)
+        return calibration_error(
+            table.confidence[mask], table.correct[mask], bins, design.units[mask]
+        )
 
-    shared = rate(judged.correct[shared_with(design, shifted) & kept])
-    at_home = variants.get(Role.VALIDATION)
+    gap, at_home = source_gap(fitted, shifted, kept), variants.get(Role.VALIDATION)
     rates = {
-        "test_accuracy": rate(judged.correct[test]),
-        "shared_accuracy": shared,
-        "shifted_accuracy": rate(judged.correct[shifted]),
-        "source_gap": difference(shared, rate(judged.correct[shifted])),
+        "test_accuracy": design.rate(judged.correct, test),
+        "balanced_accuracy": rate(
+            judged.correct[test], design.units[test], balancing(design, test)
+        ),
+        "shared_accuracy": gap.at_home,
+        "shifted_accuracy": gap.accuracy,
+        "source_gap": gap.gap,
         "test_ece_raw": ece(variants[None].outcomes, test),
         "test_ece": ece(at_home.outcomes, test) if at_home else None,
         "test_ece_served": ece(judged, test),
         "shifted_ece": ece(judged, shifted),
     }
+    if fitted.calibrated:
+        rates["set_coverage"] = design.rate(judged.covered, test)
+        rates["automatic_share"] = design.rate(judged.automatic, test)
+        rates["automatic_error"] = design.rate(~judged.correct, test & judged.automatic)
     for one, mask in gated(fitted.study).items() if fitted.gate else ():
         if one.source is None:
             name = "small" if one == SMALL else one.role.word
-            rates[f"{name}_accepted"] = rate(judged.accepted[mask & kept])
+            rates[f"{name}_accepted"] = design.rate(judged.accepted, mask & kept)
     return {name: rates.get(name) for name in HEADLINE_RATES}
 
 

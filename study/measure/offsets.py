@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastlayer.analysis.arrays import Floats
-from lastlayer.analysis.intervals import Estimate, mean, proportion
+from lastlayer.analysis.intervals import Estimate, mean
 from lastlayer.analysis.offsets import count_offsets, signed_errors
 from lastlayer.cache.errors import InputError
 
@@ -69,7 +69,7 @@ def measure_offsets(fitted: Fitted, axis: Axis) -> dict[Subset, Errors]:
         spikes = {}
         for value in offsets.values[offsets.spikes].tolist():
             rows = np.flatnonzero(mask & np.isclose(errors, value)).tolist()
-            spikes[value] = proportion(len(rows), len(sizes)), rows[:3]
+            spikes[value] = fitted.design.rate(np.isclose(errors, value), mask), rows[:3]
         middles = float(np.median(sizes)), float(errors[mask].mean())
-        found[subset] = Errors(mean(sizes), *middles, shares, spikes)
+        found[subset] = Errors(mean(sizes, fitted.design.units[mask]), *middles, shares, spikes)
     return found

@@ -55,6 +55,15 @@ def shared_with(design: Design, shifted: Mask) -> Mask:
     return design.has(Role.TEST) & np.isin(design.labels, design.labels[shifted])
 
 
+def balancing(design: Design, rows: Mask, like: Mask | None = None) -> Floats:
+    """Weights for `rows` that give each class an equal total, or its share of the rows `like`."""
+    labels, classes = design.labels[rows], len(design.classes)
+    wanted = (
+        np.ones(classes) if like is None else np.bincount(design.labels[like], minlength=classes)
+    )
+    return wanted[labels] / np.bincount(labels, minlength=classes)[labels]
+
+
 def binned(values: Floats, edges: list[float]) -> dict[tuple[float, float], Mask]:
     """Bins closed on the left, the last on both sides; NaN is in none."""
     which = np.where(np.isnan(values), -1, np.searchsorted(edges[1:-1], values, "right"))

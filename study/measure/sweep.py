@@ -8,11 +8,11 @@ import numpy as np
 from lastlayer.analysis.arrays import Floats
 from lastlayer.analysis.conformal import Threshold
 from lastlayer.analysis.gates import BASELINE
-from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.intervals import Estimate
 
-from ..fit.confidence import calibration_roles, threshold_rows
+from ..fit.confidence import calibration_roles
 from ..fit.fitted import Fitted, Gated
-from ..fit.gating import GateThreshold, served_threshold, threshold_at
+from ..fit.thresholds import GateThreshold, served_threshold, setting_rows, threshold_at
 from ..rows.design import Role
 from .gates import Acceptance, acceptance, recheck_rows
 from .subsets import binned, gated
@@ -47,27 +47,32 @@ class Sweep:
 
 def sweep_threshold(fitted: Fitted, gate: Gated, every_score: dict[str, Floats]) -> Sweep:
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.gate
-    masks, role, boxes = gated(study), gate.calibrated.role, []
+    masks, role, predicted, boxes = gated(study), gate.calibrated.role, fitted.judged.predicted, []
     boxed = np.where(design.has(Role.TEST), study.cache.rows["box_fraction"], np.nan)
     bins = {} if np.isnan(boxed).all() else binned(boxed, [0, *asked.box_bins, 1])
     scores = {name: every_score[name] for name in (gate.method, BASELINE) if name in every_score}
-    setters = {one: threshold_rows(design, one, asked.accept) for one in calibration_roles(design)}
+    setters = {
+        one: setting_rows(fitted.head, one, asked.accept) for one in calibration_roles(design)
+    }
 
     def stop(limit: GateThreshold) -> Stop:
-        by_box = {limits: rate(limit.accepted[mask]) for limits, mask in bins.items()}
-        return Stop(limit.whole, acceptance(limit.accepted, masks), by_box)
+        by_box = {limits: design.rate(limit.accepted, mask) for limits, mask in bins.items()}
+        return Stop(limit.whole, acceptance(design, limit.accepted, masks), by_box)
 
     stops = {
-        (name, setter): [stop(threshold_at(one, rows, design, level)) for level in LEVELS]
+        (name, setter): [
+            stop(threshold_at(design, one, predicted, rows, level)) for level in LEVELS
+        ]
         for name, one in scores.items()
         for setter, rows in [*setters.items(), (None, recheck_rows(study))]
         if len(rows)
     }
     for name, one in scores.items():
-        accepted = served_threshold(one, design, role, asked).accepted
+        accepted = served_threshold(fitted.head, one, predicted, role, asked).accepted
         for limits, mask in bins.items():
             median = float(np.median(one[mask])) if mask.any() else None
-            accuracy = rate(fitted.judged.correct[mask])
-            boxes.append(BoxRow(name, limits, rate(accepted[mask]), median, accuracy))
-    slider = [threshold_at(scores[gate.method], setters[role], design, at) for at in _SLIDER_LEVELS]
+            accuracy = design.rate(fitted.judged.correct, mask)
+            boxes.append(BoxRow(name, limits, design.rate(accepted, mask), median, accuracy))
+    own = scores[gate.method]
+    slider = [threshold_at(design, own, predicted, setters[role], at) for at in _SLIDER_LEVELS]
     return Sweep(stops, [*map(stop, slider)], stop(gate.threshold), boxes)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from lastlayer.analysis.arrays import Ints
-from lastlayer.analysis.intervals import Estimate, mean, rate
+from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.significance import PairedTest, paired_tests
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import subset
 
 from ..fit.fitted import Fitted
+from ..fit.gating import fit_gates, out_of_sample
 from ..fit.heads import HeadKind
 from ..fit.outcomes import Outcomes, tabulate
 from ..rows.design import Design, Role
@@ -68,7 +69,7 @@ def compare_views(backbones: dict[int, tuple[Fitted, list[Joined]]]) -> Views:
             rankings |= {(a, b): (a.outcomes.correct, b.outcomes.correct) for a, b in both}
 
     def tested(pairs: dict[Any, Any], rows: Ints) -> dict[Any, PairedTest]:
-        tests = paired_tests([(a[rows], b[rows]) for a, b in pairs.values()])
+        tests = paired_tests([(a[rows], b[rows], design.units[rows]) for a, b in pairs.values()])
         return dict(zip(pairs, tests, strict=True))
 
     return Views(design.select(inside), families, tested(changes, inside), tested(rankings, ranked))
@@ -77,14 +78,17 @@ def compare_views(backbones: dict[int, tuple[Fitted, list[Joined]]]) -> Views:
 def _seen(backbone: int, fitted: Fitted, view: Joined, inside: Ints, outside: Ints) -> Seen:
     features, rows = subset(view.cache.features, view.places), np.union1d(inside, outside)
     head = replace(fitted.head, examples=replace(fitted.head.examples, features=features))
-    scores, gate = np.zeros(len(view.places), np.float32), fitted.gate
+    scores, gate, design = np.zeros(len(view.places), np.float32), fitted.gate, fitted.design
     if gate:
-        scores[rows] = gate.scored.gate.score(subset(features, rows))
+        gates = fitted.study.memo(
+            fit_gates, fitted.head, gate.linear, gate.method, gate.with_training
+        )
+        scores = out_of_sample(gates, features, rows)
     table = tabulate(head, fitted.policies, scores, rows)
     rates = {
-        "accuracy": rate(table.correct[inside]),
-        "mean_confidence": mean(table.confidence[inside]),
-        "accepted": rate(table.accepted[inside]) if gate else None,
-        "outside_accepted": rate(table.accepted[outside]) if gate else None,
+        "accuracy": design.rate(table.correct, inside),
+        "mean_confidence": design.mean(table.confidence, inside),
+        "accepted": design.rate(table.accepted, inside) if gate else None,
+        "outside_accepted": design.rate(table.accepted, outside) if gate else None,
     }
     return Seen(backbone, head.kind, view.recipe.view, table, rates)

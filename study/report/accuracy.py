@@ -11,8 +11,8 @@ from ..rows.design import Role
 from ..rows.study import probe_rows
 from .document import Panel, Row, Section, Series, Table, series
 from .publishing import public_recipe
-from .summary import HEAD_TITLES, role_notes
-from .words import briefly, cells, in_words, marked, named, percent, renamed, test_cells
+from .summary import HEAD_TITLES, class_remarks, leak_warnings, role_notes
+from .words import P_VALUES, briefly, cells, in_words, marked, named, percent, renamed, test_cells
 
 
 def budgets_section(figures: Figures) -> Section:
@@ -45,7 +45,12 @@ def rows_section(figures: Figures) -> Section:
             "unreadable photos, named in tables/skipped.csv."
         )
     table = Table("roles", "Roles", [*map(cells, role_counts(study))])
-    return Section("rows", "Rows and roles", sentence, [], [table], notes)
+    # A few copies are routine; many mean that the split itself is unsound.
+    held_out = study.design.rows(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED)
+    many = sum(study.decisions.leaked.values()) > 0.05 * len(held_out)
+    return Section(
+        "rows", "Rows and roles", sentence, [], [table], notes, leak_warnings(study) if many else []
+    )
 
 
 def _why_this_head(fitted: Fitted) -> str:
@@ -71,6 +76,7 @@ def heads_section(figures: Figures) -> Section:
             "only_own_right": test.rows_won,
             "only_probe_right": test.rows_lost,
             "p_value": test.p_value,
+            "holm_p_value": test.holm_p_value,
             "better": test_cells(test, "own", "probe")["verdict"],
         }
         for where, test in figures.head_tests.items()
@@ -78,12 +84,14 @@ def heads_section(figures: Figures) -> Section:
     classes = [renamed(cells(one), name="class") for one in figures.classes]
     tables = [
         Table("heads", "Accuracy by head", heads),
-        Table("head_tests", "Own rows against the probe", tests, ("p_value",)),
+        Table("head_tests", "Own rows against the probe", tests, P_VALUES),
         Table("classes", "Accuracy by class", classes, folded=True),
     ]
-    notes, warnings = [], []
+    notes, warnings = class_remarks(fitted)
     if fitted.probe is not None:
-        notes.append(f"The probe's penalty, {fitted.probe.penalty:g}, was chosen on validation.")
+        notes.append(
+            f"The probe's penalty, {fitted.probe.penalty:g}, was chosen on held-out photos."
+        )
         if (used := len(probe_rows(design))) < (there := len(design.rows(Role.TRAIN))):
             notes.append(
                 f"It learnt from a stratified sample of {used:,} of {there:,} training rows."
@@ -116,9 +124,9 @@ def sources_section(figures: Figures) -> Section:
             {"rows": f"home test, classes shared with {named(where)}", "accuracy": one.at_home}
         )
         rows.append({"rows": named(where)} | cells(one, "at_home"))
-    at_home, shifted, gap, _ = figures.sources[SHIFTED]
+    at_home, shifted, gap, *_ = figures.sources[SHIFTED]
     sentence = (
-        f"On the same classes, accuracy is {briefly(at_home)} at home and {briefly(shifted)} on "
+        f"In the same class mix, accuracy is {briefly(at_home)} at home and {briefly(shifted)} on "
         f"shifted photos: a gap of {in_words(gap)}."
     )
     both = [(a, b) for c in figures.classes if (a := c.test_accuracy) and (b := c.shifted_accuracy)]
@@ -134,7 +142,9 @@ def sources_section(figures: Figures) -> Section:
         ),
         Panel("Each shared class", "home test accuracy", "shifted accuracy", [each], "xy", True),
     ]
-    table = Table("sources", "Home against shifted (Fisher's exact test)", rows, ("p_value",))
+    table = Table(
+        "sources", "Home against shifted (Fisher's exact test, Holm-corrected)", rows, P_VALUES
+    )
     return Section("sources", title, sentence, panels, [table])
 
 

@@ -35,10 +35,25 @@ def duplicates_section(figures: Figures) -> Section:
             f"Identical files were sought among all rows, but near copies among at most "
             f"{MAX_NEAR_DUPLICATE_ROWS:,} rows and their closest pairs, so there may be more."
         )
+    clusters, copied = figures.near_copies
+    kept_together = (
+        f"{copied:,} photos are near copies of others, in {len(clusters):,} clusters."
+        if copied
+        else "No near copies were found within a class."
+    )
+    described = _describe(study, [cluster[0] for cluster in clusters])
+    listing = [
+        row | {"photos": len(cluster)} for row, cluster in zip(described, clusters, strict=True)
+    ]
+    together = Table(
+        "near_copies", "Clusters of near copies, each by its first photo", listing, folded=True
+    )
     if not len(pairs.first):
-        return Section(
-            "duplicates", title, "No photo was found in two splits or sources.", notes=notes
+        shown = [Illustration(f"{len(c):,} near copies", c[:3]) for c in clusters[:_ILLUSTRATED]]
+        sentence = (
+            f"{kept_together} None lies in two splits or sources." if copied else kept_together
         )
+        return Section("duplicates", title, sentence, [], [together], notes, photos=shown)
     first, second, rows, photos = pairs.first.tolist(), pairs.second.tolist(), [], []
     for n, (a, b) in enumerate(zip(_describe(study, first), _describe(study, second), strict=True)):
         rows.append(
@@ -55,7 +70,7 @@ def duplicates_section(figures: Figures) -> Section:
     columns = study.cache.rows["source"].to_numpy(), study.design.labels
     across, relabelled = ((column[first] != column[second]).sum() for column in columns)
     sentence = (
-        f"{len(rows):,} pairs look like one photo in two splits or sources "
+        f"{kept_together} {len(rows):,} pairs look like one photo in two splits or sources "
         f"({across:,} across sources, {relabelled:,} under two labels); without them test accuracy "
         f"goes from {briefly(before['test_accuracy'])} to {briefly(after['test_accuracy'])}."
     )
@@ -63,6 +78,7 @@ def duplicates_section(figures: Figures) -> Section:
     tables = [
         Table("without_duplicates", caption, without, folded=True),
         Table("duplicates", "The pairs, closest first", rows, ("cosine",), folded=True),
+        together,
     ]
     spaced = photos[:: -(-len(photos) // _ILLUSTRATED)]
     return Section("duplicates", title, sentence, tables=tables, notes=notes, photos=spaced)
@@ -101,8 +117,9 @@ def labels_section(figures: Figures) -> Section:
         ),
     ]
     notes = [
-        "A label is suspect when a head that did not learn from that row gives it under half the "
-        "probability of a blind guess. A hard photo can be suspect too: look before relabelling."
+        "A label is suspect when it is likelier wrong than right, by a model that did not learn "
+        "from that photo and by how often labels here seem wrong. A hard photo can be suspect "
+        "too: look before relabelling."
     ]
     if study.design.training_seen:
         notes.append(

@@ -14,7 +14,17 @@ from ..measure.subsets import OUTSIDE, SHIFTED, SMALL, SMALL_BOX, TEST, UNLABELL
 from ..measure.sweep import LEVELS, Sweep
 from .document import Panel, Row, Section, Series, Table, series
 from .summary import threshold_rule, threshold_warnings
-from .words import briefly, cells, in_words, marked, named, percent, renamed, value_and_range
+from .words import (
+    briefly,
+    cells,
+    in_words,
+    listed,
+    marked,
+    named,
+    percent,
+    renamed,
+    value_and_range,
+)
 
 _NEEDS_A_GATE = "This needs validation rows and a linear head; without them there is no gate."
 
@@ -89,6 +99,19 @@ def _notes(fitted: Fitted, gate: Gated, gates: Gates) -> list[str]:
     if len(gate.inputs.labels) > BANK_ROWS:
         notes.append(
             f"kNN and ViM are fitted on a stratified sample of {BANK_ROWS:,} training rows."
+        )
+    if own := [fitted.design.classes[label] for label in gate.threshold.limits.whole.classes]:
+        notes.append(
+            f"The gate allows more room for classes that vary more than the rest: {listed(own)}."
+        )
+    if any(row.gate == "learned" for row in gates.compared):
+        notes.append(
+            "The learned gate is scored only on outside classes, or parts of a lone class, that it "
+            'did not learn from. To serve it, set method = "learned" under [gate] in a STUDY.toml.'
+        )
+    if len(gates.outside_classes) > 1:
+        notes.append(
+            "The worst outside class is picked on half of its photos and measured on the rest."
         )
     if gates.sampled:
         notes.append(

@@ -44,6 +44,11 @@ def briefly(estimate: Estimate | None) -> str:
     return "none" if estimate is None else value_and_range(estimate)[0]
 
 
+def listed(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def marked(name: str, served: bool) -> str:
     return f"{name} (served)" if served else name
 

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from lastlayer.analysis.calibration import CalibrationError
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
 
 from ..fit.fitted import Fitted, fit_study
+from ..fit.outcomes import Outcomes
 from ..measure.comparison import compare
 from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
 from ..rows.study import Study
-from . import accuracy, audit, confidence, few_shot, gates
+from . import accuracy, audit, confidence, few_shot, gates, targets
 from .comparison import comparison_sections
 from .folder import writing
 from .page import Page, Written, write_page
@@ -29,7 +31,8 @@ MEMO_FOLDER = ".memo"
 SECTIONS = (
     *(accuracy.rows_section, accuracy.heads_section, accuracy.sources_section),
     *(confidence.calibration_section, confidence.sets_section, confidence.selective_section),
-    *(gates.gates_section, gates.sweep_section, accuracy.slices_section),
+    *(targets.targets_section, gates.gates_section, targets.withheld_section),
+    *(gates.sweep_section, accuracy.slices_section),
     *(few_shot.few_shot_section, few_shot.mixing_section, audit.duplicates_section),
     *(audit.labels_section, audit.order_section, audit.offsets_section),
 )
@@ -50,7 +53,7 @@ def _write_figures(figures: Figures, draft: Path) -> Written:
     title = study.settings.title or f"A classifier for {study.decisions.home}"
     cards = [(name, *value_and_range(one)) for name, one in rates.items()][:8]
     page = Page("report.html", title, served_in_words(fitted), cards, sections)
-    lines = [page.lead, *(f"  {name:<38}{in_words(one)}" for name, one in rates.items())]
+    lines = [page.lead, *(f"  {name:<40}{in_words(one)}" for name, one in rates.items())]
     lines += [line for section in sections for line in section.printed]
     frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
     return write_page(draft, page, study, lines, _results(figures), frames)
@@ -86,15 +89,22 @@ def _results(figures: Figures) -> dict[str, Any]:
             "gate": gate and gate.method,
             "threshold": limit and limit.value,
             "guaranteed_acceptance": None if settings.gate.max_outside else limit and limit.level,
+            "max_error": settings.confidence.max_error,
+            "min_confidence": fitted.policies.whole.min_confidence,
+            "cross_validated": [role.word for role in fitted.design.cross_validated],
         },
         "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
         "seed": settings.seed,
     }
 
 
+def _decisions(table: Outcomes) -> NDArray[Any]:
+    return np.array(["refuse", "review", "answer"], object)[1 * table.accepted + table.automatic]
+
+
 def _predictions(fitted: Fitted) -> pd.DataFrame:
     """Every row with the exported model's answer, and the columns that the study names."""
-    cache, design, served = fitted.study.cache, fitted.design, fitted.served
+    cache, design, served, judged = fitted.study.cache, fitted.design, fitted.served, fitted.judged
     names, given = np.array(design.classes, object), cache.rows["label"].to_numpy(object)
     columns = {
         "role": np.array([role.word for role in Role], object)[design.roles],
@@ -103,9 +113,15 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
         "confidence": served.confidence,
     }
     if fitted.gate is not None:
-        reported = np.where(design.has(Role.TRAIN), served.accepted, fitted.judged.accepted)
-        columns |= {"gate_score": fitted.gate.scored.served, "accepted": served.accepted}
-        columns["accepted_as_reported"] = reported
+        unjudged = np.isnan(judged.gate_score)
+        columns |= {"gate_score": served.gate_score, "accepted": served.accepted}
+        columns["decision"] = _decisions(served)
+        columns["accepted_as_reported"] = np.where(unjudged, served.accepted, judged.accepted)
+        columns["decision_as_reported"] = np.where(unjudged, _decisions(served), _decisions(judged))
+    columns |= {
+        "predicted_as_reported": names[judged.predicted],
+        "confidence_as_reported": judged.confidence,
+    }
     named = (*fitted.study.settings.slices, *fitted.study.settings.gate.recheck)
     extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]
     extra = extra.rename(columns={name: f"{name} (given)" for name in columns})

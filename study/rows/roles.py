@@ -1,34 +1,24 @@
 """Give each row its role and its class."""
 
 import json
-from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.arrays import Ints, Matrix
 from lastlayer.cache import Cache, Source
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.sampling import random_keys
+from lastlayer.cache.sampling import random_keys, stratified_sample
 
+from ..memo import Memo
 from ..settings import Settings, unknown
 from .design import Design, Role
+from .home_splits import Decisions, complete_splits, given_splits
 from .names import ClassIndex, key, short_name
-from .splits import Keys, fold_order, hold_out, unit_keys
+from .splits import fold_places, linked, near_copies, unit_keys
 
-_SPLIT_ROLES = {"": Role.TRAIN, "train": Role.TRAIN, "val": Role.VALIDATION, "test": Role.TEST}
+MAX_NEAR_COPY_ROWS = 50_000  # of a cache that does not fit in memory
 _UNDECIDED = -1
-
-
-@dataclass
-class Decisions:
-    """What lastlayer decided for the user, who should be told."""
-
-    home: str
-    foreign_classes: list[tuple[Role, str, list[str]]] = field(default_factory=list)
-    made_splits: list[tuple[Role, float, Role]] = field(default_factory=list)
-    unsplit_rows: int = 0
-    test_may_be_seen: bool = False
 
 
 def column(cache: Cache, name: str) -> pd.Series:
@@ -37,7 +27,9 @@ def column(cache: Cache, name: str) -> pd.Series:
     return cache.rows[name]
 
 
-def assign_roles(cache: Cache, settings: Settings, tuned: bool = False) -> tuple[Design, Decisions]:
+def assign_roles(
+    cache: Cache, settings: Settings, features: Matrix, memo: Memo, tuned: bool = False
+) -> tuple[Design, Decisions]:
     """`tuned` asks for splits that are fair to a fine-tuned model, even if this cache's is not."""
     rows, tuned = cache.rows, tuned or cache.may_be_tuned
     home = _home(cache, settings)
@@ -57,14 +49,33 @@ def assign_roles(cache: Cache, settings: Settings, tuned: bool = False) -> tuple
         found = _relate(source, home, sorted(given[open_rows].unique()), index, decided)
         roles[open_rows] = given[open_rows].map({k: role for k, (role, _) in found.items()})
         labels[open_rows] = given[open_rows].map({k: number for k, (_, number) in found.items()})
-    group = settings.splits.group or ("group" if "group" in rows else None)
-    groups = None if group is None else column(cache, group).astype(str)
-    units = unit_keys(rows["digest"], groups, settings.seed)
-    roles[teaching], training_seen = _home_splits(
-        rows["split"][teaching], labels[teaching], units[teaching], tuned, settings, decided
+    copies, units = _units(cache, settings, features, labels, memo)
+    keys = unit_keys(units, random_keys(rows["digest"], settings.seed))
+    roles[teaching] = given_splits(rows["split"][teaching], settings.splits, decided)
+    seen, crossed = complete_splits(roles, labels, keys, tuned, settings.splits, decided)
+    places, row_keys = (
+        fold_places(roles, labels, keys),
+        random_keys(rows["digest"], settings.seed + 1),
     )
-    order, keys = fold_order(roles, labels, units), random_keys(rows["digest"], settings.seed + 1)
-    return Design(index.names, class_labels, roles, labels, order, keys, training_seen), decided
+    kinds = pd.factorize(given.where(given != "", rows["source"]), sort=True)[0]
+    arrays = roles, labels, copies, units, kinds, places, row_keys
+    return Design(index.names, class_labels, *arrays, seen, crossed), decided
+
+
+def _units(
+    cache: Cache, settings: Settings, features: Matrix, labels: Ints, memo: Memo
+) -> tuple[Ints, Ints]:
+    """Each row's first copy, and the first row of its unit."""
+    digests, labelled = cache.rows["digest"], np.flatnonzero(labels >= 0)
+    if not isinstance(features, np.ndarray):
+        keys = random_keys(digests.iloc[labelled], 0)
+        labelled = labelled[stratified_sample(labels[labelled], keys, MAX_NEAR_COPY_ROWS)]
+    near = [memo(near_copies, features, labels, labelled)] if settings.splits.near_copies else []
+    copies = linked(digests, *near)
+    if (group := settings.splits.group or ("group" if "group" in cache.rows else None)) is None:
+        return copies, copies
+    names = column(cache, group).astype(str)
+    return copies, linked(copies, names.where(names != ""))
 
 
 def _home(cache: Cache, settings: Settings) -> Source:
@@ -181,43 +192,3 @@ def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> No
             f"STUDY.toml that names the cache:\n  [aliases]\n{aliases}"
             f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(near)}]"
         )
-
-
-def _home_splits(
-    splits: pd.Series,
-    labels: Ints,
-    units: Keys,
-    tuned: bool,
-    settings: Settings,
-    decided: Decisions,
-) -> tuple[Ints, bool]:
-    """The source's own splits with those that are missing made, and `Design.training_seen`."""
-    if settings.splits.remake:
-        splits = pd.Series("", splits.index)
-    if strange := sorted(set(splits.unique()) - _SPLIT_ROLES.keys()):
-        raise unknown("split", strange[0], ["train", "val", "test"])
-    roles: Ints = np.array(splits.map(_SPLIT_ROLES), int)
-    present = set(roles.tolist())
-    decided.unsplit_rows = 0 if (splits == "").all() else int((splits == "").sum())
-    if Role.TRAIN not in present:
-        return roles if Role.TEST in present else np.full_like(roles, Role.TEST), False
-    training_seen = tuned and len(present) > 1
-    decided.test_may_be_seen = tuned and not training_seen
-    for missing, share, leave in (
-        (Role.TEST, settings.splits.test, 2),
-        (Role.VALIDATION, settings.splits.validation, 1),
-    ):
-        if missing in present:
-            continue
-        donor = Role.TRAIN
-        if training_seen:  # then they can neither calibrate nor test it
-            donor, share, leave = Role(max(present)), 0.5, 1
-        pool = np.flatnonzero(roles == donor)
-        roles[pool[hold_out(labels[pool], units[pool], share, leave)]] = missing
-        decided.made_splits.append((missing, share, donor))
-    if Role.VALIDATION not in roles:
-        raise InputError(
-            "no validation rows can be held out: some class needs at least three different "
-            "photos, in different groups if there are groups"
-        )
-    return roles, training_seen

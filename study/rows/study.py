@@ -12,10 +12,11 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import held_if_small, take
 
 from ..memo import Memo
-from ..settings import Settings, read_settings
+from ..settings import Settings, read_settings, unknown
 from .design import Design, Role
-from .names import match_outputs
-from .roles import Decisions, assign_roles, column
+from .home_splits import Decisions
+from .names import ClassIndex, match_outputs
+from .roles import assign_roles, column
 
 _PROBE_ROWS_TIMES_CLASSES = 20_000_000
 _MAX_PROBE_ROWS = 100_000
@@ -34,6 +35,7 @@ class Examples:
     """All the numbers that a fit may read.
 
     `own_columns` picks the classes from the backbone's `layer`, or else from imported `logits`.
+    `class_mix` holds the shares that a probe is to assume, unless they are home's own.
     """
 
     design: Design
@@ -42,6 +44,7 @@ class Examples:
     logits: Matrix | None
     own_columns: list[int] | None
     views: list[View]
+    class_mix: Floats | None
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,18 @@ def open_study(
         cache = read_cache(named)
     else:
         raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
-    return study_of(
-        cache, settings or written, *assign_roles(cache, settings or written), memo or Memo()
-    )
+    settings, features, memo = settings or written, held_if_small(cache.features), memo or Memo()
+    design, decisions = assign_roles(cache, settings, features, memo)
+    return study_of(cache, settings, features, design, decisions, memo)
 
 
 def study_of(
-    cache: Cache, settings: Settings, design: Design, decisions: Decisions, memo: Memo
+    cache: Cache,
+    settings: Settings,
+    features: Matrix,
+    design: Design,
+    decisions: Decisions,
+    memo: Memo,
 ) -> Study:
     for name in (*settings.slices, *settings.gate.recheck):
         column(cache, name)
@@ -89,8 +97,25 @@ def study_of(
     elif not why_not:
         why_not = "the imported logits could not be recovered as a linear layer to serve"
     views = [_view(cache, design, path) for path in settings.augment]
-    examples = Examples(design, held_if_small(cache.features), layer, logits, own_columns, views)
+    examples = Examples(
+        design, features, layer, logits, own_columns, views, _class_mix(settings, design)
+    )
     return Study(cache, settings, examples, decisions, why_not, memo)
+
+
+def _class_mix(settings: Settings, design: Design) -> Floats | None:
+    shares, index = np.zeros(len(design.classes)), ClassIndex(design.class_labels)
+    if isinstance(settings.class_mix, str):
+        return None if settings.class_mix == "auto" else shares + 1 / len(shares)
+    for name, share in settings.class_mix.items():
+        if (number := index.find(name)) is None:
+            raise unknown("class in class_mix", name, design.classes)
+        shares[number] = share
+    if not shares.all():
+        raise InputError(
+            f"class_mix gives no share for the class {design.classes[shares.argmin()]!r}"
+        )
+    return shares / shares.sum()  # type: ignore[no-any-return]
 
 
 def probe_rows(design: Design) -> Ints:

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
 
 from helpers import clusters
 from lastlayer.analysis.class_order import find_wrong_order
 from lastlayer.analysis.duplicates import find_duplicates
+from lastlayer.analysis.near_copies import cluster_near_copies
 from lastlayer.analysis.offsets import count_offsets, signed_errors
-from lastlayer.analysis.suspects import rank_suspects
+from lastlayer.analysis.suspects import fit_label_noise
 
 
 def test_near_copies_across_sides_are_found_but_tight_classes_are_not():
@@ -22,16 +22,48 @@ def test_near_copies_across_sides_are_found_but_tight_classes_are_not():
     assert len(find_duplicates(x, 0 * sides).first) == 0
 
 
-def test_flipped_labels_are_suspect():
+@pytest.mark.parametrize(("size", "at_once"), [(2, 50), (5, 4000), (20, 100), (300, 4000)])
+def test_a_burst_or_drifting_video_of_any_size_is_one_cluster(size, at_once, monkeypatch):
+    monkeypatch.setattr("lastlayer.analysis.near_copies.MAX_ROWS_AT_ONCE", at_once)
     random = np.random.default_rng(0)
-    p = softmax(
-        7 * np.eye(20)[random.integers(20, size=3000)] + random.normal(size=(3000, 20)), axis=1
-    )
-    flipped = random.random(3000) < 0.05
-    labels = (p.argmax(axis=1) + flipped * random.integers(1, 20, 3000)) % 20
-    found = rank_suspects(p[np.arange(3000), labels], 20)
-    assert flipped[found].all() and len(found) > 0.95 * flipped.sum()
-    assert (np.diff(p[found, labels[found]]) >= 0).all()
+    x = random.normal(size=(100 + 2 * size, 64))
+    x[:size] = x[0] + 0.1 * random.normal(size=(size, 64))
+    x[-size:] = x[-1] + 0.05 * random.normal(size=(size, 64)).cumsum(axis=0)
+    expected = np.arange(len(x))
+    expected[:size], expected[-size:] = 0, len(x) - size
+    assert (cluster_near_copies(x + 1) == expected).all()
+
+
+@pytest.mark.parametrize(("width", "noise", "most"), [(64, 0.1, 0), (64, 1, 0), (3, 1, 40)])
+def test_different_photos_are_not_clustered_however_tight_their_class(width, noise, most):
+    x = 1 + noise * np.random.default_rng(0).normal(size=(500, width))
+    x[:3] *= -1  # strays leave a wide gap round the rest
+    found = cluster_near_copies(x)[3:]
+    assert len(found) - len(set(found)) <= most
+
+
+def chance_wrong(logits, labels):
+    return fit_label_noise(logits, labels, labels).chance_wrong(logits, labels)
+
+
+def test_more_flipped_labels_make_more_suspects():
+    random = np.random.default_rng(0)
+    true = random.integers(5, size=3000)
+    logits = 4 * np.eye(5)[true] + random.normal(size=(3000, 5))
+    for rate in (0.02, 0.1, 0.3):
+        flipped = random.random(3000) < rate
+        labels = (true + flipped * random.integers(1, 5, 3000)) % 5
+        found = chance_wrong(logits / (1 + 5 * rate), labels) > 0.5
+        assert flipped[found].mean() > 0.9 and found[flipped].mean() > 0.85
+
+
+def test_a_rare_and_hard_class_is_not_suspect_for_being_so():
+    random = np.random.default_rng(0)
+    labels = 1 * (random.random(4000) < 0.05)
+    logits = np.outer(2 * labels - 1 + random.normal(size=4000), [-1, 1])
+    assert (
+        chance_wrong(logits, labels) > 0.5
+    ).sum() <= 10  # of 200, a third of which it gets wrong
 
 
 @pytest.mark.parametrize("accuracy", [0.0, 0.3, 0.9])

@@ -17,7 +17,8 @@ HEAD = fit_probe(X, Y)
 UNUSED = LinearHead(np.random.default_rng(6).normal(size=(7, 16)), np.zeros(7))
 NO_ROWS = UNUSED.rows([])
 HELD_OUT = clusters(seed=3)[0]
-INPUTS = GateInputs(X, Y, X, HELD_OUT, HEAD, UNUSED)
+STRANGERS = np.random.default_rng(7).normal(size=(40, 16)) + 2
+INPUTS = GateInputs(X, Y, X, STRANGERS, 10, HEAD, UNUSED)
 
 
 def means_of(x, y):
@@ -46,31 +47,52 @@ def odds(x, softening=1):
 
 
 def naive_blend(queries):
-    parts = {
-        0.6: lambda x: odds(x, 3),
-        0.4: lambda x: cdist(x, means_of(normalize(X), Y), "cosine").min(axis=1),
-    }
-    return sum(w * (f(queries) - f(HELD_OUT).mean()) / f(HELD_OUT).std() for w, f in parts.items())
+    nearest = cdist(queries, means_of(normalize(X), Y), "cosine").min(axis=1)
+    return 0.6 * odds(queries, 3) + 0.4 * nearest
+
+
+def within(x):
+    return LedoitWolf(assume_centered=True).fit(x - means_of(x, Y)[Y]).covariance_
+
+
+def naive_relative(queries):
+    of_all = within(X) + np.cov(means_of(X, Y).T, bias=True)
+    to_all = cdist(queries, [X.mean(axis=0)], "mahalanobis", VI=np.linalg.inv(of_all))[:, 0]
+    return naive_mahalanobis(X, Y, queries) ** 2 - to_all**2
+
+
+def naive_hybrid(queries):
+    x, q = normalize(X), normalize(queries)
+    root, means = np.linalg.cholesky(np.linalg.inv(within(x))), means_of(x, Y)
+    angle = cdist(*((side - means.mean(axis=0)) @ root for side in (q, means)), "cosine").min(
+        axis=1
+    )
+    return (naive_mahalanobis(x, Y, q) + angle - HEAD.logits(queries).max(axis=1)) / 3
+
+
+def naive_learned(queries):
+    probe = fit_probe(np.concatenate([X[::3], STRANGERS]), np.repeat([0, 1], [800, 40]), 0.2)
+    return 0.7 * naive_blend(queries) + 0.3 * np.diff(probe.logits(queries))[:, 0]
 
 
 NAIVE = {
     "mahalanobis": lambda q: naive_mahalanobis(X, Y, q),
     "mahalanobis++": lambda q: naive_mahalanobis(normalize(X), Y, normalize(q)),
-    "relative_mahalanobis": lambda q: (
-        naive_mahalanobis(X, Y, q) ** 2 - naive_mahalanobis(X, 0 * Y, q) ** 2
-    ),
+    "relative_mahalanobis": naive_relative,
     "knn": lambda q: np.sort(cdist(normalize(q), normalize(X)), axis=1)[:, 9],
     "vim": naive_vim,
     "max_softmax": lambda q: -softmax(HEAD.logits(q), axis=1).max(axis=1),
     "energy": lambda q: -logsumexp(HEAD.logits(q), axis=1),
     "log_odds": odds,
     "blend": naive_blend,
+    "hybrid": naive_hybrid,
+    "learned": naive_learned,
 }
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_gate_equals_its_formula(name):
-    tolerance = 1e-4 if name == "vim" else 1e-8
+    tolerance = 1e-4 if name in ("vim", "learned") else 1e-8
     assert METHODS[name].fit(INPUTS).score(QUERIES) == pytest.approx(
         NAIVE[name](QUERIES), abs=tolerance
     )
@@ -78,8 +100,8 @@ def test_gate_equals_its_formula(name):
 
 def test_default_needs_neither_outside_rows_nor_the_backbones_head():
     assert default_method(INPUTS) == "blend"
-    probed = GateInputs(X, Y, X, HELD_OUT, HEAD, NO_ROWS)
-    assert default_method(probed) == "mahalanobis++"
+    probed = GateInputs(X, Y, X, X[:0], 10, HEAD, NO_ROWS)
+    assert default_method(probed) == "hybrid"
     gate = METHODS["mahalanobis++"].fit(probed)
     assert auroc(gate.score(HELD_OUT), gate.score(QUERIES)).value > 0.85
 
@@ -99,7 +121,7 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_features_give_finite_scores(case, dtype):
     x, y = AWKWARD[case][0].astype(dtype), AWKWARD[case][1]
-    inputs = GateInputs(x, y, x, x, fit_probe(x, y), NO_ROWS)
+    inputs = GateInputs(x, y, x, x + 1, 10, fit_probe(x, y), NO_ROWS)
     for method in METHODS.values():
         if not method.lacks(inputs):
             assert np.isfinite(
@@ -127,3 +149,17 @@ def test_nan_and_infinity_are_named_by_row(fit):
 def test_wrong_width_quotes_both():
     with pytest.raises(ValueError, match="15 wide, but 16"):
         fit_mahalanobis(X, Y).score(QUERIES[:, :15])
+
+
+def test_a_sum_is_standardised_part_by_part():
+    gate = METHODS["hybrid"].fit(INPUTS)
+    inside, asked = (np.transpose([p.score(x) for p in gate.parts]) for x in (HELD_OUT, QUERIES))
+    expected = ((asked - inside.mean(axis=0)) / inside.std(axis=0)).mean(axis=1)
+    assert gate.standardised(inside).score(QUERIES) == pytest.approx(expected)
+
+
+def test_relative_mahalanobis_ranks_forwards_with_few_rows_for_the_width():
+    x, y = clusters(5, 12, 400, noise=0.5)
+    gate = METHODS["relative_mahalanobis"].fit(GateInputs(x, y, x, x[:0], 0, HEAD, NO_ROWS))
+    far = 2 * np.random.default_rng(3).normal(size=(100, 400))
+    assert auroc(gate.score(clusters(5, 20, 400, 0.5, seed=1)[0]), gate.score(far)).value > 0.95

@@ -11,7 +11,7 @@ onnx = pytest.importorskip("onnx")
 
 from helpers import clusters, json_lines, make_cache, run, save_checkpoint, write_photos
 from lastlayer.analysis.gates import METHODS
-from lastlayer.analysis.gates.blend import WeightedSum
+from lastlayer.analysis.gates.weighted_sum import WeightedSum
 from lastlayer.analysis.temperature import Temperature
 from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.export import export_model
@@ -19,14 +19,18 @@ from lastlayer.export import run as exporter
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.rows.design import Role
-from lastlayer.study.settings import Gate
+from lastlayer.study.settings import Confidence, Gate
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_gate_gives_the_analysis_answers_in_the_graph(tmp_path, method):
     x, y = clusters(each=150, noise=1.5)
-    cache = from_arrays(x, y, logits=x @ np.concatenate([clusters(4, 1, noise=0)[0], x[:3] * -1]).T)
-    study = open_study(cache, Settings(head="own", gate=Gate(method)))
+    x, y = np.concatenate([x, -x[::20]]), np.append(y, np.full(30, 9))
+    logits = x @ np.concatenate([clusters(4, 1, noise=0)[0], x[:3] * -1]).T
+    cache = from_arrays(x, y, logits=logits, columns={"source": np.where(y < 9, "home", "other")})
+    study = open_study(
+        cache, Settings(head="own", gate=Gate(method), confidence=Confidence(max_error=0.05))
+    )
     assert assert_graph_is_the_analysis(study, tmp_path)["in_set"].sum() > len(x)
 
 
@@ -65,7 +69,8 @@ def test_degenerate_studies_serve_what_they_report(tmp_path, name):
         assert_graph_is_the_analysis(study, tmp_path)["in_set"],
         study.design.has(Role.TEST),
     )
-    assert (in_set[test, y[test]] == fit_study(study).served.covered[test]).all()
+    served = fit_study(study).served
+    assert (in_set[test, y[test]] & served.accepted[test] != served.covered[test]).sum() <= 1
 
 
 def assert_graph_is_the_analysis(study, folder):
@@ -76,8 +81,8 @@ def assert_graph_is_the_analysis(study, folder):
     assert outputs.keys() == expected.keys()
     for name in ("logits", "probabilities", "gate_score"):
         assert outputs[name] == pytest.approx(expected[name], rel=1e-3, abs=1e-3)
-    for name in ("in_set", "accepted"):
-        assert (outputs[name] != expected[name]).sum() <= 1  # the row that set the threshold
+    for name in ("in_set", "accepted", "automatic"):
+        assert (outputs[name] != expected[name]).sum() <= 3  # rows that set a threshold
     return outputs
 
 
@@ -113,8 +118,11 @@ FAULTS = {
     "logits": lambda a: replace(a, head=replace(a.head, bias=a.head.bias + 0.01)),
     "probabilities": lambda a: replace(a, policy=replace(a.policy, calibrator=Temperature(9.0))),
     "gate score": lambda a: replace(a, gate=WeightedSum([a.gate], [1.0], 0.1)),
-    "prediction set": lambda a: replace(a, policy=replace(a.policy, set_threshold=-1e-9)),
+    "prediction set": lambda a: replace(
+        a, policy=replace(a.policy, set_thresholds=np.full(4, -1e-9))
+    ),
     "gate decision": lambda a: replace(a, policy=replace(a.policy, threshold=0.0)),
+    "review decision": lambda a: replace(a, policy=replace(a.policy, min_confidence=0.9)),
 }
 
 

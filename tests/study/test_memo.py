@@ -10,20 +10,22 @@ from helpers import make_cache
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study import memo as memo_module
-from lastlayer.study.fit import heads
+from lastlayer.study.fit import probes
 from lastlayer.study.memo import Memo
 from lastlayer.study.report.write import SECTIONS
 from lastlayer.study.settings import Budget
 
 NAMES = ["0", "90", "180", "270"]
 CACHE = make_cache(
-    NAMES, shifted=130, outside=80, own=NAMES, box_fraction=np.linspace(0, 1, 1080),
-    site=np.arange(1080) % 2, pair=np.arange(1080) // 2,
+    NAMES, shifted=120, outside=80, own=NAMES, box_fraction=np.linspace(0, 1, 1040),
+    site=np.arange(1040) % 2, pair=np.arange(1040) // 2,
 )  # fmt: skip
 CHANGES = {
     "seed": 1,
     "head": "probe",
-    "serve_from": "validation",
+    "serve_from": "shifted",
+    "class_mix": dict(zip(NAMES, [1, 2, 3, 4], strict=True)),
+    "confidence.max_error": 0.07,
     "slices": ("site",),
     "aliases": {"zzz": "0"},
     "budgets": {"test_accuracy": Budget(min=0.5)},
@@ -47,7 +49,7 @@ CHANGES = {
     "few_shot.shifted_weight": 30.0,
     "scale.kind": "ordered",
 }
-TESTED_APART = {"augment", "splits.remake", "scale.period"}
+TESTED_APART = {"augment", "splits.remake", "splits.near_copies", "scale.period"}
 NOT_MEASURED = {"format", "cache", "title", "credit"}
 
 
@@ -96,7 +98,11 @@ def test_changed_data(assert_fresh, tmp_path):
     assert_fresh(replace(CACHE, features=CACHE.features[::-1]), Settings())
     bias = CACHE.outputs.bias + np.float32([1, 0, 0, 0])
     assert_fresh(replace(CACHE, outputs=replace(CACHE.outputs, bias=bias)), Settings())
-    split = replace(CACHE, rows=CACHE.rows.assign(split=["train", "test"] * 540))
+    features = CACHE.features.copy()
+    features[1] = features[0] + 0.01
+    for near_copies in (True, False):
+        assert_fresh(replace(CACHE, features=features), changed("splits.near_copies", near_copies))
+    split = replace(CACHE, rows=CACHE.rows.assign(split=["train", "test"] * 520))
     assert_fresh(split, Settings())
     write_cache(replace(CACHE, features=CACHE.features + 1), tmp_path / "view.h5")
     assert_fresh(CACHE, Settings(augment=(tmp_path / "view.h5",)))
@@ -107,7 +113,7 @@ def test_changed_data(assert_fresh, tmp_path):
 def test_a_rerun_does_not_refit_and_survives_a_damaged_memo(first_run, tmp_path, monkeypatch):
     folder = shutil.copytree(first_run[0], tmp_path / "memo")
     next(folder.glob("score_gate*")).write_bytes(b"damaged")
-    monkeypatch.setattr(heads, "training_set", None)
+    monkeypatch.setattr(probes, "training_set", None)
     assert sections(CACHE, Settings(), folder) == first_run[1]
     assert sections(CACHE, changed("gate.accept", 0.9), folder) != first_run[1]
 

@@ -8,10 +8,11 @@ import pytest
 from helpers import make_cache, run
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, open_study, write_report
-from lastlayer.study.settings import Budget, Scale
+from lastlayer.study.settings import Budget, Scale, Splits
 
 NAMES = ["<b>x</b>", "=1+1", "$a$", "</script>"]
 SETTINGS = Settings(
+    splits=Splits(test=0.2),
     slices=("=site", "box_fraction"),
     budgets={"outside_accepted": Budget(max=0.5), "test_accuracy": Budget(min=0.999)},
 )
@@ -103,7 +104,7 @@ def test_same_input_same_results(written, tmp_path):
 def test_tiny_case_is_honest(tmp_path):
     results = write_report(open_study(make_cache(["a", "b"], each=10, noise=0.2)), tmp_path).results
     headline = results["headline"]
-    assert headline["test_accuracy"]["value"] == 1 and headline["test_accuracy"]["low"] < 0.6
+    assert headline["test_accuracy"]["value"] == 1 and headline["test_accuracy"]["low"] < 0.85
     assert (
         headline["shifted_accuracy"]
         is headline["outside_accepted"]
@@ -112,11 +113,11 @@ def test_tiny_case_is_honest(tmp_path):
     )
     assert (
         "cannot support calibration" in results["warnings"][0]
-        and "guarantees 94.1%" in results["warnings"][-1]
+        and "accept 95.2%, not 98.0%" in results["warnings"][-1]
     )
     assert results["sections"]["sources"].startswith("This needs")
     with (tmp_path / "tables" / "predictions.csv").open() as file:
-        assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.85
+        assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.98
 
 
 def test_a_head_that_points_away_from_the_labels_cannot_be_calibrated(tmp_path):

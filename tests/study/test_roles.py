@@ -3,13 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers import make_cache
+from helpers import clusters, make_cache
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, open_study, read_settings
 from lastlayer.study.report.summary import role_notes
 from lastlayer.study.rows.design import Role
 from lastlayer.study.rows.names import ClassIndex, match_outputs
-from lastlayer.study.settings import Roles
+from lastlayer.study.settings import Roles, Splits
+
+PLAIN = Settings(splits=Splits(validation=0.15, test=0.2))
 
 
 def design_of(cache, settings):
@@ -25,15 +27,15 @@ def labelled(home, away=(), **columns):
 
 def test_made_splits_are_stratified_seeded_and_ignore_row_order():
     cache = make_cache(each=100)
-    design = design_of(cache, Settings())
+    design = design_of(cache, PLAIN)
     for role, count in {Role.TRAIN: 68, Role.VALIDATION: 12, Role.TEST: 20}.items():
         assert np.bincount(design.labels[design.has(role)]).tolist() == [count] * 4
     order = np.random.default_rng(0).permutation(400)
-    shuffled = design_of(cache.select(order), Settings())
+    shuffled = design_of(cache.select(order), PLAIN)
     assert (shuffled.roles == design.roles[order]).all() and (
-        shuffled.fold_order == design.fold_order[order]
+        shuffled.fold_places == design.fold_places[order]
     ).all()
-    assert (design_of(cache, Settings(seed=1)).roles != design.roles).any()
+    assert (design_of(cache, replace(PLAIN, seed=1)).roles != design.roles).any()
 
 
 @pytest.mark.parametrize("group_of", [lambda n: n // 5, lambda n: n % 20])
@@ -43,11 +45,40 @@ def test_identical_photos_and_groups_stay_on_one_side(group_of):
     cache = from_arrays(
         features, np.repeat(list("abcd"), 100), columns={"group": group_of(np.arange(400))}
     )
-    design = design_of(cache, Settings())
-    rows = cache.rows.assign(role=design.roles, fold=design.fold_order)
+    design = design_of(cache, PLAIN)
+    rows = cache.rows.assign(role=design.roles, fold=design.fold_places)
     assert set(design.roles) == {0, 1, 2}
     for column in ("group", "digest"):
         assert rows.groupby(column)[["role", "fold"]].nunique().max().tolist() == [1, 1]
+
+
+def test_a_few_more_photos_move_few_of_the_rest():
+    cache = make_cache(each=100)
+    kept = np.flatnonzero(np.arange(400) % 100)
+    before, after = (design_of(one, Settings()) for one in (cache.select(kept), cache))
+    assert (before.folds != after.folds[kept]).mean() < 0.1
+    assert np.abs(np.bincount(after.folds * 4 + after.labels) - 10).max() <= 1
+
+
+def test_near_copies_stay_in_one_fold_unless_the_study_says_they_are_none():
+    x, y = clusters(3, 8)
+    frames = np.repeat(x, 8, axis=0) + 0.05 * np.random.default_rng(1).normal(size=(192, 16))
+    study = open_study(from_arrays(frames, np.repeat(y, 8)))
+    assert (study.design.folds.reshape(24, 8).std(axis=1) == 0).all()
+    assert "192 photos are copies or near copies, in 24 clusters" in role_notes(study)[1]
+    apart = design_of(study.cache, Settings(splits=Splits(near_copies=False)))
+    assert len(set(apart.units)) == 192
+
+
+def test_held_out_and_shifted_rows_that_share_a_unit_with_fitting_rows_are_left_out():
+    x, y = clusters(2, 40)
+    split, group = np.array(["train", "train", "val", "test"] * 20), np.arange(80)
+    source = np.where(np.arange(80) % 40 < 32, "home", "away")
+    x[3], x[33], group[2], group[7] = x[0] + 0.01, x[1], 1, 6
+    columns = {"split": split, "group": group, "source": source}
+    study = open_study(from_arrays(x, y, columns=columns))
+    assert study.design.rows(Role.LEAKED).tolist() == [2, 3, 7, 33]
+    assert "2 test photos are left out" in " ".join(role_notes(study))
 
 
 def test_a_class_absent_from_the_test_split_shifts_no_label():
@@ -129,6 +160,10 @@ def test_own_rows_are_matched_by_id_or_by_an_unambiguous_name():
         ('[aliases]\nant = "cows"', "nearest is 'cow'"),
         ('head = "prob"', "nearest is 'probe'"),
         ("[splits]\nremake = 1", "splits.remake must be true or false"),
+        ('class_mix = "equl"', "nearest is 'equal'"),
+        ('class_mix = {ant = "1"}', "class_mix.ant must be a number"),
+        ("class_mix = {ant = 0}", "above 0"),
+        ("[confidence]\nmax_error = 5", "between 0 and 1"),
         ("gate = 3", "gate must be a table"),
         ("[budgets]\ntest_accuracy = {mn = 0.1}", "nearest is 'budgets.NAME.min'"),
         ("format = 2\nnew = 1", "newer study format"),

@@ -3,13 +3,16 @@ from dataclasses import FrozenInstanceError, replace
 import numpy as np
 import pytest
 
-from helpers import make_cache, modules_after
-from lastlayer.cache import write_cache
+from helpers import clusters, make_cache, modules_after
+from lastlayer.analysis import fit_probe
+from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
-from lastlayer.study.fit.heads import training_set
+from lastlayer.study.fit.probes import training_set
+from lastlayer.study.report.summary import served_warnings
 from lastlayer.study.rows.design import Role
-from lastlayer.study.settings import Gate
+from lastlayer.study.settings import Confidence, Gate, Splits
 
+PLAIN = Splits(validation=0.15, test=0.2)
 NAMES = ["ant", "bee", "cow", "doe"]
 
 
@@ -27,7 +30,12 @@ def test_which_head_is_served(own, head):
 
 @pytest.mark.parametrize(
     ("each", "noise", "role"),
-    [(125, 1.5, Role.SHIFTED), (124, 1.5, Role.VALIDATION), (125, 5, Role.VALIDATION)],
+    [
+        (125, 1.5, Role.SHIFTED),
+        (124, 1.5, Role.VALIDATION),
+        (125, 5, Role.VALIDATION),
+        (125, 1.1, Role.VALIDATION),
+    ],
 )
 def test_shifted_rows_serve_only_when_many_and_close(each, noise, role):
     assert fit(make_cache(shifted=each, shifted_noise=noise)).calibrated.role == role
@@ -35,22 +43,22 @@ def test_shifted_rows_serve_only_when_many_and_close(each, noise, role):
 
 def test_test_and_outside_rows_fit_nothing():
     cache = make_cache(shifted=150, outside=50)
-    first = fit(cache)
+    first = fit(cache, splits=PLAIN)
     features = cache.features.copy()
     features[first.design.has(Role.TEST, Role.OUTSIDE)] *= -3
-    second = fit(replace(cache, features=features))
+    second = fit(replace(cache, features=features), splits=PLAIN)
     assert (first.layer.head.weight == second.layer.head.weight).all()
-    assert first.layer.policy == second.layer.policy
+    assert repr(first.layer.policy) == repr(second.layer.policy)
 
 
 def test_a_small_validation_set_borrows_out_of_fold_training_scores():
-    fitted = fit(make_cache(each=30))
+    fitted = fit(make_cache(each=30), splits=PLAIN)
     scored, train = fitted.gate.scored, fitted.design.has(Role.TRAIN)
     assert (fitted.gate.threshold.whole.n, fitted.gate.threshold.whole.level) == (96, 0.98)
-    assert scored.out_of_sample[train].mean() > 1.05 * scored.served[train].mean()
+    assert scored.out_of_sample[train].mean() > 0.1 + scored.served[train].mean()
     judged, served = (t.label_probability[train].mean() for t in (fitted.judged, fitted.served))
     assert judged < served - 0.02
-    fewer = fit(make_cache(NAMES[:2], each=10))
+    fewer = fit(make_cache(NAMES[:2], each=10), splits=PLAIN)
     largest = fewer.gate.scored.out_of_sample[~fewer.design.has(Role.TEST)].max()
     assert vars(fewer.gate.threshold.whole) == {"value": largest, "level": 16 / 17, "n": 16}
 
@@ -82,7 +90,7 @@ def test_views_augment_the_probe_with_training_rows_only(tmp_path):
     cache = make_cache()
     made = replace(cache.provenance, recipe=replace(cache.provenance.recipe, view={"blur": 1}))
     write_cache(replace(cache, features=cache.features + 1, provenance=made), tmp_path / "view.h5")
-    study = open_study(cache, Settings(augment=(tmp_path / "view.h5",)))
+    study = open_study(cache, Settings(splits=PLAIN, augment=(tmp_path / "view.h5",)))
     some = study.design.rows(Role.TRAIN)[::2]
     features, labels = training_set(study.examples, some)
     assert (features == np.concatenate([cache.features[some], cache.features[some] + 1])).all()
@@ -105,3 +113,90 @@ cache = from_arrays(np.random.default_rng(0).normal(size=(60, 4)), [0, 1] * 30)
 assert measure_study(fit_study(open_study(cache))).headline["test_accuracy"].n
 """
     assert "matplotlib" not in modules_after(code)
+
+
+def test_cross_validation_judges_each_row_without_its_label_and_ships_every_row():
+    cache = make_cache(each=30)
+    first = fit(cache)
+    assert first.design.has(Role.TEST).all() and first.design.has(Role.TRAIN).all()
+    every = fit_probe(cache.features, first.design.labels, first.probe.penalty)
+    assert first.layer.head.weight == pytest.approx(every.weight, abs=0.02)
+    held, study = first.design.folds == 3, first.study
+    labels = np.where(held, (first.design.labels + 1) % 4, first.design.labels)
+    examples = replace(study.examples, design=replace(study.design, labels=labels))
+    second = fit_study(replace(study, examples=examples))
+    assert (second.judged.predicted == first.judged.predicted)[held].all()
+    assert not np.allclose(second.layer.head.weight, first.layer.head.weight, atol=0.02)
+
+
+def test_a_good_model_is_calibrated_by_its_few_errors():
+    fitted = fit(make_cache(each=75, noise=0.8))
+    calibration = fitted.calibrated.calibrations.whole
+    assert 0 < calibration.wrong < 5 and calibration.supported
+    assert fitted.judged.confidence.mean() == pytest.approx(fitted.judged.correct.mean(), abs=0.015)
+
+
+def rare_class(spread=1.0, rare=100, seed=0):
+    random, labels = np.random.default_rng(seed), np.repeat([0, 1], [19 * rare, rare])
+    noise = random.normal(size=(len(labels), 16)) * np.where(labels, spread, 1)[:, None]
+    return noise + 2.5 * np.eye(16)[0] * labels[:, None] + 1, np.array(["good", "defect"])[labels]
+
+
+@pytest.mark.parametrize(
+    ("class_mix", "odds"), [("auto", 1 / 19), ("equal", 1), ({"Defect": 3, "good": 1}, 3)]
+)
+def test_probabilities_follow_the_class_mix(class_mix, odds):
+    layer = fit(from_arrays(*rare_class()), class_mix=class_mix).layer
+    defect, good = layer.answer(1 + 1.25 * np.eye(16, dtype=np.float32)[:1]).probabilities[0]
+    assert np.log(defect / good) == pytest.approx(np.log(odds), abs=0.5)
+
+
+def test_a_class_mix_must_name_every_class():
+    for class_mix, cause in [
+        ({"good": 1}, "no share for the class 'defect'"),
+        ({"god": 1}, "nearest"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            fit(from_arrays(*rare_class()), class_mix=class_mix)
+
+
+def test_a_class_with_too_few_photos_is_named():
+    named = [served_warnings(fit(from_arrays(*rare_class(2, rare)))) for rare in (20, 60)]
+    assert "class by class for defect." in named[0][0] and named[1] == []
+
+
+def test_a_target_splits_accepted_photos_into_answer_and_review():
+    cache = make_cache(each=200)
+    plain, strict, hopeless = (
+        fit(cache, confidence=Confidence(max_error=target)) for target in (None, 0.03, 0.0001)
+    )
+    assert (plain.served.automatic == plain.served.accepted).all()
+    assert 0.2 < strict.judged.automatic.mean() < 0.9
+    assert strict.judged.correct[strict.judged.automatic].mean() > 0.97
+    assert (
+        not hopeless.served.automatic.any() and "cannot be promised" in served_warnings(hopeless)[0]
+    )
+    (tried,) = (one for one in measure_study(plain).error_targets if one.max_error == 0.05)
+    shipped = fit(cache, confidence=Confidence(max_error=0.05))
+    assert tried.cutoff == shipped.layer.policy.min_confidence
+    assert tried.automatic_share == measure_study(shipped).headline["automatic_share"]
+
+
+def test_withholding_classes_foretells_a_new_class():
+    x, y = clusters(18, 60, noise=0.8)
+    fitted = fit(from_arrays(x[y < 9], y[y < 9]))
+    foretold, real = (
+        measure_study(fitted).withheld.accepted,
+        fitted.layer.answer(x[y >= 9]).accepted,
+    )
+    assert 0.05 < foretold.low < real.mean() < foretold.high < 0.9
+
+
+def test_a_learned_gate_is_judged_on_outside_classes_that_it_did_not_see():
+    x, y = clusters(6, 100, noise=1.2)
+    cache = from_arrays(x, y, columns={"source": np.where(y < 4, "home", "other")})
+    default, learned = (fit(cache, gate=Gate(method)) for method in ("auto", "learned"))
+    served, reported, before = (
+        t.accepted[y >= 4].mean() for t in (learned.served, learned.judged, default.served)
+    )
+    assert served < before - 0.1 and served < reported - 0.1

@@ -1,0 +1,39 @@
+"""The arguments that `report` and `export` share, so that what was tried is what ships."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lastlayer.study import Study
+
+STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
+
+
+def add_study_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=STUDY_HELP)
+    add("--accept", type=float, metavar="SHARE", help="share of inside photos the gate accepts")
+    add(
+        "--max-error",
+        type=float,
+        metavar="SHARE",
+        help="most wrong among automatic answers; the rest go to review",
+    )
+
+
+def open_as_asked(arguments: Namespace, memo_folder: Path | None = None) -> "Study":
+    """The study under the command line's promises, with its roles printed."""
+    from lastlayer.study import open_study
+    from lastlayer.study.memo import Memo
+    from lastlayer.study.report.summary import roles_in_words
+
+    study = open_study(arguments.study, memo=Memo(memo_folder))
+    gate, confidence = study.settings.gate, study.settings.confidence
+    if arguments.accept is not None:
+        gate = replace(gate, accept=arguments.accept, max_outside=None)
+    given = {name: getattr(arguments, name, None) for name in ("max_error", "bins")}
+    confidence = replace(confidence, **{k: v for k, v in given.items() if v is not None})
+    print(roles_in_words(study), flush=True)
+    return replace(study, settings=replace(study.settings, gate=gate, confidence=confidence))
