@@ -135,10 +135,10 @@ def _quantised(
     skip: Callable[[str], None],
 ) -> tuple[onnx.ModelProto, list[Path]]:
     """With the photos that are left to verify on: those that set the scales may not."""
-    from lastlayer.extract import convert
+    from lastlayer.extract import quantise
 
-    if convert.matmul_heavy(network):
-        return convert.to_int8(network), files
+    if quantise.matmul_heavy(network):
+        return quantise.to_int8(network), files
     files = sorted(files, key=lambda file: hashlib.sha256(bytes(Path(file.name))).digest())
     chosen = trials.photos(files[:_CALIBRATION_PHOTOS], study, backbone.spec, skip)
-    return convert.to_int8(network, [one.batch for one in chosen]), files[_CALIBRATION_PHOTOS:]
+    return quantise.to_int8(network, [one.batch for one in chosen]), files[_CALIBRATION_PHOTOS:]

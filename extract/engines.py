@@ -19,8 +19,8 @@ from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
 from .backbones import Backbone
 from .backbones.timm_models import TimmBackbone
-from .convert import to_int8
 from .journal import Computed
+from .quantise import to_int8
 from .views import alter
 
 Outcome = Computed | PhotoError
