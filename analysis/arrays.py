@@ -1,12 +1,15 @@
 """Array types, input checks, and reading a large matrix a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import DataError
+from .threads import spread, stripes
+
+Result = TypeVar("Result")
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -31,16 +34,37 @@ def as_matrix(values: Matrix | ArrayLike, what: str = "features") -> Matrix:
     return matrix  # type: ignore[no-any-return]
 
 
-def blocks(matrix: Matrix, what: str = "features") -> Iterator[tuple[slice, Floats]]:
+def blocks(
+    matrix: Matrix, what: str = "features", within: slice = slice(None)
+) -> Iterator[tuple[slice, Floats]]:
     """Finite blocks of rows. Float64 stays float64; everything else becomes float32."""
-    for start in range(0, max(matrix.shape[0], 1), BLOCK_ROWS):
-        rows = slice(start, min(start + BLOCK_ROWS, matrix.shape[0]))
+    first, end, _ = within.indices(matrix.shape[0])
+    for start in range(first, max(end, 1), BLOCK_ROWS):
+        rows = slice(start, min(start + BLOCK_ROWS, end))
         block = matrix[rows]
         if block.dtype != np.float64:
             block = block.astype(np.float32, copy=False)
         if not np.isfinite(block).all():
             raise DataError(f"{what} hold NaN or infinity in rows {_bad_rows(matrix, start)}")
         yield rows, block
+
+
+def each_block(
+    function: Callable[[slice, Floats], Result], matrix: Matrix, what: str = "features"
+) -> list[Result]:
+    """`function(rows, block)` for every block, in order, and side by side where threads are on."""
+    runs = stripes(matrix.shape[0], BLOCK_ROWS // 2)
+    parts = spread(lambda run: [function(*one) for one in blocks(matrix, what, run)], runs)
+    return [result for part in parts for result in part]
+
+
+def sum_blocks(function: Callable[[slice, Floats], Floats], matrix: Matrix) -> Floats:
+    """The sum of `each_block` in float64, without holding every term."""
+
+    def total(run: slice) -> Any:
+        return sum(function(*one).astype(np.float64) for one in blocks(matrix, within=run))
+
+    return np.asarray(sum(spread(total, stripes(matrix.shape[0], BLOCK_ROWS))))
 
 
 def _bad_rows(matrix: Matrix, start: int) -> str:
@@ -58,7 +82,7 @@ def by_blocks(
     matrix = as_matrix(values)
     if width is not None and matrix.shape[1] != width:
         raise DataError(f"these features are {matrix.shape[1]} wide, but {width} were fitted")
-    return np.concatenate([function(block) for _, block in blocks(matrix)])
+    return np.concatenate(each_block(lambda _, block: function(block), matrix))
 
 
 def loaded(values: Matrix | ArrayLike) -> Floats:

@@ -1,62 +1,126 @@
-"""Class means and shrunk covariances, accumulated a block at a time."""
+"""Class means and shrunk covariances, at a cost that follows the smaller of rows and width."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from .arrays import Floats, Ints, Matrix, blocks, unit_rows
+from .arrays import Floats, Ints, Matrix, loaded, sum_blocks, unit_rows
+from .nodes import AddNode
+
+_STRIPES = 4
 
 
 @dataclass(frozen=True)
-class Spread:
-    """means: (classes present, width). covariance: (width, width) of the residuals about them."""
+class Triangular:
+    """x `matrix`, which is upper triangular."""
 
-    means: Floats
-    covariance: Floats
+    matrix: Floats
+
+    def apply(self, x: Floats) -> Floats:
+        """Stripes of columns skip most of the triangle's zeros."""
+        white = np.empty(x.shape, np.result_type(x, self.matrix))
+        for start, end in pairwise(np.linspace(0, len(self.matrix), _STRIPES + 1).astype(int)):
+            np.matmul(x[:, :end], self.matrix[:end, start:end], out=white[:, start:end])
+        return white
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        return add("MatMul", x, self.matrix)
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """scale (x - x axes^T axes), for a covariance that is a sphere but along a few `axes`."""
+
+    axes: Floats
+    scale: float
+
+    def apply(self, x: Floats) -> Floats:
+        return self.scale * (x - x @ self.axes.T @ self.axes)
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        along = add("MatMul", add("Gemm", x, self.axes, transB=1), self.axes)
+        return add("Mul", add("Sub", x, along), self.scale)
+
+
+Whitening = Triangular | LowRank
+
+
+def principal_axes(x: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues of x^T x, falling, and its axes as rows: as many as the rank, at the most."""
+    if len(x) >= x.shape[1]:
+        values, vectors = np.linalg.eigh(x.T @ x)
+        return values[::-1].clip(0), vectors.T[::-1]
+    values, vectors = np.linalg.eigh(x.astype(np.float64) @ x.T)
+    kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
+    axes = (vectors[:, kept] / np.sqrt(values[kept])).T @ x
+    return values[kept].astype(x.dtype), axes.astype(x.dtype)
 
 
 def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
     """The mean row of each class that has any, in class order."""
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(counts), features.shape[1]))
-    for rows, block in blocks(features):
-        order = np.argsort(labels[rows], kind="stable")
+
+    def sums(rows: slice, block: Floats) -> Floats:
+        order, found = (
+            np.argsort(labels[rows], kind="stable"),
+            np.zeros((len(counts), block.shape[1])),
+        )
         present, starts = np.unique(labels[rows][order], return_index=True)
         ordered = (unit_rows(block) if normalize else block)[order]
         for label, members in zip(present, np.split(ordered, starts[1:]), strict=True):
-            sums[label] += members.sum(axis=0, dtype=np.float64)
-    return (sums / counts[:, None]).astype(block.dtype)
+            found[label] = members.sum(axis=0, dtype=np.float64)
+        return found
+
+    dtype = np.float64 if features[:1].dtype == np.float64 else np.float32
+    return (sum_blocks(sums, features) / counts[:, None]).astype(dtype)
 
 
-def tied_spread(features: Matrix, labels: Ints, normalize: bool) -> Spread:
-    """One covariance of within-class residuals, shrunk as in Ledoit and Wolf (2004).
+def within_class_scatter(
+    features: Matrix, labels: Ints, means: Floats, normalize: bool
+) -> tuple[Floats, Floats]:
+    """The covariance of the rows about means[labels], and each row's squared distance from that."""
+    lengths = np.empty(len(labels))
+
+    def scatter(rows: slice, block: Floats) -> Floats:
+        residuals = (unit_rows(block) if normalize else block) - means[labels[rows]]
+        lengths[rows] = np.einsum("ij,ij->i", residuals, residuals)
+        return residuals.T @ residuals
+
+    return sum_blocks(scatter, features) / len(labels), lengths
+
+
+def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: bool) -> Whitening:
+    """Make a sphere of the within-class covariance, shrunk as in Ledoit and Wolf (2004).
 
     (1 - s) S + s m I, where m = tr(S) / d and s = (mean |r|^4 - |S|^2) / (n |S - m I|^2).
     """
-    means = class_means(features, labels, normalize)
-    labels = np.unique(labels, return_inverse=True)[1]
-    n, width = features.shape
-    scatter, fourth = np.zeros((width, width)), 0.0
-    for rows, block in blocks(features):
-        residuals = (unit_rows(block) if normalize else block) - means[labels[rows]]
-        scatter += residuals.T @ residuals
-        fourth += np.square(np.einsum("ij,ij->i", residuals, residuals), dtype=np.float64).sum()
-    scatter /= n
-    scale, squared = np.trace(scatter) / width, np.vdot(scatter, scatter)
+    labels, (n, width) = np.unique(labels, return_inverse=True)[1], features.shape
+    if few := n <= width // 2:
+        x = loaded(features)
+        residuals = (unit_rows(x) if normalize else x) - means[labels]
+        values, axes = principal_axes(residuals)
+        values, lengths = (
+            values.astype(np.float64) / n,
+            np.square(residuals, dtype=np.float64).sum(axis=1),
+        )
+    else:
+        values, lengths = within_class_scatter(features, labels, means, normalize)
+    scale, squared = lengths.mean() / width, np.vdot(values, values)
     if scale == 0:  # one row a class: all that is left is the distance between classes
-        return Spread(means, np.eye(width) * (float(means.var(axis=0).mean()) or 1.0))
+        return LowRank(0 * means[:1], (float(means.var(axis=0).mean()) or 1.0) ** -0.5)
     distance = squared - width * scale**2
-    shrinkage = (fourth / n - squared) / (n * distance) if distance > 0 else 1.0
+    shrinkage = (np.square(lengths).mean() - squared) / (n * distance) if distance > 0 else 1.0
     # The floor keeps the matrix positive definite against the rounding of the products above.
     shrinkage = np.clip(shrinkage, max(float(np.finfo(means.dtype).eps) * width, 1e-9), 1)
-    scatter *= 1 - shrinkage
-    scatter[np.diag_indices(width)] += shrinkage * scale
-    return Spread(means, scatter)
-
-
-def whitening(covariance: Floats) -> Floats:
-    """The upper triangular W for which |x W|^2 = x covariance^-1 x."""
+    values *= 1 - shrinkage
+    if few:
+        taken = 1 - np.sqrt(shrinkage * scale / (values + shrinkage * scale))
+        return LowRank(
+            (np.sqrt(taken)[:, None] * axes).astype(means.dtype), float(shrinkage * scale) ** -0.5
+        )
     from scipy.linalg import cholesky, lapack  # slow to import, and a rerun never needs it
 
-    inverse: Floats = lapack.dtrtri(cholesky(covariance, check_finite=False))[0]
-    return inverse
+    values[np.diag_indices(width)] += shrinkage * scale
+    inverse = lapack.dtrtri(cholesky(values, check_finite=False))[0]
+    return Triangular(inverse.astype(means.dtype, order="C"))

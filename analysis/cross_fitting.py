@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .arrays import Ints
+from .threads import spread
 
 Fit = TypeVar("Fit", covariant=True)
 NO_FOLD = -1
@@ -43,15 +44,13 @@ def cross_fit(fit: Callable[[Ints, int], Fit], rows: Ints, folds: Ints) -> Cross
     folds: a number for every row of the study; a row of NO_FOLD is in every fit. That row is judged
     by the whole fit, as are rows outside `rows` and a lone fold, which leaves nothing to fit on.
     """
-    whole, present = fit(rows, NO_FOLD), np.unique(folds[rows]).tolist()
-    result = fixed(whole, len(folds))
+    present, judge = np.unique(folds[rows]).tolist(), np.full(len(folds), NO_FOLD, np.int16)
     if len(present) < 2:
-        return result
-    result.judge[rows] = folds[rows]
-    fits = [
-        fit(rows[folds[rows] != k], k) if k in present else whole for k in range(present[-1] + 1)
-    ]
-    return CrossFit([*fits, whole], result.judge)
+        return CrossFit([fit(rows, NO_FOLD)], judge)
+    judge[rows], order = folds[rows], sorted({NO_FOLD, *present})
+    made = spread(lambda k: fit(rows if k == NO_FOLD else rows[folds[rows] != k], k), order)
+    by_fold = dict(zip(order, made, strict=True))
+    return CrossFit([by_fold.get(k, made[0]) for k in (*range(order[-1] + 1), NO_FOLD)], judge)
 
 
 def jointly(make: Callable[..., Fit], *parts: CrossFit[Any]) -> CrossFit[Fit]:

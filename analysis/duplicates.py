@@ -1,10 +1,12 @@
 """Pairs of rows that are the same photo, saved twice in different ways."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from .arrays import Floats, Ints, unit_rows
+from .threads import spread
 
 MIN_COSINE = 0.965
 MAX_DISTANCE_RATIO = 0.6
@@ -56,13 +58,16 @@ def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
         axes = np.linalg.qr(np.random.default_rng(0).normal(size=(unit.shape[1], _SKETCH_WIDTH)))[0]
         sketch = unit_rows(unit @ axes.astype(unit.dtype))
     starts = np.flatnonzero(np.diff(sides)) + 1
-    pairs = [np.empty((2, 0), np.intp)]
-    for start, end in zip(starts, [*starts[1:], len(sides)], strict=False):
-        for top in range(0, start, _BLOCK):
-            cosines = sketch[top : min(top + _BLOCK, start)] @ sketch[start:end].T
-            best = cosines.argmax(axis=1)
-            near = np.flatnonzero(cosines[np.arange(len(best)), best] >= MIN_COSINE - _SKETCH_SLACK)
-            pairs.append(np.stack([top + near, start + best[near]]))
+
+    def search(start: int, end: int, top: int) -> Ints:
+        cosines = sketch[top : min(top + _BLOCK, start)] @ sketch[start:end].T
+        best = cosines.argmax(axis=1)
+        near = np.flatnonzero(cosines[np.arange(len(best)), best] >= MIN_COSINE - _SKETCH_SLACK)
+        return np.stack([top + near, start + best[near]])
+
+    later = pairwise([*starts, len(sides)])
+    tasks = [(start, end, top) for start, end in later for top in range(0, start, _BLOCK)]
+    pairs = [np.empty((2, 0), np.intp), *spread(lambda task: search(*task), tasks)]
     first, second = np.concatenate(pairs, axis=1)
     return first, second
 

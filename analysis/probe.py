@@ -7,14 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded
+from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded, sum_blocks
+from .covariance import principal_axes
 from .errors import DataError
 from .heads import LinearHead
+from .threads import spread, stripes
 
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4)
 TOLERANCE = 1e-4
 _MAX_STEPS = 500
 _MEMORY = 10
+_STRIPE_VALUES = 20_000
 ABSENT_LOGIT = -1e4
 
 
@@ -25,10 +28,11 @@ class Probe(LinearHead):
 
 def standardiser(features: Floats) -> tuple[Floats, Floats]:
     """Column means and deviations. A nearly constant column is not blown up to unit size."""
-    deviation = features.std(axis=0, dtype=np.float64)
+    centre = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
+    squares = sum_blocks(lambda _, block: np.square(block - centre).sum(axis=0), features)
+    deviation = np.sqrt(squares / len(features))
     floor = 0.1 * np.median(deviation[deviation > 0]) if deviation.any() else 1.0
-    centre = features.mean(axis=0, dtype=np.float64)
-    return centre.astype(features.dtype), np.maximum(deviation, floor).astype(features.dtype)
+    return centre, np.maximum(deviation, floor).astype(features.dtype)
 
 
 def balanced_weights(labels: Ints, weights: Floats | None = None) -> Floats:
@@ -59,10 +63,26 @@ def probe_path(
     labels: ArrayLike,
     penalties: Sequence[float] = PENALTIES,
     classes: int | None = None,
+    rotation: Floats | None = None,
 ) -> Iterator[Probe]:
     """`fit_probe` for each penalty, each starting from the solution before it."""
-    problem = ProbeProblem(features, labels, classes)
+    problem = ProbeProblem(features, labels, classes, rotation)
     return (problem.solve(penalty) for penalty in penalties)
+
+
+def _rotation(x: Floats) -> Floats:
+    """Principal axes as columns. The solution lies in the span of the rows, so that is enough."""
+    axes = principal_axes(x[:: max(len(x) // max(4096, x.shape[1]), 1)])[1]
+    return np.ascontiguousarray(axes.T if len(axes) else np.eye(x.shape[1], 1), np.float32)
+
+
+def shared_rotation(features: Floats) -> Floats | None:
+    """One for all folds, as any rotation gives the same optimum. None if their own are quicker."""
+    if 2 * len(features) < features.shape[1]:
+        return None
+    centre, scale = standardiser(features)
+    x = (features[:: max(len(features) // 4096, 1)] - centre) / scale
+    return np.linalg.eigh(x.T @ x)[1].astype(np.float32)
 
 
 class ProbeProblem:
@@ -74,7 +94,11 @@ class ProbeProblem:
     """
 
     def __init__(
-        self, features: Matrix | ArrayLike, labels: ArrayLike, classes: int | None
+        self,
+        features: Matrix | ArrayLike,
+        labels: ArrayLike,
+        classes: int | None,
+        rotation: Floats | None = None,
     ) -> None:
         x = loaded(features)
         labels = as_labels(labels, len(x), classes)
@@ -84,27 +108,22 @@ class ProbeProblem:
         x -= self._centre
         x /= scale
         x = x.astype(np.float32, copy=False)
-        sample = x[:: max(len(x) // 4096, 1)]  # any rotation gives the same optimum
-        if len(x) < x.shape[1]:
-            axes = np.linalg.qr(x.T)[0]  # the solution lies in the span of the rows
-            axes = axes @ np.linalg.eigh((x @ axes).T @ (x @ axes))[1]
-        else:
-            axes = np.linalg.eigh(sample.T @ sample)[1]
+        axes = _rotation(x) if rotation is None else rotation
         self._to_features, self._from_features = axes.T / scale, axes * scale[:, None]
         self._z = np.ones((len(x), axes.shape[1] + 1), np.float32)  # the last column is the bias
-        np.matmul(x, axes, out=self._z[:, :-1])
+        self._stripes = stripes(len(x), max(_STRIPE_VALUES // len(self._present), 256), 4)
+        spread(lambda run: np.matmul(x[run], axes, out=self._z[run, :-1]), stripes(len(x), 1024))
         self._z_squared = np.square(self._z)
         self._w: Floats = np.zeros((len(self._present), self._z.shape[1]), np.float32)
         self._logits: Floats = np.zeros((len(self._present), len(x)), np.float32)
         self._before = self._w, self._logits
-        self._targets = (self._labels, np.arange(len(x)))
 
     def start_from(self, head: LinearHead) -> None:
         """Begin the next solve at `head`, which changes how long it takes and not its result."""
         weight, bias = head.weight[self._present], head.bias[self._present]
         self._w = np.column_stack([weight @ self._from_features, bias + weight @ self._centre])
         self._w = self._w.astype(np.float32)
-        self._logits = self._w @ self._z.T
+        self._logits = self._times_rows(self._w)
         self._before = self._w, self._logits
 
     def solve(self, penalty: float, weights: Floats | None = None) -> Probe:
@@ -122,25 +141,41 @@ class ProbeProblem:
         self, w: Floats, logits: Floats, penalty: float, weights: Floats
     ) -> tuple[float, Floats]:
         """The objective, and the (classes, rows) probabilities."""
-        p = logits - logits.max(axis=0)
-        own = p[self._targets]
-        total = exp_in_place(p).sum(axis=0)
-        p /= total
-        loss = weights.astype(np.float64) @ (np.log(total) - own)
-        return float(loss + penalty / 2 * np.square(w[:, :-1]).sum(dtype=np.float64)), p
+        p = np.empty_like(logits)
+
+        def loss(run: slice) -> float:
+            part = np.subtract(logits[:, run], logits[:, run].max(axis=0), out=p[:, run])
+            own = part[self._labels[run], np.arange(part.shape[1])]
+            total = exp_in_place(part).sum(axis=0)
+            part /= total
+            return float(weights[run].astype(np.float64) @ (np.log(total) - own))
+
+        ridge = penalty / 2 * float(np.square(w[:, :-1]).sum(dtype=np.float64))
+        return sum(spread(loss, self._stripes)) + ridge, p
 
     def _gradient(self, p: Floats, penalty: float, weights: Floats) -> Floats:
-        residual = p * weights
-        residual[self._targets] -= weights
-        gradient: Floats = residual @ self._z
+        def term(run: slice) -> Floats:
+            residual = p[:, run] * weights[run]
+            residual[self._labels[run], np.arange(residual.shape[1])] -= weights[run]
+            return residual @ self._z[run]
+
+        gradient: Floats = np.sum(spread(term, self._stripes), axis=0)
         gradient[:, :-1] += penalty * self._w[:, :-1]
         return gradient
+
+    def _times_rows(self, w: Floats) -> Floats:
+        product = np.empty((len(w), len(self._z)), np.float32)
+        spread(lambda run: np.matmul(w, self._z[run].T, out=product[:, run]), self._stripes)
+        return product
 
     def _preconditioner(
         self, p: Floats, penalty: float, weights: Floats
     ) -> Callable[[Floats], Floats]:
-        curvature = p * (1 - p) * weights
-        first, second = curvature @ self._z, curvature @ self._z_squared
+        def moments(run: slice) -> Floats:
+            curvature = p[:, run] * (1 - p[:, run]) * weights[run]
+            return np.stack([curvature @ self._z[run], curvature @ self._z_squared[run]])
+
+        first, second = np.sum(spread(moments, self._stripes), axis=0)
         mass = first[:, -1:] + 1e-12
         mean = first[:, :-1] / mass
         inverse = 1 / (np.maximum(second[:, :-1] - mass * mean**2, 0) + penalty)
@@ -177,7 +212,7 @@ class ProbeProblem:
             slope = float(np.vdot(gradient, direction))
             if -slope < TOLERANCE * loss:
                 return
-            change = direction @ self._z.T
+            change = self._times_rows(direction)
             for _ in range(30):
                 w, logits = self._w + direction, self._logits + change
                 new_loss, p = self._loss(w, logits, penalty, weights)

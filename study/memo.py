@@ -15,13 +15,16 @@ from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 import lastlayer.analysis
 import lastlayer.cache
+from lastlayer.analysis.threads import using_threads
 from lastlayer.cache.matrices import slices
 
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")
+_MAX_THREADS = 8
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
@@ -33,6 +36,14 @@ def _code_digest() -> str:
             digest.update(source.read_bytes())
     digest.update(str([metadata.version(n) for n in ("numpy", "scipy", "matplotlib")]).encode())
     return digest.hexdigest()
+
+
+def _run(stage: Callable[..., object], inputs: tuple[object, ...]) -> object:
+    """With as many threads of our own as BLAS would have used."""
+    blas = ThreadpoolController().select(user_api="blas")
+    count = max((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1), using_threads(min(count, _MAX_THREADS)):
+        return stage(*inputs)
 
 
 class Memo:
@@ -57,7 +68,7 @@ class Memo:
         tree = json.dumps([_code_digest(), name, _encode(inputs, self._digest)])
         key = hashlib.sha256(tree.encode()).hexdigest()
         if key not in self._results:
-            self._results[key] = self._stored(name, key, lambda: stage(*inputs))
+            self._results[key] = self._stored(name, key, lambda: _run(stage, inputs))
         return cast(Result, self._results[key])
 
     def _digest(self, matrix: Any) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..arrays import Floats, unit_rows
 from ..covariance import class_means
 from ..nodes import AddNode, across, unit_length
@@ -21,11 +23,16 @@ class NearestMean(Gate):
     directions: Floats
 
     def apply(self, x: Floats) -> Floats:
-        return 1 - (unit_rows(x) @ self.directions.T).max(axis=1)  # type: ignore[no-any-return]
+        unit = unit_rows(x)
+        # Half the squared chord: the same number, without the cancellation of a cosine near 1.
+        unit -= self.directions[(unit @ self.directions.T).argmax(axis=1)]
+        return np.einsum("ij,ij->i", unit, unit) / 2  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:
-        cosines = add("MatMul", unit_length(add, x), self.directions.T)
-        return add("Sub", 1.0, across(add, "Max", cosines))
+        unit = unit_length(add, x)
+        nearest = add("ArgMax", add("MatMul", unit, self.directions.T), axis=1, keepdims=0)
+        chord = add("Sub", unit, add("Gather", self.directions, nearest))
+        return add("Div", across(add, "SumSquare", chord), 2.0)
 
 
 def fit(given: GateInputs) -> WeightedSum:

@@ -1,27 +1,24 @@
 """Distance to the nearest class mean."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Matrix, as_labels, as_matrix, by_blocks, unit_rows
-from ..covariance import tied_spread, whitening
+from ..covariance import Whitening, class_means, tied_whitening
 from ..heads import LinearHead
 from ..nodes import AddNode, across, unit_length
 from .base import Gate, Method
 
-_STRIPES = 4
-
 
 @dataclass(frozen=True)
 class Mahalanobis(Gate):
-    """min_c |(x - centre) whitening - means_c|, on unit-length x if `normalize`."""
+    """min_c |whitening(x - centre) - means_c|, on unit-length x if `normalize`."""
 
     normalize: bool
     centre: Floats
-    whitening: Floats
+    whitening: Whitening
     means: Floats
 
     def apply(self, x: Floats) -> Floats:
@@ -43,16 +40,10 @@ class Mahalanobis(Gate):
 
     def whiten_nodes(self, add: AddNode, x: str) -> str:
         centred = add("Sub", unit_length(add, x) if self.normalize else x, self.centre)
-        return add("MatMul", centred, self.whitening)
+        return self.whitening.nodes(add, centred)
 
     def whiten(self, block: Floats) -> Floats:
-        """Stripes of columns skip most of the triangle's zeros."""
-        centred = (unit_rows(block) if self.normalize else block) - self.centre
-        white = np.empty(centred.shape, np.result_type(centred, self.whitening))
-        edges = np.linspace(0, len(self.centre), _STRIPES + 1).astype(int)
-        for start, end in pairwise(edges):
-            np.matmul(centred[:, :end], self.whitening[:end, start:end], out=white[:, start:end])
-        return white
+        return self.whitening.apply((unit_rows(block) if self.normalize else block) - self.centre)
 
 
 def fit_mahalanobis(
@@ -64,10 +55,10 @@ def fit_mahalanobis(
     to unit length: Mahalanobis++ (Mueller and Hein, 2025).
     """
     matrix = as_matrix(features)
-    spread = tied_spread(matrix, as_labels(labels, matrix.shape[0]), normalize)
-    centre = spread.means.mean(axis=0)
-    whitener = whitening(spread.covariance).astype(centre.dtype, order="C")
-    return Mahalanobis(normalize, centre, whitener, (spread.means - centre) @ whitener)
+    labels = as_labels(labels, matrix.shape[0])
+    means = class_means(matrix, labels, normalize)
+    whitening, centre = tied_whitening(matrix, labels, means, normalize), means.mean(axis=0)
+    return Mahalanobis(normalize, centre, whitening, whitening.apply(means - centre))
 
 
 METHOD = Method("Mahalanobis", lambda given: fit_mahalanobis(given.train, given.labels))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Matrix, blocks, by_blocks, logsumexp
+from ..arrays import Floats, Matrix, by_blocks, loaded, logsumexp
+from ..covariance import LowRank, principal_axes
 from ..heads import LinearHead
 from ..nodes import AddNode, across
 from .base import Gate, Method
@@ -12,36 +13,31 @@ from .base import Gate, Method
 
 @dataclass(frozen=True)
 class Vim(Gate):
-    """alpha |(x - origin) residual| - logsumexp(logits)."""
+    """alpha |the part of x - origin outside the principal space| - logsumexp(logits)."""
 
     head: LinearHead
     origin: Floats
-    residual: Floats
+    outside: LowRank
     alpha: float
 
     def apply(self, x: Floats) -> Floats:
-        length: Floats = np.linalg.norm((x - self.origin) @ self.residual, axis=1)
+        length: Floats = np.linalg.norm(self.outside.apply(x - self.origin), axis=1)
         return self.alpha * length - logsumexp(self.head.apply(x))
 
     def nodes(self, add: AddNode, x: str) -> str:
-        length = across(add, "L2", add("MatMul", add("Sub", x, self.origin), self.residual))
+        length = across(add, "L2", self.outside.nodes(add, add("Sub", x, self.origin)))
         evidence = across(add, "LogSumExp", self.head.nodes(add, x))
         return add("Sub", add("Mul", length, self.alpha), evidence)
 
 
 def fit_vim(features: Matrix, head: LinearHead) -> Vim:
     """The principal space takes half of the width, or half of the rows where they are fewer."""
-    rows, width = features.shape
-    origin = -np.linalg.lstsq(head.weight, head.bias, rcond=1e-5)[0]
-    scatter, top_logits = np.zeros((width, width)), 0.0
-    for _, block in blocks(features):
-        shifted = block - origin
-        scatter += shifted.T @ shifted
-        top_logits += float(head.apply(block).max(axis=1).sum())
-    axes = np.linalg.eigh(scatter)[1][:, : width - min(width, rows) // 2]
-    residual = np.ascontiguousarray(axes, block.dtype)
-    lengths = by_blocks(lambda x: np.linalg.norm((x - origin) @ residual, axis=1), features)
-    return Vim(head, origin, residual, abs(top_logits) / (float(lengths.sum()) or 1.0))
+    x, origin = loaded(features), -np.linalg.lstsq(head.weight, head.bias, rcond=1e-5)[0]
+    axes = principal_axes(np.subtract(x, origin, dtype=np.float64))[1][: max(min(x.shape) // 2, 1)]
+    outside = LowRank(np.ascontiguousarray(axes, x.dtype), 1.0)
+    lengths = by_blocks(lambda block: np.linalg.norm(outside.apply(block - origin), axis=1), x)
+    top_logits = float(head.logits(x).max(axis=1).sum())
+    return Vim(head, origin, outside, abs(top_logits) / (float(lengths.sum()) or 1.0))
 
 
 METHOD = Method("ViM", lambda given: fit_vim(given.bank, given.head))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, blocks
+from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, each_block
 from lastlayer.analysis.cross_fitting import CrossFit, fixed
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import ABSENT_LOGIT
@@ -91,11 +91,14 @@ class Guesses:
 def guess(head: Head, kind: HeadKind) -> Guesses:
     labels = head.examples.design.labels
     predicted, rank = np.empty((2, len(labels)), np.int32)
-    for rows, block in blocks(head.logits(head.examples.design.everything), f"the {kind} logits"):
+
+    def fill(rows: slice, block: Floats) -> None:
         predicted[rows] = block.argmax(axis=1)
         own = block[np.arange(len(block)), labels[rows]]
         at_least = np.count_nonzero(block >= own[:, None], axis=1) - 1
         rank[rows] = np.where(predicted[rows] == labels[rows], 0, at_least)
+
+    each_block(fill, head.logits(head.examples.design.everything), f"the {kind} logits")
     return Guesses(predicted, np.where(labels >= 0, rank, -1))
 
 

@@ -1,10 +1,11 @@
 """One row of figures for each answer, since all its probabilities would not fit in memory."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
+from lastlayer.analysis.arrays import Floats, Ints, Mask, each_block
 from lastlayer.analysis.calibration import brier_scores
 from lastlayer.analysis.cross_fitting import CrossFit
 from lastlayer.analysis.last_layer import Policy
@@ -47,16 +48,19 @@ def tabulate(head: Head, policies: CrossFit[Policy], gate_scores: Floats, rows: 
         bool,
     )
     table = Outcomes(*(np.zeros(len(labels), kind) for kind in kinds))
+
+    def fill(policy: Policy, judged: Ints, block: slice, logits: Floats) -> None:
+        part = judged[block]
+        answers = policy.answer(logits, gate_scores[part])
+        p, own = answers.probabilities, (np.arange(len(part)), labels[part])
+        table.predicted[part], table.confidence[part] = logits.argmax(axis=1), p.max(axis=1)
+        table.label_probability[part], table.brier[part] = p[own], brier_scores(p, labels[part])
+        table.covered[part] = answers.in_set[own] & answers.accepted
+        table.set_size[part] = answers.in_set.sum(axis=1) * answers.accepted
+        table.gate_score[part], table.accepted[part] = answers.gate_score, answers.accepted
+        table.automatic[part] = answers.automatic
+
     for policy, places in policies.judging(rows):
-        for block, logits in blocks(head.logits(rows[places]), "logits"):
-            part = rows[places[block]]
-            answers = policy.answer(logits, gate_scores[part])
-            p, own = answers.probabilities, (np.arange(len(part)), labels[part])
-            table.predicted[part], table.confidence[part] = logits.argmax(axis=1), p.max(axis=1)
-            table.label_probability[part], table.brier[part] = p[own], brier_scores(p, labels[part])
-            table.covered[part] = answers.in_set[own] & answers.accepted
-            table.set_size[part] = answers.in_set.sum(axis=1) * answers.accepted
-            table.gate_score[part], table.accepted[part] = answers.gate_score, answers.accepted
-            table.automatic[part] = answers.automatic
+        each_block(partial(fill, policy, rows[places]), head.logits(rows[places]), "logits")
     table.correct[rows] = table.predicted[rows] == labels[rows]
     return table

@@ -9,7 +9,14 @@ from lastlayer.analysis.arrays import Floats, Ints
 from lastlayer.analysis.class_mix import MixFit, fit_mix
 from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, cross_fit, fixed
 from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.probe import ABSENT_LOGIT, PENALTIES, Probe, fit_probe, probe_path
+from lastlayer.analysis.probe import (
+    ABSENT_LOGIT,
+    PENALTIES,
+    Probe,
+    fit_probe,
+    probe_path,
+    shared_rotation,
+)
 from lastlayer.analysis.temperature import can_calibrate
 from lastlayer.cache.matrices import take
 
@@ -65,8 +72,10 @@ def tune_probe(examples: Examples) -> CrossFit[MixedProbe]:
         return fixed(_mixed(examples, probe, mix), len(design.roles))
     penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
 
+    rotation = shared_rotation(take(examples.features, train))
+
     def fit_path(rows: Ints, _: int) -> list[Probe]:
-        return [*probe_path(*training_set(examples, rows), penalties, classes)]
+        return [*probe_path(*training_set(examples, rows), penalties, classes, rotation)]
 
     paths = cross_fit(fit_path, train, design.folds)
     logits = np.empty((len(penalties), len(tuning), classes), np.float32)

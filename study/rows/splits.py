@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, blocks
+from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, sum_blocks
 from lastlayer.analysis.near_copies import cluster_near_copies, connected
+from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import subset, take
 
 Keys = NDArray[np.uint64]
@@ -27,10 +28,13 @@ def near_copies(features: Matrix, labels: Ints, rows: Ints) -> Ints:
     found = np.arange(len(labels))
     if not isinstance(features, np.ndarray):
         searched = searched[:]  # one pass over the file, not one for each class
-    centre = sum(block.sum(axis=0, dtype=float) for _, block in blocks(searched)) / len(rows)
-    for places in places_by(labels[rows]):
+    centre = sum_blocks(lambda _, block: block.sum(axis=0), searched) / len(rows)
+
+    def search(places: Ints) -> None:
         centred = take(searched, places) - np.float32(centre)
         found[rows[places]] = rows[places][cluster_near_copies(centred)]
+
+    spread(search, places_by(labels[rows]))
     return found
 
 

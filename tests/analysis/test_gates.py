@@ -163,3 +163,11 @@ def test_relative_mahalanobis_ranks_forwards_with_few_rows_for_the_width():
     gate = METHODS["relative_mahalanobis"].fit(GateInputs(x, y, x, x[:0], 0, HEAD, NO_ROWS))
     far = 2 * np.random.default_rng(3).normal(size=(100, 400))
     assert auroc(gate.score(clusters(5, 20, 400, 0.5, seed=1)[0]), gate.score(far)).value > 0.95
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_few_wide_rows_give_the_same_distances_in_low_rank(normalized):
+    (x, y), queries = clusters(3, 10, 200), clusters(3, 5, 200, seed=1)[0]
+    gate, scaled = fit_mahalanobis(x, y, normalized), normalize if normalized else np.asarray
+    assert gate.whitening.axes.shape == (27, 200)
+    assert gate.score(queries) == pytest.approx(naive_mahalanobis(scaled(x), y, scaled(queries)))

@@ -1,0 +1,38 @@
+"""Folds and blocks of rows side by side, for a caller that has set BLAS to one thread.
+
+BLAS's own threads spin while they wait, which is ruinous on busy cores, and they leave all the
+work between two products to one core.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_caller = threading.local()
+
+
+@contextlib.contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before, pool = getattr(_caller, "pool", None), ThreadPoolExecutor(count)
+    _caller.pool = pool if count > 1 else before
+    try:
+        yield
+    finally:
+        _caller.pool = before
+        pool.shutdown(cancel_futures=True)
+
+
+def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map`, on threads within `using_threads`. The work of one item is not spread again."""
+    pool, listed = getattr(_caller, "pool", None), list(items)
+    return list((pool.map if pool and len(listed) > 1 else map)(function, listed))
+
+
+def stripes(rows: int, least: int, most: int = 8) -> list[slice]:
+    """Equal runs of at least `least` rows. They ignore the cores, so that sums do too."""
+    count = 2 ** (min(max(rows // least, 1), most).bit_length() - 1)
+    return [slice(rows * n // count, rows * (n + 1) // count) for n in range(count)]
