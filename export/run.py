@@ -14,6 +14,7 @@ from lastlayer.serve_min.integrity import seal
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
 from lastlayer.study import Study, fit_study
 from lastlayer.study.fit.fitted import Fitted, Gated
+from lastlayer.study.report.drift import drift_reference
 from lastlayer.study.report.folder import writing
 from lastlayer.study.report.publishing import public_recipe
 from lastlayer.study.report.summary import served_in_words, served_warnings
@@ -124,6 +125,7 @@ def _metadata(fitted: Fitted, gate: Gated, precision: str) -> dict[str, Any]:
         "threshold": policy.threshold,
         "max_error": fitted.study.settings.confidence.max_error,
         "min_confidence": policy.min_confidence,
+        "reference": drift_reference(fitted).to_json(),
     }
 
 

@@ -2,22 +2,28 @@
 
 import io
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, overload
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from .errors import ServingError
 from .integrity import SEAL_KEY, is_intact
 from .memory import PROCESS_BUDGET
-from .pixels import Preprocessing, preprocess
+from .pixels import Preprocessing, preprocess, preprocess_image, read_photo_bytes
 from .runtime import open_session
 
 FORMAT_VERSION = 2
 METADATA_KEY = "lastlayer"
 GRAPH_NAME = "model.onnx"
 TOP = 5
+
+Decision = Literal["answer", "review", "refuse"]
+Input = str | os.PathLike[str] | bytes | Image.Image
 
 
 class Alternative(TypedDict):
@@ -31,6 +37,7 @@ class GateReading(TypedDict):
 
 
 class Answer(TypedDict):
+    decision: Decision
     accepted: bool
     label: str | None
     confidence: float | None
@@ -63,10 +70,12 @@ class Model:
         values = self._session.run(None, {self._input.name: batch})
         return dict(zip(self._outputs, values, strict=True))
 
-    def answer_photo(self, data: bytes) -> Answer:
+    def answer_photo(self, photo: bytes | Image.Image) -> Answer:
         if self.spec is None:
             raise ServingError("this model takes features as .npy, not photos")
-        return self._answers(preprocess(data, self.spec, self.budget))[0]
+        if isinstance(photo, Image.Image):
+            return self._answers(preprocess_image(photo, self.spec))[0]
+        return self._answers(preprocess(photo, self.spec, self.budget))[0]
 
     def answer_features(self, features: NDArray[Any]) -> list[Answer]:
         """features: (width,) or (rows, width)."""
@@ -84,19 +93,47 @@ class Model:
             raise ServingError(f"the features hold NaN or infinity in rows {bad[:10].tolist()}")
         return self._answers(rows)
 
-    def answer(self, data: bytes) -> Answer:
-        """The answer to one photo or, for a features-in model, one row saved as .npy."""
+    @overload
+    def answer(self, given: Input) -> Answer: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(self, given: Sequence[Input]) -> list[Answer]: ...
+    def answer(self, given: Input | Sequence[Input]) -> Answer | list[Answer]:
+        """The answer to a photo's path, bytes or PIL image, or the answers to a list of them.
+
+        A features-in model takes the path or bytes of one row saved as .npy.
+        """
+        if not isinstance(given, list | tuple):
+            return self._answer_one(given)
+        answers = []
+        for place, one in enumerate(given):
+            try:
+                answers.append(self._answer_one(one))
+            except ServingError as error:
+                name = one if isinstance(one, str | os.PathLike) else f"item {place}"
+                raise type(error)(f"{name}: {error}") from error
+        return answers
+
+    def _answer_one(self, given: object) -> Answer:
+        if isinstance(given, str | os.PathLike):
+            given = (read_file if self.spec is None else read_photo_bytes)(Path(given))
+        if isinstance(given, Image.Image):
+            return self.answer_photo(given)
+        if not isinstance(given, bytes | bytearray | memoryview):
+            raise ServingError(
+                f"give a path, bytes, a PIL image or a list of them, not {type(given).__name__}"
+            )
         if self.spec is not None:
-            return self.answer_photo(data)
-        features = read_npy(data)
+            return self.answer_photo(bytes(given))
+        features = read_npy(bytes(given))
         if features.ndim > 1 and len(features) != 1:
             raise ServingError(f"send one row of features a request, not {len(features)}")
         return self.answer_features(features)[0]
 
     def _answers(self, batch: NDArray[np.float32]) -> list[Answer]:
         outputs, answers = self.run(batch), []
-        for p, members, score, accepted in zip(
+        for p, members, score, accepted, automatic in zip(
             *(outputs[name] for name in ("probabilities", "in_set", "gate_score", "accepted")),
+            outputs.get("automatic", outputs["accepted"]),  # format 1 reviews nothing
             strict=True,
         ):
             if not (np.isfinite(score) and np.isfinite(p).all()):
@@ -105,6 +142,7 @@ class Model:
             top = [Alternative(label=self.classes[n], probability=float(p[n])) for n in order[:TOP]]
             answers.append(
                 Answer(
+                    decision="answer" if automatic else "review" if accepted else "refuse",
                     accepted=bool(accepted),
                     label=top[0]["label"] if accepted else None,
                     confidence=top[0]["probability"] if accepted else None,
@@ -136,6 +174,13 @@ def _checked_metadata(path: Path, session: Any) -> dict[str, Any]:
     if not version:
         raise ServingError(f"{path} was not exported by lastlayer")
     return metadata
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ServingError(error.strerror or str(error)) from error
 
 
 def read_npy(data: bytes) -> NDArray[Any]:

@@ -29,6 +29,7 @@ __all__ = [
     "normalise",
     "open_photo",
     "preprocess",
+    "preprocess_image",
     "read_photo_bytes",
     "reserved_for",
 ]
@@ -206,10 +207,14 @@ def _eight_bits(
     else:
         with blaming_the_file(data):
             image.load()
+    return picture, _orientation(image)
+
+
+def _orientation(loaded: Image.Image) -> int:
     with contextlib.suppress(Exception):  # broken EXIF must not cost a good image
-        if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
-            return picture, int(orientation)
-    return picture, 1
+        if (orientation := loaded.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
+            return int(orientation)
+    return 1
 
 
 def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
@@ -261,3 +266,26 @@ def preprocess(
     """One photo's bytes to a batch of one."""
     with decoding(data, max(spec.resize_to), spec, budget) as photo:
         return normalise(crop(photo.image, spec)[None], spec)
+
+
+def preprocess_image(image: Image.Image, spec: Preprocessing) -> NDArray[np.float32]:
+    """`preprocess` for a picture that Pillow holds, which is left as it is."""
+    if not (image.width and image.height):
+        raise PhotoError("the image has no pixels")
+    with blaming_the_file(b""):
+        image.load()
+    orientation, first_rules = _orientation(image), spec.rules == FIRST_RULES
+    if tones.is_deep_grey(image):
+        samples = tones.held_by(image)
+        image = (
+            tones.to_eight_bits_at_full_range(samples)
+            if first_rules
+            else tones.to_eight_bits(samples, spec.white_levels)
+        )
+    with blaming_the_file(b""):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.mode == "RGBA":
+        image = flatten(image, always_white=first_rules)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    return normalise(crop(image, spec)[None], spec)

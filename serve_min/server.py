@@ -157,7 +157,8 @@ class Handler(BaseHTTPRequestHandler):
                 self._send_json(HTTPStatus.OK, {"status": "ok"})
             else:
                 self.server.posting.add(self)
-                self._send_json(HTTPStatus.OK, self._predict())
+                answer = self._predict()
+                self._send_json(HTTPStatus.OK, answer, _for_the_log(answer))
         except RequestError as error:
             release_frames(error)
             self._send_json(error.status, {"error": str(error)})
@@ -207,10 +208,10 @@ class Handler(BaseHTTPRequestHandler):
         self._unread = True
         self._send_json(HTTPStatus(code), {"error": message or HTTPStatus(code).phrase})
 
-    def _send_json(self, status: HTTPStatus, content: object) -> None:
-        self._send(status, json.dumps(content).encode(), "application/json")
+    def _send_json(self, status: HTTPStatus, content: object, remark: str = "") -> None:
+        self._send(status, json.dumps(content).encode(), "application/json", remark)
 
-    def _send(self, status: HTTPStatus, body: bytes, kind: str) -> None:
+    def _send(self, status: HTTPStatus, body: bytes, kind: str, remark: str = "") -> None:
         path = self.path.partition("?")[0]
         headers = {
             "Date": self.date_time_string(),
@@ -237,12 +238,20 @@ class Handler(BaseHTTPRequestHandler):
         milliseconds = 1000 * (time.perf_counter() - self._started)
         request = ascii(f"{self.command or '-'} {path[:100]}")
         stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        sys.stderr.write(
-            f"{stamp} {self.client_address[0]} {request} {status.value} {milliseconds:.1f} ms\n"
-        )
+        outcome = f"{status.value} {milliseconds:.1f} ms{remark}"
+        sys.stderr.write(f"{stamp} {self.client_address[0]} {request} {outcome}\n")
 
     def log_message(self, format: str, *args: Any) -> None:
         """Silent: `_send` writes the one line that each request gets."""
+
+
+def _for_the_log(answer: Answer) -> str:
+    """JSON's quoting keeps any label on one line."""
+    confidence = answer["confidence"] and round(answer["confidence"], 4)
+    return (
+        f" decision={answer['decision']} label={json.dumps(answer['label'])}"
+        f" confidence={json.dumps(confidence)} gate_score={answer['gate']['score']:.4g}"
+    )
 
 
 def serve_until_stopped(model: Model, host: str, port: int) -> None:

@@ -86,6 +86,12 @@ def read_deep(image: ImageFile.ImageFile, data: bytes) -> DeepSamples:
     return DeepSamples(image, low_bytes, kind, claim, tags.get(Tag.PhotometricInterpretation) == 0)
 
 
+def held_by(image: Image.Image) -> DeepSamples:
+    """Deep grey with no file behind it to declare anything."""
+    kind = {"F": "float", "I": "32-bit"}.get(image.mode, "16-bit")
+    return DeepSamples(image, None, kind, None, False)
+
+
 def to_eight_bits(samples: DeepSamples, white_levels: Mapping[str, int]) -> Image.Image:
     """Against the white that the file declares, or else the recorded one, if that holds it."""
     least = samples.least_white()

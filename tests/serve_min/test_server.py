@@ -59,14 +59,25 @@ def until(condition):
 def test_answer_refusal_and_one_log_line_each(start_server, capsys):
     server = start_server()
     answer = post(server, GREEN)[1]
-    assert list(answer) == ["accepted", "label", "confidence", "top", "prediction_set", "gate"]
+    assert list(answer) == [
+        "decision",
+        "accepted",
+        "label",
+        "confidence",
+        "top",
+        "prediction_set",
+        "gate",
+    ]
     assert answer["label"] == "green" and answer["prediction_set"] == ["green"]
     assert answer["top"][0] == {"label": "green", "probability": answer["confidence"]}
     refusal = post(server, encoded(picture("blue")))[1]
     assert (refusal["accepted"], refusal["label"], refusal["confidence"]) == (False, None, None)
     assert refusal["gate"]["score"] > refusal["gate"]["threshold"]
     until(lambda: not server.posting)
-    assert capsys.readouterr().err.count("\n") == 2
+    answered, refused = sorted(capsys.readouterr().err.splitlines(), key=lambda s: "refuse" in s)
+    assert f'decision=answer label="green" confidence={round(answer["confidence"], 4)} ' in answered
+    score = refusal["gate"]["score"]
+    assert refused.endswith(f"decision=refuse label=null confidence=null gate_score={score:.4g}")
 
 
 def test_awkward_photos(start_server):
@@ -233,7 +244,7 @@ def test_our_own_bug_is_not_the_users_fault(
     assert "Traceback" in capsys.readouterr().err
     (tmp_path / "a.jpg").write_bytes(GREEN)
     with pytest.raises(ValueError, match="bug"):
-        commands.predict(Namespace(model=colour_model, photos=[tmp_path], json=True))
+        commands.predict(Namespace(model=colour_model, photos=[tmp_path], json=True, csv=None))
     monkeypatch.setattr(sys, "argv", ["serve_min", "predict", str(colour_model), str(tmp_path)])
     with pytest.raises(ValueError, match="bug"):
         runpy.run_module("lastlayer.serve_min")

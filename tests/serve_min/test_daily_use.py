@@ -1,0 +1,93 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from awkward_photos import READABLE
+from helpers import ROOT, SPEC, encoded, json_lines, make_cache, picture, run
+from lastlayer.serve_min import batches
+from lastlayer.serve_min.errors import PhotoError, ServingError
+from lastlayer.serve_min.model import Model
+from lastlayer.serve_min.pixels import preprocess, preprocess_image
+from lastlayer.study import Settings, fit_study, open_study
+from lastlayer.study.settings import Confidence
+
+GREEN = encoded(picture("green", 77))
+
+
+def test_decisions_reach_words_json_and_a_safe_csv(tmp_path, capsys):
+    export_model = pytest.importorskip("lastlayer.export").export_model
+    cache = make_cache(["=1+1", "@b", "cow", "-d"], outside=20)
+    study = open_study(cache, Settings(confidence=Confidence(max_error=0.1)))
+    export_model(study, tmp_path / "m")
+    np.save(tmp_path / "f.npy", features := cache.features[:] * 1.01)  # off the thresholds
+    answers = fit_study(study).layer.answer(features)
+    expected = np.select([answers.automatic, answers.accepted], ["answer", "review"], "refuse")
+    assert set(expected) == {"answer", "review", "refuse"}
+    call = "predict", tmp_path / "m", tmp_path / "f.npy"
+    assert run(*call, "--json", "--csv", tmp_path / "a.csv") == 0
+    printed = json_lines(capsys.readouterr().out)
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert [a["decision"] for a in printed] == [row["decision"] for row in rows] == list(expected)
+    assert {row["label"] for row in rows} == {"'=1+1", "'@b", "cow", "'-d", ""}
+    assert not any(row["prediction_set"].startswith(("=", "@", "-")) for row in rows)
+    assert [float(row["gate_score"]) for row in rows] == [a["gate"]["score"] for a in printed]
+    assert run(*call) == 0
+    assert capsys.readouterr().out.count("for review") == (expected == "review").sum()
+
+
+def test_csv_lists_a_bad_photo_shows_progress_and_replaces_no_photo(
+    colour_model, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(batches, "_PROGRESS_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "=a.jpg").write_bytes(b"")
+    (tmp_path / "b.jpg").write_bytes(GREEN)
+    assert run("predict", colour_model, ".", "--csv", "out.csv") == 1
+    bad, good = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert (bad["path"], bad["error"], good["label"]) == ("'=a.jpg", "the file is empty", "green")
+    printed = capsys.readouterr()
+    assert printed.out == "Wrote out.csv: 1 answer, 1 unreadable\n" and "2 of 2" in printed.err
+    assert run("predict", colour_model, "--csv", "b.jpg", "=a.jpg") == 1
+    assert (tmp_path / "b.jpg").read_bytes() == GREEN
+
+
+def test_answer_takes_a_path_bytes_an_image_or_a_list(colour_model, tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(GREEN)
+    model = Model(colour_model)
+    forms = [path, str(path), bytearray(GREEN), Image.open(io.BytesIO(GREEN))]
+    assert model.answer(forms) == [model.answer(one) for one in forms] == [model.answer(GREEN)] * 4
+    with pytest.raises(PhotoError, match=r"gone\.jpg: No such file"):
+        model.answer([path, tmp_path / "gone.jpg"])
+    with pytest.raises(ServingError, match="not ndarray"):
+        model.answer(np.zeros((8, 8, 3)))
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("name", READABLE)
+def test_an_image_follows_the_rules_of_its_file(name):
+    data = READABLE[name][0]
+    image = Image.open(io.BytesIO(data))
+    assert np.array_equal(preprocess_image(image, SPEC), preprocess(data, SPEC))
+
+
+def test_format_1_answers_with_a_decision():
+    model = Model(ROOT / "tests/stored/model-1.onnx")
+    known = make_cache(["ant", "bee"], each=1, noise=1e-3).features[:]
+    answers = model.answer_features(
+        np.concatenate([known, np.random.default_rng(0).normal(size=(4, 16))[3:]])
+    )
+    assert [answer["decision"] for answer in answers] == ["answer", "answer", "refuse"]
+
+
+def test_a_stored_format_2_model_decides_and_finds_drift(tmp_path, capsys):
+    stored, x = ROOT / "tests/stored/model-2.onnx", make_cache(["ant", "bee"], each=25).features[:]
+    between = (x[:25] + x[25:]) / 2
+    answers = Model(stored).answer_features(np.concatenate([x, between, np.eye(16)]))
+    assert {answer["decision"] for answer in answers} == {"answer", "review", "refuse"}
+    for features in (x, between):
+        np.save(tmp_path / "f.npy", features)
+        assert run("drift", stored, tmp_path / "f.npy", "--json") == 0
+    assert [one["drifted"] for one in json_lines(capsys.readouterr().out)] == [False, True]
