@@ -6,9 +6,12 @@ but points at none, and the other two parts see that.
 
 from dataclasses import dataclass
 
-from ..arrays import Floats, unit_rows
+import numpy as np
+
+from ..arrays import Floats, loaded, unit_rows
 from ..heads import LinearHead
 from ..nodes import AddNode, across
+from ..probe import standardiser
 from .base import Gate, GateInputs, Method, Need
 from .blend import NearestMean
 from .mahalanobis import Mahalanobis, fit_mahalanobis
@@ -39,7 +42,11 @@ class TopLogit(Gate):
 
 def fit(given: GateInputs) -> WeightedSum:
     distance = fit_mahalanobis(given.train, given.labels, normalize=True)
-    return WeightedSum([distance, WhitenedAngle(distance), TopLogit(given.head)], [1 / 3] * 3)
+    # Equal lengths in standardised features, or a class with long weights would always seem near.
+    lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
+    lengths = np.where(lengths > 0, lengths, 1)
+    margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
+    return WeightedSum([distance, WhitenedAngle(distance), TopLogit(margins)], [1 / 3] * 3)
 
 
 METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.VALIDATION))

@@ -9,6 +9,7 @@ from lastlayer.analysis.arrays import Floats, Ints
 from lastlayer.analysis.class_mix import MixFit, fit_mix
 from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, cross_fit, fixed
 from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.large_probe import descend, fit_discriminant
 from lastlayer.analysis.probe import (
     ABSENT_LOGIT,
     PENALTIES,
@@ -18,14 +19,17 @@ from lastlayer.analysis.probe import (
     shared_rotation,
 )
 from lastlayer.analysis.temperature import can_calibrate
-from lastlayer.cache.matrices import take
+from lastlayer.cache.matrices import stacked, subset, take
 
-from ..rows.design import Role
+from ..rows.design import Design, Role
 from ..rows.study import Examples, probe_rows
 
 _TUNING_ROWS_TIMES_CLASSES = 1_000_000
 # A weaker penalty than this over the number of rows only takes longer.
 _LEAST_PENALTY_TIMES_ROWS = 0.5
+# With so many rows the penalty matters little, and trying several would cost as many fits.
+_LARGE_PENALTY_TIMES_ROWS = 40
+_LARGE_WORK, _LARGE_PASSES = 3e8, (3, 12)  # rows times classes times passes, and its bounds
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,10 @@ def tune_probe(examples: Examples) -> CrossFit[MixedProbe]:
         probe_rows(examples.design),
         len(examples.design.classes),
     )
-    most = max(_TUNING_ROWS_TIMES_CLASSES // classes, 5 * classes)
-    tuning = design.sample(design.rows(Role.VALIDATION), most)
+    tuning = _tuning_rows(design)
     features, labels = take(examples.features, tuning), design.labels[tuning]
+    if is_large(design):
+        return fixed(_large_probe(examples, design.rows(Role.TRAIN), 1), len(design.roles))
     if Role.VALIDATION not in design.cross_validated:
         path = probe_path(*training_set(examples, train), classes=classes)
         probe, mix = _best(examples, ((one, one.apply(features)) for one in path), labels)
@@ -98,17 +103,52 @@ def tune_probe(examples: Examples) -> CrossFit[MixedProbe]:
 
 def cross_fit_probe(examples: Examples, tuned: CrossFit[MixedProbe]) -> CrossFit[MixedProbe]:
     """The probe for each fold of the training rows, where `tune_probe` had no need of them."""
-    design, used, probe = examples.design, probe_rows(examples.design), tuned.whole
+    design, probe = examples.design, tuned.whole
     if len(tuned.fits) > 1:
         return tuned
 
     def fit(rows: Ints, fold: int) -> MixedProbe:
         if fold == NO_FOLD:
             return probe
-        given = training_set(examples, np.intersect1d(rows, used))
+        if is_large(design):  # these only audit the labels, so a quarter of the passes will do
+            return _large_probe(examples, rows, 0.25)
+        given = training_set(examples, rows)
         return probe.refitted(fit_probe(*given, probe.penalty, classes=len(design.classes)))
 
     return cross_fit(fit, design.rows(Role.TRAIN), design.folds)
+
+
+def is_large(design: Design) -> bool:
+    """Whether the training rows are too many to be held, so that they are streamed."""
+    return len(probe_rows(design)) < len(design.rows(Role.TRAIN))
+
+
+def _tuning_rows(design: Design) -> Ints:
+    classes = len(design.classes)
+    most = max(_TUNING_ROWS_TIMES_CLASSES // classes, 5 * classes)
+    return design.sample(design.rows(Role.VALIDATION), most)
+
+
+def _large_probe(examples: Examples, rows: Ints, effort: float) -> MixedProbe:
+    """On the scale of its calibrated logits, which its folds then share."""
+    design, tuning = examples.design, _tuning_rows(examples.design)
+    origins = np.concatenate([design.everything, *(view.rows for view in examples.views)])
+    used = np.flatnonzero(np.isin(origins, rows))
+    features = subset(examples.features, rows)
+    if examples.views:
+        features = stacked([examples.features, *(view.features for view in examples.views)], used)
+    labels, penalty = design.labels[origins[used]], _LARGE_PENALTY_TIMES_ROWS / len(rows)
+    held_out = take(examples.features, tuning)
+
+    def mix_of(probe: Probe) -> MixFit:
+        return _fit_mix(examples, probe.logits(held_out), design.labels[tuning])
+
+    start = fit_discriminant(features, labels, len(design.classes))
+    start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
+    passes = np.clip(_LARGE_WORK / len(labels) / len(design.classes), *_LARGE_PASSES)
+    probe = descend(start, features, labels, penalty, max(round(effort * passes), 1))
+    mix = mix_of(probe)
+    return _mixed(examples, _scaled(probe, mix.scale), replace(mix, scale=1.0))
 
 
 def _best(

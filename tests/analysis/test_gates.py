@@ -67,7 +67,8 @@ def naive_hybrid(queries):
     angle = cdist(*((side - means.mean(axis=0)) @ root for side in (q, means)), "cosine").min(
         axis=1
     )
-    return (naive_mahalanobis(x, Y, q) + angle - HEAD.logits(queries).max(axis=1)) / 3
+    margins = HEAD.logits(queries) / np.linalg.norm(HEAD.weight * X.std(axis=0), axis=1)
+    return (naive_mahalanobis(x, Y, q) + angle - margins.max(axis=1)) / 3
 
 
 def naive_learned(queries):
