@@ -17,7 +17,10 @@ from .paths import located
 ROW_COLUMNS = ("path", "source", "split", "label", "box_fraction", "width", "height", "digest")
 SKIPPED_COLUMNS = ("source", "path", "reason")
 LOCAL_MODEL = "local-dir:"
-_TIMM_OWN_MODEL = re.compile(r"(hf[-_]hub:(?=timm/))?(timm/)?[\w.-]+(@.+)?")
+_STOCK_MODEL = re.compile(
+    r"(hf[-_]hub:(?=timm/))?(timm/)?[\w.-]+(?<!\.onnx)(@.+)?|hf:google/siglip[\w.-]*",
+    re.IGNORECASE,
+)
 _SET_BY_VIEWS = ("height", "width", "interpolation")
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainval"),
@@ -35,6 +38,7 @@ class Recipe:
     preprocessing: dict[str, Any] | None = None
     view: dict[str, Any] = field(default_factory=dict)
     precision: str = "float32"
+    trained_with: dict[str, Any] = field(default_factory=dict)
 
     @property
     def from_photos(self) -> bool:
@@ -153,8 +157,8 @@ class Cache:
 
 
 def is_stock_model(name: str, checkpoint: Path | None) -> bool:
-    """Whether these are weights that timm itself publishes. Any others may be fine-tuned."""
-    return checkpoint is None and bool(_TIMM_OWN_MODEL.fullmatch(name))
+    """Whether these are timm's own weights or SigLIP's. Any others may be fine-tuned."""
+    return checkpoint is None and bool(_STOCK_MODEL.fullmatch(name))
 
 
 def photo_files(rows: pd.DataFrame, sources: list[Source]) -> list[Path]:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lastlayer.extract.options import DEFAULT_MODEL, FITS, PRECISIONS, Options
+from lastlayer.extract.options import DEFAULT_MODEL, FITS, PRECISIONS, SHORT_NAMES, Options
 
 from .arguments import command
 
@@ -50,13 +50,20 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
         "sources", nargs="+", type=Path, metavar="SOURCE", help="folders or CSVs; the first is home"
     )
     _add_cache_output(parser)
-    add("--model", default=DEFAULT_MODEL, metavar="TIMM_NAME", help="default: %(default)s")
-    add("--checkpoint", type=Path, metavar="FILE", help="your own safetensors weights for --model")
+    models = f"{', '.join(SHORT_NAMES)}, a timm name, hf:OWNER/NAME, hf:FOLDER or FILE.onnx"
+    add("--model", default=DEFAULT_MODEL, metavar="MODEL", help=f"{models} (default: convnext)")
+    add("--checkpoint", type=Path, metavar="FILE", help="your own weights for a timm --model")
     add("--classes", type=Path, metavar="FILE", help="names of the head's outputs, one a line")
     repeated = {"action": "append", "default": []}
     for flag, kind, metavar, summary in (
         ("--outside", Path, "SOURCE", "a further source whose photos should all be refused"),
         ("--columns", Path, "CSV", "extra columns to join by path"),
+        (
+            "--trained-with",
+            str,
+            "NAME=VALUE",
+            "your model's size, resize, filter, mean, std or pool, or a TOML file of these",
+        ),
         ("--view", str, "NAME=VALUE", "filter, size, rotate, jpeg, blur or brightness"),
     ):
         add(flag, type=kind, metavar=metavar, help=summary, **repeated)  # type: ignore[arg-type]
@@ -135,6 +142,7 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
         "checkpoint": made.checkpoint,
         "weights digest": made.recipe.weights_digest,
         "preprocessing": _listed(made.recipe.preprocessing or {}),
+        "trained with": _listed(made.recipe.trained_with),
         "view": _listed(made.recipe.view),
         "precision": made.recipe.precision + (", stored as float16" if cache.compact else ""),
         "device": made.device,

@@ -10,9 +10,12 @@ from lastlayer.serve_min import commands as serving_commands
 
 from . import cache_commands, export_command, study_commands
 
-_EXTRAS = {"distributed": "cluster"} | dict.fromkeys(
-    ("torch", "timm", "onnx", "onnx_ir", "onnxscript", "safetensors", "tqdm"), "extract"
-)
+_EXTRAS = {
+    **dict.fromkeys(("torch", "timm", "onnx_ir", "onnxscript"), "extract"),
+    **dict.fromkeys(("onnx", "tqdm"), "onnx"),
+    "transformers": "extract,hf",
+    "distributed": "cluster",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -95,6 +95,6 @@ def _compute(job: Job, photos: list[bytes | PhotoError]) -> list[Outcome]:
 def _engine(job: Job) -> Engine:
     recipe = Recipe(**json.loads(job.recipe_json))
     backbone = backbone_for(recipe, job.checkpoint)
-    device = choose_device(job.device, recipe.precision)
+    device = choose_device(job.device, recipe.precision, recipe.model)
     threads = distributed.get_worker().state.nthreads
     return make_engine(backbone, device, recipe.precision, job.batch_size, job.convert, threads)

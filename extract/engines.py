@@ -1,14 +1,12 @@
 """Ways to run a backbone over photos: one a core on the CPU, in batches on accelerators."""
 
 import hashlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from lastlayer.cache.errors import InputError
@@ -17,9 +15,9 @@ from lastlayer.serve_min.pixels import PhotoError
 from lastlayer.serve_min.runtime import open_session
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
-from .backbones import Backbone
-from .backbones.timm_models import TimmBackbone
+from .backbones import Backbone, family
 from .journal import Computed
+from .options import DEFAULT_MODEL
 from .quantise import to_int8
 from .views import alter
 
@@ -78,12 +76,8 @@ class PerCoreEngine:
         return ready.with_features(self.features(batch)[0], self.name)
 
     def run(self, photos: Iterable[Path | bytes]) -> Iterator[Outcome]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        with self.backbone.on_threads(1):
             yield from in_parallel(self._one, photos, self.threads, ahead=4 * self.threads)
-        finally:
-            torch.set_num_threads(before)
 
 
 def onnx_engine(backbone: Backbone, precision: str, threads: int) -> PerCoreEngine:
@@ -97,69 +91,14 @@ def onnx_engine(backbone: Backbone, precision: str, threads: int) -> PerCoreEngi
     )
 
 
-class BatchEngine:
-    """Threads decode ahead while the device works; bytes, not floats, cross the bus."""
+def choose_device(asked: str | None, precision: str, model: str = DEFAULT_MODEL) -> str:
+    if family(model) == "onnx_models":
+        if asked not in (None, "cpu", "cpu:0") or precision not in ("float32", "int8"):
+            raise InputError("an ONNX model runs on the CPU, in float32 or int8")
+        return "cpu"
+    from .batches import accelerators
 
-    def __init__(
-        self, backbone: Backbone, device: str, precision: str, threads: int, batch_size: int
-    ) -> None:
-        if not isinstance(backbone, TimmBackbone):
-            raise InputError(f"{backbone.name} cannot run in {precision} on {device}")
-        self._backbone, self._threads, self.batch_size = backbone, threads, batch_size
-        self._device, self._dtype = torch.device(device), getattr(torch, precision)
-        # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.
-        torch.backends.cudnn.allow_tf32 = False
-        torch.set_float32_matmul_precision("highest")
-        self._network = backbone.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._mean, self._std = (
-            torch.tensor(values, device=self._device).view(1, 3, 1, 1)
-            for values in (backbone.spec.mean, backbone.spec.std)
-        )
-
-    def _forward(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        batch = torch.from_numpy(np.stack(crops))
-        if self._device.type == "cuda":
-            batch = batch.pin_memory()
-        batch = batch.to(self._device, non_blocking=self._device.type == "cuda")
-        batch = (batch.permute(0, 3, 1, 2).float() / 255 - self._mean) / self._std
-        reduced = self._dtype != torch.float32
-        with (
-            torch.inference_mode(),
-            torch.autocast(self._device.type, self._dtype if reduced else None, enabled=reduced),
-        ):
-            return np.asarray(self._network(batch).float().cpu())
-
-    def _features(self, crops: list[NDArray[np.uint8]]) -> list[NDArray[np.float32]]:
-        done: list[NDArray[np.float32]] = []
-        while part := crops[len(done) : len(done) + self.batch_size]:
-            try:
-                done.extend(self._forward(part))
-            except RuntimeError as error:  # CUDA has a type for this, and MPS has only the words
-                if "out of memory" not in str(error):
-                    raise
-                if len(part) == 1:
-                    raise InputError(f"one photo does not fit on {self._device}") from error
-                self.batch_size = len(part) // 2
-        return done
-
-    def run(self, photos: Iterable[Path | bytes]) -> Iterator[Outcome]:
-        prepared = in_parallel(
-            lambda photo: prepare(photo, self._backbone), photos, self._threads, 2 * self.batch_size
-        )
-        while batch := list(itertools.islice(prepared, self.batch_size)):
-            features = iter(self._features([one.crop for one in batch if isinstance(one, Cropped)]))
-            for one in batch:
-                yield (
-                    one.with_features(next(features), "torch") if isinstance(one, Cropped) else one
-                )
-
-
-def choose_device(asked: str | None, precision: str) -> str:
-    counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": 1,
-    }
+    counts = accelerators() | {"cpu": 1}
     found = [name for name, count in counts.items() if count]
     numbered = [f"{name}:{number}" for name in found for number in range(counts[name])]
     device = asked or ("cpu" if precision == "int8" else found[0])
@@ -188,13 +127,15 @@ def make_engine(
 ) -> Engine:
     """`convert` lets float32 on the CPU run in ONNX Runtime."""
     threads = threads or usable_cpus()
-    if device != "cpu":
-        return BatchEngine(backbone, device, precision, threads, batch_size)
-    torch.set_num_threads(threads)
     if precision == "int8":
         return onnx_engine(backbone, precision, threads)
-    if precision != "float32":
-        return BatchEngine(backbone, device, precision, threads, min(batch_size, _CPU_BATCH))
+    if device != "cpu" or precision != "float32":
+        from .batches import BatchEngine
+
+        batch_size = min(batch_size, _CPU_BATCH) if device == "cpu" else batch_size
+        return BatchEngine(backbone, device, precision, threads, batch_size)
+    if "torch" not in backbone.libraries:
+        return PerCoreEngine("onnx", backbone.features, backbone, threads)
     converted = _faithful_onnx_engine(backbone, threads) if convert else None
     return converted or PerCoreEngine("torch", backbone.features, backbone, threads)
 
@@ -207,6 +148,7 @@ def _faithful_onnx_engine(backbone: Backbone, threads: int) -> PerCoreEngine | N
         return None
     shape = (1, 3, backbone.spec.height, backbone.spec.width)
     trial = np.random.default_rng(0).standard_normal(shape, np.float32)
-    expected = backbone.features(trial)
+    with backbone.on_threads(threads):
+        expected = backbone.features(trial)
     error = np.linalg.norm(engine.features(trial) - expected)
     return engine if error <= 1e-4 * np.linalg.norm(expected) else None

@@ -6,6 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 DEFAULT_MODEL = "convnext_tiny.in12k_ft_in1k"
+SHORT_NAMES = {
+    "convnext": DEFAULT_MODEL,
+    "dinov2": "vit_small_patch14_dinov2.lvd142m",
+    "siglip": "hf:google/siglip-base-patch16-224",
+    "mobilenet": "mobilenetv3_large_100.ra_in1k",
+}
 FITS = ("crop", "pad", "squash")
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 
@@ -17,6 +23,7 @@ class Options:
     model: str = DEFAULT_MODEL
     checkpoint: Path | None = None
     classes: Path | None = None
+    trained_with: Sequence[str] = ()
     outside: Sequence[Path] = ()
     columns: Sequence[Path] = ()
     view: Sequence[str] = ()

@@ -33,6 +33,7 @@ from .journal import Journal, open_journal
 from .options import Options
 from .pixel_rules import choose_pixel_rules
 from .sources import Photos, list_photos
+from .trained_with import parse_trained_with
 from .views import parse_view
 
 Say = Callable[[str], None]
@@ -50,7 +51,10 @@ def extract(
     """Do what `lastlayer extract` does. `say` receives remarks about the sources."""
     options = options or Options()
     parse_view(options.view)
-    device = "cluster" if options.scheduler else choose_device(options.device, options.precision)
+    parse_trained_with(options.trained_with)
+    device = "cluster"
+    if not options.scheduler:
+        device = choose_device(options.device, options.precision, options.model)
     photos = list_photos(paths, options.outside, options.columns, say)
     _refuse_inputs(out, paths, photos, options)
     with sole_draft(out) as draft, open_journal(draft.target) as journal:
@@ -117,8 +121,12 @@ class _Run:
     def _backbone(self) -> Backbone:
         options = self.options
         classes = read_class_list(options.classes) if options.classes else None
-        view = parse_view(options.view)
-        backbone = load_backbone(options.model, options.checkpoint, classes, view)
+        before = self.protected.provenance.recipe if self.protected else self.journal.recipe()
+        before = None if options.overwrite else before
+        asked = parse_view(options.view), parse_trained_with(options.trained_with)
+        backbone = load_backbone(options.model, options.checkpoint, classes, *asked, before)
+        for remark in backbone.remarks:
+            self.say(remark)
         if backbone.outputs is None:
             self.say(
                 f"{backbone.name} has no linear head of its own, so the report will fit a probe"
@@ -127,8 +135,7 @@ class _Run:
             self.say(
                 "the head's outputs have no names (see --classes), so the report will fit a probe"
             )
-        before = self.protected.provenance.recipe if self.protected else self.journal.recipe()
-        recorded = before.preprocessing if before and not options.overwrite else None
+        recorded = before.preprocessing if before else None
         rules = choose_pixel_rules(backbone.spec, self.photos.inside_files(), options.fit, recorded)
         backbone.spec = rules.spec
         for remark in rules.remarks:
@@ -217,7 +224,7 @@ class _Run:
 
 
 def _provenance(backbone: Backbone, options: Options, device: str, photos: Photos) -> Provenance:
-    versions = package_versions("torch", "timm", "onnxruntime", "pillow")
+    versions = package_versions(*backbone.libraries, "onnxruntime", "pillow")
     recipe = backbone.recipe(options.precision)
     made = Provenance(recipe, versions, device, backbone.checkpoint, options.sample)
     if not options.shard:

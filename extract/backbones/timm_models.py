@@ -1,27 +1,39 @@
 """A timm model split into the network that makes features and the layer that makes logits."""
 
-import hashlib
-import re
-from collections.abc import Sequence
+import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-import safetensors.torch
 import timm
 import torch
-from numpy.typing import NDArray
 
-from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.paths import located
 from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
-from lastlayer.extract.torch_export import to_onnx
-from lastlayer.extract.views import View, preprocessing_under
+from lastlayer.extract.trained_with import (
+    PREPROCESSING,
+    TrainedWith,
+    preprocessing_as,
+    refuse_others,
+)
+from lastlayer.extract.views import preprocessing_under
 from lastlayer.serve_min.pixels import Preprocessing
 
-from . import Backbone
+from . import OTHER_WAYS, Request
+from .checkpoints import Checkpoint, read_checkpoint
+from .heads import Layer, named_outputs, reproduces
+from .torch_networks import (
+    TorchBackbone,
+    layer_of,
+    take_off_head,
+    trial_input,
+    weights_digest,
+    with_imagenet_names,
+)
+
+# timm's 518 pixels cost five times as many patches; DINOv2's own linear probes use 224.
+_DINOV2 = {"size": [224, 224]}
+# Recorded, because rows that were made without it hold other features.
+_JOINED_HEAD = {"head": "joined"}
 
 
 class Features(torch.nn.Module):
@@ -29,147 +41,161 @@ class Features(torch.nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.head_is_off = model, False
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.pool(self.model.forward_features(pixels))
 
     def pool(self, unpooled: torch.Tensor) -> torch.Tensor:
-        pooled: torch.Tensor = self.model.forward_head(unpooled, pre_logits=True)
+        pooled: torch.Tensor = self.model.forward_head(unpooled, pre_logits=not self.head_is_off)
         return pooled if pooled.ndim == 2 else pooled.flatten(1)
 
 
-class TimmBackbone(Backbone):
-    def __init__(
-        self, name: str, checkpoint: Path | None, classes: Sequence[str] | None, view: View
-    ) -> None:
-        if name.startswith(LOCAL_MODEL):
-            folder = located(name.removeprefix(LOCAL_MODEL), Path()).resolve()
-            name, checkpoint = LOCAL_MODEL + folder.name, checkpoint or folder
-            model = _from_folder(checkpoint).eval()
-        else:
-            model = (_from_checkpoint(name, checkpoint) if checkpoint else _pretrained(name)).eval()
+class TimmBackbone(TorchBackbone):
+    network: Features
+    libraries = ("torch", "timm")
+
+    def __init__(self, request: Request) -> None:
+        self.name, self.view = request.model, request.view
+        self.checkpoint = request.checkpoint.resolve() if request.checkpoint else None
+        model = self._model(request).eval()
         config = timm.data.resolve_model_data_config(model)
         _, height, width = config["input_size"]
         resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
         spec = Preprocessing(height, width, *resizing, tuple(config["mean"]), tuple(config["std"]))
-        spec = preprocessing_under(view, spec)
-        self.weights_digest = _weights_digest(model)
-        network = Features(model).eval()
-        trial = torch.randn(
-            1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0)
-        )
+        self.spec = spec = preprocessing_under(self.view, preprocessing_as(self.trained_with, spec))
+        self.weights_digest, self.network = weights_digest(model), Features(model).eval()
         try:
-            if "size" in view and hasattr(model, "set_input_size"):
+            if "size" in self.view | self.trained_with and hasattr(model, "set_input_size"):
                 model.set_input_size(img_size=(spec.height, spec.width))
             # Not inference mode: some models keep what they compute, and explain needs gradients.
             with torch.no_grad():
-                unpooled = model.forward_features(trial)
-                features, logits = network.pool(unpooled), model.forward_head(unpooled)
+                layer = self._find_head(model.forward_features(trial_input(spec)), request)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
-                f"{name} cannot run on {spec.width}x{spec.height} RGB: {error}"
+                f"{self.name} cannot run on {spec.width}x{spec.height} RGB: {error}"
             ) from error
-        self.name, self.network, self.spec, self.view = name, network, spec, view
-        self.width = features.shape[1]
-        self.checkpoint = checkpoint.resolve() if checkpoint else None
-        self.outputs = _outputs(model, features, logits, classes, is_stock_model(name, checkpoint))
+        own = model.pretrained_cfg.get("label_names")
+        self.outputs = named_outputs(layer, request.classes, own) if layer else None
+        stock = is_stock_model(self.name, self.checkpoint)
+        if stock and self.outputs and not any(self.outputs.names):
+            self.outputs = with_imagenet_names(self.outputs)
 
-    def to_onnx(self) -> onnx.ModelProto:
-        return to_onnx(self.network, self.spec)
+    def _model(self, request: Request) -> Any:
+        name, in_folder = request.model, request.model.startswith(LOCAL_MODEL)
+        if self.checkpoint and not in_folder:
+            refuse_others(request.trained_with, (*PREPROCESSING, "pool", "weights"), name)
+            model, self.trained_with, self.remarks = _from_checkpoint(request, self.checkpoint)
+            return model
+        refuse_others(request.trained_with, (*PREPROCESSING, "pool"), name)
+        self.trained_with = request.settings(_DINOV2 if "dinov2.lvd142m" in name else {})
+        if in_folder:
+            self.checkpoint = _model_folder(request.place(LOCAL_MODEL))
+            self.name, name = LOCAL_MODEL + self.checkpoint.name, f"{LOCAL_MODEL}{self.checkpoint}"
+        try:
+            return timm.create_model(name, True, global_pool=self.trained_with.get("pool"))
+        except Exception as error:  # timm and the hub client raise many types
+            raise InputError(
+                f"cannot load the timm model {name!r}: {error}. {OTHER_WAYS}"
+            ) from error
 
-    def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-        with torch.inference_mode():
-            return np.asarray(self.network(torch.from_numpy(pixels)))
+    def _find_head(self, unpooled: torch.Tensor, request: Request) -> Layer | None:
+        """None for a model whose logits are not linear in any features, or that has none."""
+        model = self.network.model
+        features, logits = self.network.pool(unpooled), model.forward_head(unpooled)
+        classifier, layer = model.get_classifier(), None
+        if isinstance(classifier, torch.nn.Linear | torch.nn.Conv2d):
+            layer = layer_of(classifier)
+        if not (layer and reproduces(layer, features.numpy(), logits.numpy())):
+            layer = None
+            if model.num_classes and "head" in request.settings(_JOINED_HEAD):
+                layer = take_off_head(model, lambda: model.forward_head(unpooled))
+            if layer:
+                self.network.head_is_off = True
+                self.trained_with |= _JOINED_HEAD
+        self.width = self.network.pool(unpooled).shape[1]
+        return layer
 
 
 load = TimmBackbone
 
 
-def _from_folder(folder: Path) -> Any:
+def _model_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise InputError(
             f"there is no model folder {folder}; if it moved, name it with --checkpoint"
         )
     if not (folder / "model.safetensors").exists():
         raise InputError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
-    return _pretrained(f"{LOCAL_MODEL}{folder}")
+    return folder
 
 
-def _pretrained(name: str) -> Any:
+def _from_checkpoint(request: Request, path: Path) -> tuple[Any, TrainedWith, list[str]]:
+    saved, name = read_checkpoint(path), request.model
+    settings = request.settings(saved.trained_with)
     try:
-        return timm.create_model(name, pretrained=True)
-    except Exception as error:  # timm and the hub client raise many types
-        raise InputError(f"cannot load the timm model {name!r}: {error}") from error
-
-
-def _from_checkpoint(name: str, checkpoint: Path) -> Any:
-    if not checkpoint.is_file():
-        raise InputError(f"the checkpoint {checkpoint} does not exist; name it with --checkpoint")
-    try:
-        state = safetensors.torch.load_file(checkpoint)
-    except safetensors.SafetensorError as error:
-        raise InputError(
-            f"{checkpoint} is not a safetensors file. Pickled checkpoints can run code, so they "
-            "are not loaded; save yours with "
-            "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')"
-        ) from error
-    state = {re.sub(r"^(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
-    try:
-        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
-        classifier = config.classifier if config else None
+        plain = timm.create_model(name, num_classes=0)
+        state, remarks = _own_weights(saved, plain, settings.get("weights"), path)
+        settings = _size_in(state, plain) | settings
+        classifier = plain.pretrained_cfg.get("classifier")
         head = state.get(f"{classifier[0] if isinstance(classifier, tuple) else classifier}.weight")
-        model = timm.create_model(name, num_classes=0 if head is None else len(head))
+        model = timm.create_model(
+            name,
+            num_classes=0 if head is None else len(head),
+            global_pool=settings.get("pool"),
+            img_size=settings.get("size") if plain.pretrained_cfg.get("fixed_input_size") else None,
+        )
         model.load_state_dict(state)
         model.pretrained_cfg.pop("label_names", None)  # they name other weights' outputs
-    except (RuntimeError, ValueError, AssertionError) as error:
+    except InputError:
+        raise
+    except (RuntimeError, ValueError, AssertionError, TypeError) as error:
         cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{checkpoint} does not fit the --model {name}: {cause}") from error
-    return model
+        raise InputError(
+            f"{path} does not fit the --model {name}: {cause}. If it was trained with another "
+            f"size or pooling, say so, as in --trained-with size=384. {OTHER_WAYS}"
+        ) from error
+    if unsaid := [key for key in ("pool", "size", "mean", "std") if key not in settings]:
+        remarks.append(
+            f"{path.name} does not record its {', '.join(unsaid)}, so those of {name} apply. If "
+            "it was trained otherwise, say so, as in --trained-with pool=max"
+        )
+    return model, settings, remarks
 
 
-def _weights_digest(model: Any) -> str:
-    digest = hashlib.sha256()
-    for key, tensor in sorted(model.state_dict().items()):
-        digest.update(key.encode())
-        digest.update(tensor.contiguous().numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _outputs(
-    model: Any,
-    features: torch.Tensor,
-    logits: torch.Tensor,
-    classes: Sequence[str] | None,
-    stock: bool,
-) -> Outputs | None:
-    """None for a model whose logits are not one linear layer on its features, or that has none."""
-    layer = model.get_classifier()
-    if not isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
-        return None
-    weight = layer.weight.detach().flatten(1).numpy()
-    bias = np.zeros(len(weight), np.float32) if layer.bias is None else layer.bias.detach().numpy()
-    if weight.shape[1] != features.shape[1] or not np.allclose(
-        features.numpy() @ weight.T + bias, logits.numpy(), rtol=1e-3, atol=1e-3
+def _own_weights(
+    saved: Checkpoint, model: Any, asked: str | None, path: Path
+) -> tuple[dict[str, torch.Tensor], list[str]]:
+    """Of the copies of `model` that a checkpoint holds, the one to run, and remarks on that."""
+    copies = saved.copies_of(model.state_dict().keys())
+    wanted = [one for one in copies if asked is None or one.startswith(f"{asked.rstrip('.')}.")]
+    listed = ", ".join(one.rstrip(".") for one in copies)
+    if copies and not wanted:
+        raise InputError(f"{path} has no weights under {asked!r}, only under {listed}")
+    prefix, remarks = wanted[0] if wanted else "", []
+    if len(copies) > 1:
+        remarks.append(
+            f"{path.name} holds weights under {listed}: using {prefix.rstrip('.')}. "
+            "--trained-with weights=NAME chooses"
+        )
+    matrices = [key for key, tensor in saved.tensors.items() if tensor.ndim == 2]
+    if copies and (
+        apart := [k for k in matrices if k.endswith(".weight") and not k.startswith(tuple(copies))]
     ):
-        return None
-    names, ids = [""] * len(weight), [""] * len(weight)
-    if classes is not None:
-        if len(classes) != len(weight):
-            raise InputError(f"{len(classes)} class names for a head of {len(weight)} outputs")
-        names = list(classes)
-    elif own := _label_names(model, len(weight)):
-        names = own
-    elif stock and (subset := timm.data.infer_imagenet_subset(model)):  # a guess from the count
-        info = timm.data.ImageNetInfo(subset)
-        names, ids = list(info.label_descriptions()), list(info.label_names())
-    return Outputs(names, ids, weight, bias)
+        remarks.append(
+            f"{path.name} also holds {', '.join(apart[:3])}, outside the timm model and not used. "
+            "To run a head of your own, save the whole model as ONNX"
+        )
+    return saved.under(prefix), remarks
 
 
-def _label_names(model: Any, count: int) -> list[str] | None:
-    """The names in a model's config: a list, or a dict from each output's index to its name."""
-    names = model.pretrained_cfg.get("label_names") or []
-    if isinstance(names, dict):
-        by_index = {str(index): name for index, name in names.items()}
-        names = [by_index[str(index)] for index in range(count) if str(index) in by_index]
-    return [str(name) for name in names] if len(names) == count else None
+def _size_in(state: dict[str, torch.Tensor], model: Any) -> TrainedWith:
+    """A ViT that was tuned on other squares has a position embedding for each of their patches."""
+    own, saved = getattr(model, "pos_embed", None), state.get("pos_embed")
+    patches = getattr(model, "patch_embed", None)
+    if saved is None or not isinstance(own, torch.Tensor) or not hasattr(patches, "num_patches"):
+        return {}
+    count = model.patch_embed.num_patches + saved.shape[1] - own.shape[1]
+    if saved.shape == own.shape or count < 1 or math.isqrt(count) ** 2 != count:
+        return {}
+    return {"size": [math.isqrt(count) * side for side in model.patch_embed.patch_size]}

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from helpers import ROOT, TINY_MODEL, run, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.extract import engines
+from lastlayer.extract import batches, engines
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.backbones.timm_models import TimmBackbone
 from lastlayer.serve_min.runtime import OPSET
@@ -63,7 +63,7 @@ def test_the_whole_job_chooses_the_engine_and_it_is_recorded(
 def test_float32_means_no_tf32(backbone):
     torch.set_float32_matmul_precision("high")
     torch.backends.cudnn.allow_tf32 = True
-    engines.BatchEngine(backbone, "cpu", "float32", 1, 1)
+    batches.BatchEngine(backbone, "cpu", "float32", 1, 1)
     assert not torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32
 
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from awkward_photos import BROKEN, READABLE
 from helpers import TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
-from lastlayer.extract import engines
+from lastlayer.extract import batches, engines
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.views import alter, parse_view
 from lastlayer.serve_min import pixels
@@ -144,7 +144,7 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
 ):
     files = sorted(write_photos(tmp_path, each=6).glob("*/*.jpg"))
     files.insert(3, tmp_path / "absent.jpg")
-    engine = engines.BatchEngine(backbone, "cpu", "float32", 2, batch_size=16)
+    engine = batches.BatchEngine(backbone, "cpu", "float32", 2, batch_size=16)
     forward = engine._forward
 
     def small_device(crops):

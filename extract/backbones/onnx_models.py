@@ -1,0 +1,244 @@
+"""An ONNX classifier or encoder, cut before its last linear layer. Nothing here needs torch."""
+
+import ast
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from lastlayer.cache.errors import InputError
+from lastlayer.extract.trained_with import (
+    PREPROCESSING,
+    TrainedWith,
+    preprocessing_as,
+    refuse_others,
+)
+from lastlayer.extract.views import preprocessing_under
+from lastlayer.serve_min.pixels import Preprocessing
+from lastlayer.serve_min.runtime import OPSET, open_session
+
+from . import OTHER_WAYS, Backbone, Request
+from .heads import Layer, named_outputs, reproduces
+from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of
+
+_AFTER_LOGITS = {
+    *("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Dropout"),
+    *("Flatten", "Reshape", "Squeeze"),
+}
+_LUMA = [[0.299, 0.587, 0.114]]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """The graph's input. A size that it leaves open is 0."""
+
+    name: str
+    batch: int
+    channels: int
+    sides: list[int]
+    channels_last: bool
+
+
+class OnnxBackbone(Backbone):
+    libraries = ("onnx",)
+
+    def __init__(self, request: Request) -> None:
+        self.checkpoint = path = request.place()
+        self.name, self.view, self.trained_with = path.name, request.view, request.settings({})
+        refuse_others(request.trained_with, (*PREPROCESSING, "channels"), self.name)
+        if not path.is_file():
+            raise InputError(f"there is no file {path}; if it moved, name it with --checkpoint")
+        with _blaming(path):
+            model = onnx.load(path, format="protobuf")
+            entry = _entry(model)
+            self.spec = preprocessing_under(self.view, _preprocessing(self.trained_with, entry))
+            self.weights_digest = hashlib.sha256(model.graph.SerializeToString()).hexdigest()
+            own_names = _ultralytics_names(model)
+            layer = self._cut(model, entry)
+        self.outputs = named_outputs(layer, request.classes, own_names) if layer else None
+
+    def _cut(self, model: onnx.ModelProto, entry: _Entry) -> Layer | None:
+        """Build our graph, and hold it against the user's own on one input."""
+        sides = [self.spec.height, self.spec.width]
+        trial = np.random.default_rng(0).standard_normal((2, 3, *sides), np.float32)
+        mixing = _channel_mixing(entry, self.trained_with)
+        theirs = np.einsum("oc,nchw->nohw", mixing, trial[:1]).repeat(entry.batch or 1, axis=0)
+        theirs = theirs.transpose(0, 2, 3, 1) if entry.channels_last else theirs
+        source, logits, layer = _last_layer(model, {entry.name: theirs})
+        self.width = layer[0].shape[1] if layer else logits.shape[1]
+
+        model.graph.output.insert(0, helper.make_empty_tensor_value_info(source))
+        del model.graph.output[1:]
+        model = at_our_opset(model)
+        anonymise(model)
+        before = _adapter(_entry(model), mixing)
+        after = [helper.make_node("Flatten", [model.graph.output[0].name], ["features"])]
+        for batch in ("batch", 1):  # exporters often write a batch of one into their reshapes
+            pixels, features = (
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
+                for name, shape in (("pixels", [3, *sides]), ("features", [self.width]))
+            )
+            self._graph = cut(model, pixels, [features], before, after).SerializeToString()
+            self._session = open_session(self._graph, threads=1)
+            if batch == 1 or self._takes_batches(trial):
+                break
+        same = layer or (np.eye(self.width), np.zeros(self.width))
+        if not reproduces(same, self.features(trial[:1]), logits[:1]):
+            raise ValueError(f"it gives other results at opset {OPSET}; save it at that opset")
+        return layer
+
+    def _takes_batches(self, trial: NDArray[np.float32]) -> bool:
+        try:
+            together = self._session.run(None, {"pixels": trial})[0]
+        except Exception:  # ONNX Runtime's errors share no narrower base
+            return False
+        apart = self.features(trial)
+        return together.shape == apart.shape and np.allclose(together, apart, 1e-3, 1e-3)
+
+    def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.concatenate([self._session.run(None, {"pixels": one[None]})[0] for one in pixels])
+
+    def to_onnx(self) -> onnx.ModelProto:
+        return onnx.load_from_string(self._graph)
+
+
+load = OnnxBackbone
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # protobuf, onnx and ONNX Runtime share no narrower base
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        raise InputError(f"cannot use {path} as an ONNX model: {cause}. {OTHER_WAYS}") from error
+
+
+def _entry(model: onnx.ModelProto) -> _Entry:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    if len(inputs) != 1:
+        raise ValueError(f"it has {len(inputs)} inputs, not one batch of images")
+    tensor = inputs[0].type.tensor_type
+    shape = [max(side.dim_value, 0) for side in tensor.shape.dim]
+    channels = [place for place in (1, 3) if len(shape) == 4 and shape[place] in (1, 3)]
+    if tensor.elem_type != TensorProto.FLOAT or not (channels or shape[1:] == [0, 0, 0]):
+        described = helper.printable_type(inputs[0].type)
+        raise ValueError(f"it takes {described}, not float32 images of one or three channels")
+    last = channels == [3]
+    sides = shape[1:3] if last else shape[2:]
+    return _Entry(inputs[0].name, shape[0], shape[3 if last else 1] or 3, sides, last)
+
+
+def _preprocessing(settings: TrainedWith, entry: _Entry) -> Preprocessing:
+    settings = ({"size": entry.sides} if all(entry.sides) else {}) | settings
+    given = {*settings, *(["resize"] if "crop_pct" in settings else [])}
+    if missing := [n for n in ("size", "resize", "filter", "mean", "std") if n not in given]:
+        raise InputError(
+            "an ONNX file does not say how photos become its input, and a wrong guess would lose "
+            f"accuracy unnoticed. Give its {', '.join(missing)} as --trained-with NAME=VALUE, or "
+            "as --trained-with FILE.toml. For most torchvision weights that file is:\n"
+            '  size = 224\n  resize = 256  # the shorter side before the crop, or "squash"\n'
+            '  filter = "bilinear"\n  mean = [0.485, 0.456, 0.406]\n  std = [0.229, 0.224, 0.225]\n'
+            'Add white = 255 if pixels run to 255, and channels = "bgr" if blue comes first'
+        )
+    spec = preprocessing_as(settings, Preprocessing(0, 0, 1.0, "center", "", (), ()))
+    if entry.channels == 1 and len({*zip(spec.mean, spec.std, strict=True)}) > 1:
+        raise InputError("this model takes one grey channel, so it has one mean and one std")
+    if settings.get("channels") == "bgr":  # they are given in the model's order
+        spec = preprocessing_as({"mean": spec.mean[::-1], "std": spec.std[::-1]}, spec)
+    return spec
+
+
+def _channel_mixing(entry: _Entry, settings: TrainedWith) -> NDArray[np.float32]:
+    """(the model's channels, our red, green and blue)."""
+    order = np.eye(3)[:: -1 if settings.get("channels") == "bgr" else 1]
+    return np.array(_LUMA if entry.channels == 1 else order, np.float32)
+
+
+def _adapter(entry: _Entry, mixing: NDArray[np.float32]) -> list[onnx.NodeProto]:
+    """Nodes from our `pixels` to the graph's own input."""
+    nodes, source = [], "pixels"
+    if not np.array_equal(mixing, np.eye(3)):
+        kernel, source = numpy_helper.from_array(mixing[:, :, None, None]), "backbone/mixed"
+        nodes.append(helper.make_node("Constant", [], ["backbone/mixing"], value=kernel))
+        nodes.append(helper.make_node("Conv", ["pixels", "backbone/mixing"], [source]))
+    if entry.channels_last:
+        return [*nodes, helper.make_node("Transpose", [source], [entry.name], perm=[0, 2, 3, 1])]
+    return [*nodes, helper.make_node("Identity", [source], [entry.name])]
+
+
+def _last_layer(
+    model: onnx.ModelProto, feed: dict[str, NDArray[Any]]
+) -> tuple[str, NDArray[Any], Layer | None]:
+    """The value that holds the features, the logits for `feed`, and the layer between them.
+
+    Without such a layer, the model's first output of one vector a photo is both.
+    """
+    ends = [output.name for output in model.graph.output]
+    tails = [tail for end in ends if (tail := _linear_tail(model, end, set(feed)))]
+    extra = {name for logits, node in tails for name in (logits, *node.input[:2])} - {*ends, *feed}
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(extra)))
+    session = open_session(model.SerializeToString(), threads=1)
+    values = feed | dict(zip([*ends, *sorted(extra)], session.run(None, feed), strict=True))
+    for end, node in tails:
+        source, matrix, logits = values[node.input[0]], values[node.input[1]], values[end]
+        if not (_is_vectors(source) and _is_vectors(logits)):
+            continue
+        given = {one.name: helper.get_attribute_value(one) for one in node.attribute}
+        by_output = node.op_type == "Conv" or given.get("transB")
+        matrix = matrix.reshape(len(matrix), -1).astype(np.float64)
+        weight = given.get("alpha", 1) * (matrix if by_output else matrix.T)
+        source, logits = (one.reshape(len(one), -1) for one in (source, logits))
+        if weight.shape == (logits.shape[1], source.shape[1]):
+            # Whatever constants were added on the way make up the bias.
+            return node.input[0], logits, (weight, logits[0] - weight @ source[0])
+    for end in ends:
+        if _is_vectors(values[end]):
+            return end, values[end].reshape(len(values[end]), -1), None
+    shapes = ", ".join(str(np.shape(values[end])) for end in ends)
+    raise ValueError(f"its outputs have the shapes {shapes}, and none is one vector a photo")
+
+
+def _is_vectors(values: NDArray[Any]) -> bool:
+    is_float = isinstance(values, np.ndarray) and values.dtype == np.float32 and values.ndim > 0
+    return is_float and sum(side > 1 for side in values.shape[1:]) <= 1
+
+
+def _linear_tail(
+    model: onnx.ModelProto, end: str, inputs: set[str]
+) -> tuple[str, onnx.NodeProto] | None:
+    """The logits behind the output `end`, and the product with constant weights behind them."""
+    varying, makers = set(inputs), dict[str, onnx.NodeProto]()
+    for node in model.graph.node:
+        if inputs_of(node) & varying:
+            varying.update(filter(None, node.output))
+            makers |= dict.fromkeys(node.output, node)
+    while end in makers and makers[end].op_type in _AFTER_LOGITS:
+        end = makers[end].input[0]
+    value = end
+    while (step := makers.get(value)) is not None:
+        moving = [name for name in step.input if name in varying]
+        if step.op_type in ("Gemm", "MatMul", "Conv"):
+            return (end, step) if moving == [step.input[0]] else None
+        if step.op_type not in ("Reshape", "Squeeze") and (step.op_type, len(moving)) != ("Add", 1):
+            break
+        value = moving[0]
+    return None
+
+
+def _ultralytics_names(model: onnx.ModelProto) -> object:
+    """It stores its classes as the text of a dict by index."""
+    text = next((one.value for one in model.metadata_props if one.key == "names"), "")
+    with contextlib.suppress(SyntaxError, ValueError):
+        return ast.literal_eval(text)
+    return None

@@ -1,0 +1,115 @@
+"""What a model was trained with, where its own files do not say or say otherwise."""
+
+import math
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.tables import read_text
+from lastlayer.serve_min.pixels import Preprocessing
+
+from .views import FILTERS
+
+TrainedWith = dict[str, Any]
+PREPROCESSING = ("size", "resize", "crop_pct", "filter", "mean", "std", "white")
+
+
+def _numbers(text: str, counts: Sequence[int], least: float, most: float) -> list[float]:
+    numbers = [float(part) for part in re.split(r"[\s,x]+", text.strip("[]() "))]
+    if len(numbers) not in counts or not all(least <= number <= most for number in numbers):
+        raise ValueError(text)
+    return numbers * (max(counts) // len(numbers))
+
+
+def _sides(text: str, counts: Sequence[int] = (1, 2)) -> list[int]:
+    sides = _numbers(text, counts, 8, 2048)
+    if not all(side.is_integer() for side in sides):
+        raise ValueError(text)
+    return [int(side) for side in sides]
+
+
+def _one_of(choices: Sequence[str], text: str) -> str:
+    return choices[choices.index(text.casefold())]
+
+
+_SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "size": (_sides, "the input's side in pixels, or HEIGHTxWIDTH"),
+    "resize": (
+        lambda text: "squash" if text.casefold() == "squash" else _sides(text, [1])[0],
+        "the shorter side in pixels before the centre crop, or squash",
+    ),
+    "crop_pct": (lambda text: _numbers(text, [1], 0.1, 2)[0], "a fraction such as 0.875"),
+    "filter": (partial(_one_of, FILTERS), f"one of {', '.join(FILTERS)}"),
+    "mean": (lambda text: _numbers(text, (1, 3), -255, 255), "one number or three"),
+    "std": (lambda text: _numbers(text, (1, 3), 1e-6, 255), "one number or three, above 0"),
+    "white": (lambda text: int(_one_of(("1", "255"), text)), "1 or 255"),
+    "channels": (partial(_one_of, ("rgb", "bgr")), "rgb or bgr"),
+    "pool": (str, "a timm pooling"),
+    "weights": (str, "a prefix of the checkpoint's keys"),
+}
+
+
+def parse_trained_with(settings: Sequence[str]) -> TrainedWith:
+    """Each is NAME=VALUE, or a TOML file of such lines. Later ones win."""
+    given: dict[str, object] = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        given |= {name: value} if equals and not Path(setting).is_file() else _read(Path(setting))
+    return checked(given)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{path} is not TOML, with lines like filter = "box": {error}') from error
+
+
+def checked(given: dict[str, Any]) -> TrainedWith:
+    settings: TrainedWith = {}
+    for name, value in sorted(given.items()):
+        if name not in _SETTINGS:
+            raise InputError(f"--trained-with has no {name!r}, only {', '.join(_SETTINGS)}")
+        parse, wanted = _SETTINGS[name]
+        try:
+            settings[name] = parse(str(value).strip())
+        except ValueError as error:
+            raise InputError(f"--trained-with {name} must be {wanted}, not {value!r}") from error
+    return settings
+
+
+def refuse_others(settings: TrainedWith, usable: Sequence[str], model: str) -> None:
+    if others := [name for name in settings if name in _SETTINGS and name not in usable]:
+        raise InputError(f"--trained-with {others[0]} does not apply to {model}")
+
+
+def crop_fraction(side: int, resized: int) -> float:
+    """The fraction from which `Preprocessing`, rounding down, gets `resized` back."""
+    fraction = side / resized
+    return fraction if math.floor(side / fraction) == resized else math.nextafter(fraction, 0)
+
+
+def preprocessing_as(settings: TrainedWith, spec: Preprocessing) -> Preprocessing:
+    height, width = settings.get("size", (spec.height, spec.width))
+    resize, white = settings.get("resize"), settings.get("white", 1)
+    fraction, mode = (1.0, "squash") if resize == "squash" else (spec.crop_fraction, spec.crop_mode)
+    fraction = settings.get("crop_pct", fraction)
+    if isinstance(resize, int):
+        if height != width:
+            raise InputError(f"resize={resize} needs a square input; give crop_pct or squash")
+        fraction, mode = crop_fraction(height, resize), "center"
+    if max(settings.get("mean", [0])) > white:
+        raise InputError("the mean is above 1: for pixels from 0 to 255, add white=255")
+    mean, std = (
+        tuple(value / white for value in settings[name]) if name in settings else own
+        for name, own in (("mean", spec.mean), ("std", spec.std))
+    )
+    spec = replace(spec, height=height, width=width, crop_fraction=fraction, crop_mode=mode)
+    return replace(
+        spec, interpolation=settings.get("filter", spec.interpolation), mean=mean, std=std
+    )
