@@ -13,7 +13,7 @@ import pandas as pd
 
 from .drafts import Draft, sole_draft
 from .errors import InputError
-from .matrices import Matrix, check_finite, slices
+from .matrices import Rows, check_finite, slices
 from .paths import located, stored_path, without_home
 from .records import (
     LOCAL_MODEL,
@@ -178,7 +178,7 @@ def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
         _write_column(file, f"skipped/{name}", skipped[name].tolist())
 
 
-def _write_matrix(file: h5py.File, name: str, matrix: Matrix, dtype: str) -> None:
+def _write_matrix(file: h5py.File, name: str, matrix: Rows, dtype: str) -> None:
     stored = file.create_dataset(name, matrix.shape, dtype)
     for rows in slices(matrix.shape[0]):
         block = matrix[rows]

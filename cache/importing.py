@@ -1,7 +1,7 @@
 """A cache from features that another tool computed."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from .array_files import read_array
 from .errors import InputError
+from .headers import Headers, with_one_spelling
 from .matrices import check_finite, slices
 from .paths import listed_path, without_home
 from .records import (
@@ -50,6 +52,7 @@ def from_arrays(
         if len(values) != len(texts["label"]):
             raise InputError(f"{len(values)} values of {name} for {len(texts['label'])} labels")
     table = pd.DataFrame(texts)
+    table["label"] = with_one_spelling(table["label"])
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]
     if "path" in table:
@@ -71,22 +74,38 @@ def import_files(
     logits: Path | None = None,
     classes: Path | None = None,
     model: str = "imported",
+    headers: Headers | None = None,
+    say: Callable[[str], None] = print,
 ) -> Cache:
     return _build(
-        _load(features),
-        read_table(labels, "label"),
-        _load(logits) if logits else None,
+        read_array(features, "features"),
+        read_table(labels, "label", headers, say),
+        read_array(logits, "logits") if logits else None,
         read_class_list(classes) if classes else None,
         model,
         labels,
     )
 
 
-def _load(path: Path) -> NDArray[Any]:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        raise InputError(f"{path} is not a .npy file of numbers: {error}") from error
+def _as_rows(array: NDArray[Any]) -> NDArray[Any]:
+    """Without the axes of length one that pooling leaves: (N, 1, D) and (N, D, 1, 1)."""
+    is_vectors = array.ndim > 2 and array.size and sum(side > 1 for side in array.shape[1:]) <= 1
+    return array.reshape(len(array), -1) if is_vectors else array
+
+
+def _as_logits(given: NDArray[Any], rows: int) -> NDArray[Any]:
+    logits = given[:, None] if given.ndim == 1 else _as_rows(given)
+    _check_matrix(logits, "logits", rows)
+    single, sample = logits.shape[1] == 1, logits[:_MAX_FITTING_ROWS].astype(np.float32)
+    sums_to_one = np.allclose(sample.sum(axis=1), 1, atol=0.02)
+    if sample.min() >= 0 and sample.max() <= 1 and (single or sums_to_one):
+        way = "np.log(p / (1 - p))" if single else "np.log(p)"
+        raise InputError(
+            "these are probabilities, not logits. Save the model's outputs from before its "
+            f"{'sigmoid' if single else 'softmax'}, or else {way} with p kept off 0 and 1"
+        )
+    # sigmoid(z) is the second share of softmax([0, z])
+    return np.pad(logits, [(0, 0), (1, 0)]) if single else logits
 
 
 def _build(
@@ -98,7 +117,9 @@ def _build(
     table_path: Path | None,
 ) -> Cache:
     where = table_path or "the columns"
+    features = _as_rows(features)
     _check_matrix(features, "features", len(table))
+    logits = None if logits is None else _as_logits(logits, len(table))
     if classes is not None and logits is None:
         raise InputError("a class list names the columns of logits, but no logits were given")
     check_filled(table, "source", where)
@@ -139,6 +160,7 @@ def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiu" or not matrix.size:
         raise InputError(
             f"{what} must be numbers of shape (rows, columns), not {matrix.dtype} {matrix.shape}"
+            + ("; average over the tokens or places first" if matrix.ndim > 2 else "")
         )
     if len(matrix) != rows:
         raise InputError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
@@ -150,17 +172,18 @@ def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
 def _outputs(
     features: NDArray[Any], logits: NDArray[Any], classes: Sequence[str] | None
 ) -> Outputs:
-    _check_matrix(logits, "logits", len(features))
     names = [str(name) for name in (range(logits.shape[1]) if classes is None else classes)]
     if len(names) != logits.shape[1]:
         raise InputError(f"{len(names)} class names for {logits.shape[1]} columns of logits")
-    return Outputs(names, [""] * len(names), *_recover_layer(features, logits))
-
-
-def _recover_layer(features: NDArray[Any], logits: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
-    """The linear layer behind the logits, if one reproduces them on rows that did not fit it."""
     chosen = np.random.default_rng(0).permutation(len(features))[:_MAX_FITTING_ROWS]
     x, z = features[chosen].astype(np.float64), logits[chosen].astype(np.float64)
+    # Log-probabilities are logits less a constant for each row, which softmax ignores.
+    layer = _recover_layer(x, z) or _recover_layer(x, z - z.mean(axis=1, keepdims=True))
+    return Outputs(names, [""] * len(names), *layer)
+
+
+def _recover_layer(x: NDArray[Any], z: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
+    """The linear layer behind the logits, if one reproduces them on rows that did not fit it."""
     held = max(len(x) // 10, 1)
     if len(x) - held <= x.shape[1]:
         return ()

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,15 +12,6 @@ from .errors import InputError
 
 BLOCK_ROWS = 8192
 IN_MEMORY_VALUES = 200_000_000
-
-
-class Matrix(Protocol):
-    """An array, an HDF5 data set or a `Lazy`."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -34,11 +26,14 @@ class Lazy:
         return self.read(rows)
 
 
+Rows: TypeAlias = NDArray[Any] | h5py.Dataset | Lazy
+
+
 def slices(count: int) -> Iterator[slice]:
     return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
 
 
-def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+def take(matrix: Rows, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
     """The given rows as float32, in the given order."""
     if isinstance(matrix, np.ndarray):
         return np.asarray(matrix[index], np.float32)
@@ -54,14 +49,14 @@ def take(matrix: Matrix, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]
     return taken
 
 
-def subset(matrix: Matrix, index: NDArray[np.integer[Any]]) -> Lazy:
+def subset(matrix: Rows, index: NDArray[np.integer[Any]]) -> Lazy:
     def read(rows: slice | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         return take(matrix, index[rows])
 
     return Lazy((len(index), matrix.shape[1]), read, read)
 
 
-def stacked(matrices: Sequence[Matrix], index: NDArray[np.integer[Any]]) -> Lazy:
+def stacked(matrices: Sequence[Rows], index: NDArray[np.integer[Any]]) -> Lazy:
     """The rows `index` of the matrices laid end to end."""
     starts = np.cumsum([0] + [matrix.shape[0] for matrix in matrices])
     width = matrices[0].shape[1]
@@ -77,7 +72,7 @@ def stacked(matrices: Sequence[Matrix], index: NDArray[np.integer[Any]]) -> Lazy
     return Lazy((len(index), width), read)
 
 
-def mapped(matrix: Matrix, function: Callable[[NDArray[Any]], NDArray[Any]], width: int) -> Lazy:
+def mapped(matrix: Rows, function: Callable[[NDArray[Any]], NDArray[Any]], width: int) -> Lazy:
     return Lazy(
         (matrix.shape[0], width),
         lambda rows: function(matrix[rows]),
@@ -85,7 +80,7 @@ def mapped(matrix: Matrix, function: Callable[[NDArray[Any]], NDArray[Any]], wid
     )
 
 
-def held_if_small(matrix: Matrix) -> Matrix:
+def held_if_small(matrix: Rows) -> Rows:
     """A float32 array where that fits comfortably in memory, else the matrix unchanged."""
     if matrix.shape[0] * matrix.shape[1] > IN_MEMORY_VALUES:
         return matrix

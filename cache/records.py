@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .matrices import Matrix, mapped, subset
+from .matrices import Rows, mapped, subset
 from .paths import located
 
 ROW_COLUMNS = ("path", "source", "split", "label", "box_fraction", "width", "height", "digest")
@@ -116,17 +116,17 @@ class Cache:
     """`rows` has ROW_COLUMNS, then any extra columns as text; the matrices go row for row."""
 
     rows: pd.DataFrame
-    features: Matrix
+    features: Rows
     sources: list[Source]
     provenance: Provenance
     outputs: Outputs | None = None
-    stored_logits: Matrix | None = None
+    stored_logits: Rows | None = None
     skipped: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SKIPPED_COLUMNS))
     compact: bool = False
     blank_digests: list[str] = field(default_factory=list)  # of photos that are one flat colour
 
     @property
-    def logits(self) -> Matrix | None:
+    def logits(self) -> Rows | None:
         """The stored logits, or else the head applied to the features."""
         outputs = self.outputs
         if self.stored_logits is not None or outputs is None or outputs.weight is None:

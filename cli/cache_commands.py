@@ -6,9 +6,16 @@ from argparse import Namespace
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from lastlayer.extract.options import DEFAULT_MODEL, FITS, PRECISIONS, SHORT_NAMES, Options
+from lastlayer.extract.options import (
+    DEFAULT_MODEL,
+    FITS,
+    PRECISIONS,
+    SHORT_NAMES,
+    LabelsFrom,
+    Options,
+)
 
 from .arguments import command
 
@@ -22,12 +29,13 @@ def add_commands(commands: Any) -> None:
     _add_extract(command(commands, "extract", extract, "run a backbone over photos"))
 
     importer = command(commands, "import", import_, "cache features from another tool")
-    add = importer.add_argument
-    add("--features", type=Path, required=True, metavar="F.npy", help="(rows, width)")
+    add, arrays = importer.add_argument, " as .npy, .npz or safetensors; FILE:NAME picks an array"
+    add("--features", type=Path, required=True, metavar="FILE", help=f"(rows, width){arrays}")
     add("--labels", type=Path, required=True, metavar="L.csv", help="a label for each row")
-    add("--logits", type=Path, metavar="Z.npy", help="(rows, outputs)")
+    add("--logits", type=Path, metavar="FILE", help=f"(rows, outputs){arrays}")
     add("--classes", type=Path, metavar="FILE", help="names of the logits' columns, one a line")
     add("--model", default="imported", metavar="NAME", help="what made the features")
+    _add_header(importer)
     _add_cache_output(importer)
 
     add = command(commands, "info", info, "say what is in a cache and what made it").add_argument
@@ -39,8 +47,15 @@ def add_commands(commands: Any) -> None:
     _add_cache_output(merger)
 
 
-def _add_cache_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="CACHE")
+def _add_header(parser: argparse.ArgumentParser) -> None:
+    summary = "the table's column that holds the path, label or split, as in label=breed"
+    parser.add_argument(
+        "--header", action="append", default=[], metavar="NAME=COLUMN", help=summary
+    )
+
+
+def _add_cache_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument("--out", type=Path, required=required, metavar="CACHE")
     parser.add_argument("--overwrite", action="store_true", help="replace what is at --out")
 
 
@@ -49,7 +64,17 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     add(
         "sources", nargs="+", type=Path, metavar="SOURCE", help="folders or CSVs; the first is home"
     )
-    _add_cache_output(parser)
+    _add_cache_output(parser, required=False)
+    add("--dry-run", action="store_true", help="only print the sources, classes, counts and roles")
+    add("--study", type=Path, metavar="STUDY.toml", help="check the sources under its settings")
+    add("--no-check", dest="check", action="store_false", help="go on where `report` would refuse")
+    add(
+        "--labels",
+        choices=get_args(LabelsFrom),
+        help="a photo's class is its top folder (default), its own folder, or in its file name",
+    )
+    _add_header(parser)
+    add("--photo-folder", type=Path, metavar="DIR", help="where a table's paths start")
     models = f"{', '.join(SHORT_NAMES)}, a timm name, hf:OWNER/NAME, hf:FOLDER or FILE.onnx"
     add("--model", default=DEFAULT_MODEL, metavar="MODEL", help=f"{models} (default: convnext)")
     add("--checkpoint", type=Path, metavar="FILE", help="your own weights for a timm --model")
@@ -72,7 +97,7 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
         choices=FITS,
         help="how a photo fills the input (default: crop, unless many are long)",
     )
-    add("--sample", type=_count, metavar="N", help="only a stratified sample of N photos")
+    add("--sample", type=_count, metavar="N", help="a stratified sample of about N photos")
     add("--shard", type=_shard, metavar="I/N", help="only the I-th of N parts, for `merge`")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
     add("--precision", choices=PRECISIONS, default=Options.precision, help="default: %(default)s")
@@ -95,22 +120,28 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def extract(arguments: Namespace) -> None:
-    from lastlayer.extract.run import extract
+    from .extraction import extract
 
-    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
-    done = extract(arguments.sources, arguments.out, options, partial(print, flush=True))
-    known = len(done.cache.rows) - done.computed
-    print(f"Computed {done.computed:,} photos; {known:,} were known.")
-    _describe(done.cache, arguments.out)
+    names = [*(field.name for field in fields(Options)), "dry_run", "study", "check"]
+    options = {name: getattr(arguments, name) for name in names}
+    if cache := extract(
+        arguments.sources, arguments.out, say=partial(print, flush=True), **options
+    ):
+        _describe(cache, arguments.out)
 
 
 def import_(arguments: Namespace) -> None:
     from lastlayer.cache import import_files
+    from lastlayer.cache.array_files import file_and_name
     from lastlayer.cache.drafts import refuse_an_input
+    from lastlayer.cache.headers import group_remarks, parse_headers
 
     given = (arguments.features, arguments.labels, arguments.logits, arguments.classes)
-    refuse_an_input(arguments.out, given)
-    _write(import_files(*given, arguments.model), arguments)
+    refuse_an_input(arguments.out, [file_and_name(path)[0] for path in given if path])
+    cache = import_files(*given, arguments.model, parse_headers(arguments.header))
+    _write(cache, arguments)
+    for remark in group_remarks(cache.rows[cache.extra_columns]):
+        print(remark)
 
 
 def merge(arguments: Namespace) -> None:
@@ -135,6 +166,8 @@ def info(arguments: Namespace) -> None:
 
 
 def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
+    from .descriptions import source_in_words
+
     made, outputs = cache.provenance, cache.outputs
     head = "none" if outputs is None else f"{len(outputs.names):,} outputs"
     facts = {
@@ -159,15 +192,7 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
             print(f"  {name:<16}{fact}")
     for source in cache.sources:
         rows = cache.rows[cache.rows["source"] == source.name]
-        labels = rows["label"][rows["label"] != ""]
-        splits = rows["split"][rows["split"] != ""].value_counts().sort_index()
-        kind = f"{source.layout}, outside" if source.outside else source.layout
-        print(
-            f"  source {source.name} ({kind}): "
-            f"{len(rows):,} rows, {labels.nunique():,} classes"
-            + (f", {len(rows) - len(labels):,} unlabelled" if len(labels) < len(rows) else "")
-            + "".join(f", {count:,} {split}" for split, count in splits.items())
-        )
+        print(f"  source {source_in_words(source, rows)}")
     _describe_faults(cache, path, None if every_skipped else _SKIPPED_SHOWN)
 
 

@@ -13,6 +13,7 @@ SHORT_NAMES = {
     "mobilenet": "mobilenetv3_large_100.ra_in1k",
 }
 FITS = ("crop", "pad", "squash")
+LabelsFrom = Literal["folder", "leaf", "filename"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 
 
@@ -26,6 +27,9 @@ class Options:
     trained_with: Sequence[str] = ()
     outside: Sequence[Path] = ()
     columns: Sequence[Path] = ()
+    labels: LabelsFrom | None = None
+    header: Sequence[str] = ()
+    photo_folder: Path | None = None
     view: Sequence[str] = ()
     fit: Literal["crop", "pad", "squash"] | None = None
     sample: int | None = None

@@ -1,9 +1,10 @@
-"""Fill a cache: list the photos, compute the features that are not yet known, write it whole."""
+"""Fill a cache: compute the features that are not yet known, write it whole."""
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,14 +15,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from lastlayer.cache import Cache, Provenance, read_cache
+from lastlayer.cache import Cache, Outputs, Provenance, read_cache
 from lastlayer.cache.drafts import refuse_an_input, sole_draft
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.hdf5 import close_cache, write_draft
-from lastlayer.cache.matrices import Lazy, Matrix, take
+from lastlayer.cache.matrices import Lazy, Rows, take
 from lastlayer.cache.paths import located
-from lastlayer.cache.records import LOCAL_MODEL, ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
-from lastlayer.cache.sampling import random_keys, stratified_sample
+from lastlayer.cache.records import ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
 from lastlayer.cache.tables import read_class_list
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
@@ -32,7 +32,7 @@ from .engines import Engine, choose_device, make_engine, repays_conversion
 from .journal import Journal, open_journal
 from .options import Options
 from .pixel_rules import choose_pixel_rules
-from .sources import Photos, list_photos
+from .sources import Photos, sample_of
 from .trained_with import parse_trained_with
 from .views import parse_view
 
@@ -45,24 +45,24 @@ class Extraction:
     computed: int
 
 
-def extract(
-    paths: Sequence[Path], out: Path, options: Options | None = None, say: Say = print
+def extract_photos(
+    photos: Photos,
+    out: Path,
+    options: Options,
+    say: Say = print,
+    check_head: Callable[[Outputs | None], None] = lambda _: None,
 ) -> Extraction:
-    """Do what `lastlayer extract` does. `say` receives remarks about the sources."""
-    options = options or Options()
-    parse_view(options.view)
-    parse_trained_with(options.trained_with)
+    """`check_head` sees the backbone's outputs before any photo is computed, and may raise."""
     device = "cluster"
     if not options.scheduler:
         device = choose_device(options.device, options.precision, options.model)
-    photos = list_photos(paths, options.outside, options.columns, say)
-    _refuse_inputs(out, paths, photos, options)
+    _refuse_inputs(out, photos, options)
     with sole_draft(out) as draft, open_journal(draft.target) as journal:
         with ExitStack() as reading:
             if earlier := guard.earlier_cache(out, options.overwrite):
                 reading.callback(close_cache, earlier)
             run = _Run(photos, out, options, say, journal, None if options.overwrite else earlier)
-            done = run.fill(device, earlier)
+            done = run.fill(device, earlier, check_head)
             try:
                 write_draft(done.cache, draft)
             except OSError as error:
@@ -73,13 +73,12 @@ def extract(
     return replace(done, cache=read_cache(out))
 
 
-def _refuse_inputs(out: Path, paths: Sequence[Path], photos: Photos, options: Options) -> None:
-    named = [*paths, *options.outside, *options.columns, options.checkpoint, options.classes]
-    refuse_an_input(out, named)
+def _refuse_inputs(out: Path, photos: Photos, options: Options) -> None:
+    refuse_an_input(out, [*photos.given, options.checkpoint, options.classes])
     if out.is_file() and not h5py.is_hdf5(out):
+        model = located(re.sub(r"^(local-dir|hf):", "", options.model), Path())
+        refuse_an_input(out, [model, *model.glob("*"), *map(Path, options.trained_with)])
         refuse_an_input(out, photos.rows["file"])
-        if options.model.startswith(LOCAL_MODEL):
-            refuse_an_input(out, located(options.model.removeprefix(LOCAL_MODEL), Path()).glob("*"))
 
 
 @dataclass(frozen=True)
@@ -93,11 +92,14 @@ class _Run:
     journal: Journal
     protected: Cache | None
 
-    def fill(self, device: str, earlier: Cache | None) -> Extraction:
+    def fill(
+        self, device: str, earlier: Cache | None, check_head: Callable[[Outputs | None], None]
+    ) -> Extraction:
         options, journal = self.options, self.journal
         backbone = self._backbone()
         made = _provenance(backbone, options, device, self.photos)
         self._check_alike(made, backbone)
+        check_head(backbone.outputs)
         guard.resume_journal(journal, self.out, made.recipe, options.overwrite)
         reusable = earlier and guard.is_reusable(earlier, made.recipe, options.compact)
         known = earlier if reusable else None
@@ -168,9 +170,7 @@ class _Run:
         ]
         if rows.empty:
             raise InputError("none of the listed photos exists")
-        strata = rows["source"] + "/" + rows["split"] + "/" + rows["label"]
-        drawn = random_keys(rows["source"] + "/" + rows["path"], seed=0)
-        return rows.iloc[stratified_sample(strata, drawn, self.options.sample)]
+        return sample_of(rows, self.options.sample)
 
     def _with_digests(self, rows: pd.DataFrame, known: Cache | None) -> pd.DataFrame:
         """With each photo's `digest`, or else the `reason` that it has none."""
@@ -290,7 +290,7 @@ def _with_sizes(rows: pd.DataFrame, sizes: dict[str, tuple[int, int]]) -> pd.Dat
     return rows.assign(width=width, height=height, box_fraction=boxes)[list(ROW_COLUMNS)]
 
 
-def _features(digests: pd.Series, width: int, known: Cache | None, journal: Journal) -> Matrix:
+def _features(digests: pd.Series, width: int, known: Cache | None, journal: Journal) -> Rows:
     """Each digest's features, from the earlier cache where it has them and else the journal."""
     place = {} if known is None else {key: n for n, key in enumerate(known.rows["digest"])}
 

@@ -1,52 +1,153 @@
 """Class folders, with or without train/val/test levels, and flat folders of photos."""
 
+import re
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.records import split_name
+from lastlayer.cache.tables import TABLE_SUFFIXES
+from lastlayer.extract.options import LabelsFrom
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 
-from .listing import Listing
+from .listing import Listing, Reading
+from .split_folders import Folders, find_splits, is_filler, splits_among
 
 recognises = Path.is_dir
+_DOCUMENTS = {"license", "licence", "copying", "readme", "notice", "makefile", "dockerfile"}
+_NUMBERED = re.compile(r"(.*?)[\W_]*\d+\W*")
 
 
-def read(root: Path, name: str) -> list[Listing]:
+@dataclass(frozen=True)
+class _Place:
+    """A folder of photos: its split, and the folders on its way that may name a class."""
+
+    split: str
+    classes: Folders
+
+    def label(self, photo: Path, labels: LabelsFrom | None) -> str:
+        if labels == "filename":
+            return found[1] if (found := _NUMBERED.fullmatch(photo.stem)) else ""
+        if not self.classes:
+            return ""
+        deeper = [name for name in self.classes[1:] if labels == "leaf" and not is_filler(name)]
+        return [self.classes[0], *deeper][-1]
+
+
+def read(root: Path, name: str, reading: Reading) -> list[Listing]:
     files = [file.relative_to(root) for file in files_under(root)]
-    photos = [file for file in files if named_like_a_photo(file)]
+    photos = list(filter(_is_photo, files))
     if not photos:
         raise InputError(f"{root} holds no photos")
-    by_split = _has_split_level(root, photos)
-    whole = split_name(root.name) or ""
-    rows = []
-    for photo in photos:
-        folders = photo.parts[:-1]
-        split = whole
-        if by_split and folders:
-            split, folders = split_name(folders[0]) or "", folders[1:]
-        rows.append((photo.as_posix(), split, folders[0] if folders else ""))
-    table = pd.DataFrame(rows, columns=["path", "split", "label"])
-    others = Counter(file.suffix for file in files if not named_like_a_photo(file))
-    counts = ", ".join(f"{count:,} {suffix}" for suffix, count in sorted(others.items()))
-    note = f"{name}: passed over files that are not named like photos ({counts})"
+    places = _places(root, {photo.parts[:-1] for photo in photos}, reading.outside)
+    placed = {photo: places[photo.parts[:-1]] for photo in photos if photo.parts[:-1] in places}
+    table = pd.DataFrame(
+        [(p.as_posix(), at.split, at.label(p, reading.labels)) for p, at in placed.items()],
+        columns=["path", "split", "label"],
+    )
+    others = [file for file in files if not _is_photo(file)]
+    notes = _passed_over(name, others, [photo for photo in photos if photo not in placed])
     source = Source(name, "class folders" if table["label"].any() else "flat folder", root)
-    return [Listing(source, table, [note] if others else [])]
+    if reading.labels or reading.outside:
+        return [Listing(source, table, notes)]
+    tables = [root / f for f in others if f.suffix in TABLE_SUFFIXES and len(f.parts) <= 2]
+    ways = _other_readings(name, placed, tables)
+    _refuse_a_class_of_images(root, table, ways)
+    return [Listing(source, table, notes + _nesting(name, placed), other_readings=ways)]
 
 
-def _has_split_level(root: Path, photos: list[Path]) -> bool:
-    """A lone folder of photos named `train` beside `bus` and `car` is a class."""
-    tops = {photo.parts[0] for photo in photos if len(photo.parts) > 1}
-    splits = {top for top in tops if split_name(top)}
-    nested = any(photo.parts[0] in splits and len(photo.parts) > 2 for photo in photos)
-    if not nested:
-        return bool(splits) and splits == tops
-    if others := sorted(tops - splits):
-        raise InputError(
-            f"{root} has the split folders {', '.join(sorted(splits))} beside {', '.join(others)}, "
-            "which could be classes or splits: move those out, and give them as further sources"
+def _is_photo(file: Path) -> bool:
+    """A photo may have no extension, and so do a repository's documents."""
+    return named_like_a_photo(file) and file.name.casefold() not in _DOCUMENTS
+
+
+def _places(root: Path, folders: set[Folders], outside: bool) -> dict[Folders, _Place]:
+    """A folder that lies beside the splits has no place, unless all photos are outside anyway."""
+    splits = find_splits(root, folders)
+    whole = splits_among([root.name]).get(root.name, "")
+    # Splits under several folders make those the classes: cat/train, dog/train.
+    classes_first = len({split[:-1] for split in splits}) > 1
+    places = {}
+    for top, split in (splits or {(): whole}).items():
+        below = {folder: folder[len(top) :] for folder in folders if folder[: len(top)] == top}
+        wrappers = _wrappers(list(below.values()), top[-1] if top else root.name)
+        for folder, rest in below.items():
+            places[folder] = _Place(split, top[:-1] if classes_first else rest[wrappers:])
+    for folder in folders - places.keys():
+        if not folder or outside or classes_first:
+            places[folder] = _Place("" if folder else whole, folder)
+    return places
+
+
+def _wrappers(folders: list[Folders], parent: str) -> int:
+    """How many levels only wrap the classes, as in seg_train/seg_train/CLASS."""
+    for depth, names in enumerate(zip(*folders, strict=False)):
+        repeats = names[0].casefold() == parent.casefold()
+        is_last = any(len(folder) == depth + 1 for folder in folders)
+        wraps = repeats or is_filler(names[0])
+        if len(set(names)) > 1 or not wraps or (is_last and not splits_among([names[0]])):
+            return depth
+    return min(map(len, folders))
+
+
+def _passed_over(name: str, others: list[Path], beside: list[Path]) -> list[str]:
+    notes = []
+    if others:
+        suffixes = sorted(Counter(file.suffix or file.name for file in others).items())
+        counts = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes)
+        notes.append(f"{name}: passed over files that are not named like photos ({counts})")
+    if beside:
+        tops = sorted({"/".join(photo.parts[:-1][:2]) for photo in beside})
+        notes.append(
+            f"{name}: passed over {len(beside):,} photos that lie beside the split folders, in "
+            f"{_some(tops)}. To use them, give their folder as a further source"
         )
-    return True
+    return notes
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+
+
+def _classes(placed: dict[Path, _Place], labels: LabelsFrom) -> list[str]:
+    return sorted({place.label(photo, labels) for photo, place in placed.items()} - {""})
+
+
+def _nesting(name: str, placed: dict[Path, _Place]) -> list[str]:
+    tops, leaves = _classes(placed, "folder"), _classes(placed, "leaf")
+    note = (
+        f"{name}: the classes are the {len(tops):,} top folders. With --labels leaf they would be "
+        f"the {len(leaves):,} folders that hold the photos ({_some(leaves)})"
+    )
+    return [note] if len(leaves) > len(tops) else []
+
+
+def _other_readings(name: str, placed: dict[Path, _Place], tables: list[Path]) -> list[str]:
+    ways, named = _nesting(name, placed), _classes(placed, "filename")
+    if 2 <= len(named) <= len(placed) / 2:
+        ways.append(
+            f"{name}: --labels filename reads {len(named):,} classes from the photos' names "
+            f"({_some(named)})"
+        )
+    if tables:
+        ways.append(
+            f"{name}: if the labels are in a table such as {tables[0]}, give that as the source, "
+            "with a header line such as path,label"
+        )
+    return ways
+
+
+def _refuse_a_class_of_images(root: Path, table: pd.DataFrame, ways: list[str]) -> None:
+    """Tiny ImageNet's val/images holds photos of every class."""
+    for split, labels in table[table["split"] != ""].groupby("split")["label"]:
+        if labels.nunique() == 1 and is_filler(labels.iloc[0]):
+            folder = (root / table["path"][labels.index[0]]).parent
+            cause = (
+                f"all {split} photos lie in {folder}, and {folder.name!r} is not a class. Sort "
+                "them into class folders, list them with their labels in a CSV, or give only the "
+                "folder that has class folders as the source"
+            )
+            raise InputError("\n".join([cause, *ways]))

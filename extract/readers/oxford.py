@@ -11,7 +11,7 @@ from lastlayer.cache import Source
 from lastlayer.cache.tables import read_text
 
 from . import stanford
-from .listing import Listing
+from .listing import Listing, Reading
 
 LAYOUT = "oxford-iiit-pet"
 _BACKGROUND = 2
@@ -32,7 +32,7 @@ def recognises(root: Path) -> bool:
     return (root / "annotations" / "list.txt").exists() and (root / "images").is_dir()
 
 
-def read(root: Path, name: str) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> list[Listing]:
     annotations = root / "annotations"
     test = set(_listed(annotations / "test.txt"))
     rows = [

@@ -10,7 +10,7 @@ import scipy.io
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
 
-from .listing import BOX_COLUMNS, Listing
+from .listing import BOX_COLUMNS, Listing, Reading
 
 LAYOUT = "stanford-dogs"
 
@@ -21,7 +21,7 @@ def recognises(root: Path) -> bool:
     )
 
 
-def read(root: Path, name: str) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> list[Listing]:
     rows = [
         (f"Images/{file}", split, file.split("/")[0], _box_fraction(root / "Annotation" / file))
         for split in ("train", "test")

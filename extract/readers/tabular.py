@@ -1,6 +1,5 @@
 """Photos listed in a CSV, and extra columns joined from one."""
 
-import unicodedata
 from pathlib import Path
 
 import pandas as pd
@@ -9,33 +8,50 @@ from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import listed_path, stored_path
 from lastlayer.cache.records import ROW_COLUMNS
-from lastlayer.cache.tables import check_filled, check_paths_differ, number_column, read_table
+from lastlayer.cache.tables import (
+    TABLE_SUFFIXES,
+    check_filled,
+    check_paths_differ,
+    number_column,
+    read_table,
+)
 
-from .listing import BOX_COLUMNS, Listing
+from .listing import BOX_COLUMNS, Listing, Reading
+from .locating import composed, paths_on_disk
 
 
 def recognises(path: Path) -> bool:
-    return path.is_file() and path.suffix.casefold() in (".csv", ".tsv", ".txt")
+    return path.is_file() and path.suffix.casefold() in TABLE_SUFFIXES
 
 
-def read(path: Path, name: str) -> list[Listing]:
+def read(path: Path, name: str, reading: Reading) -> list[Listing]:
     """One listing, or one for each value of a `source` column."""
-    table = read_table(path, "path")
+    notes: list[str] = []
+    root = reading.photo_folder or path.parent
+    if not root.is_dir():
+        raise InputError(f"the --photo-folder {root} is not a folder")
+    table = read_table(path, "path", reading.headers, notes.append)
     check_filled(table, "path", path)
     check_filled(table, "source", path)
-    check_paths_differ(table, path)
-    note = f"{path.name} has no label column, only {', '.join(table.columns)}: its photos are "
-    notes = [] if "label" in table else [note + "unlabelled"]
+    ways = []
+    if "label" not in table:
+        notes.append(f"{path.name} has no label column, only {', '.join(table.columns)}")
+        ways.append(
+            f"{notes[-1]}. Name it with --header label=COLUMN. One-hot columns are read where "
+            "every row has exactly one 1"
+        )
     extra = table.drop(columns=[*ROW_COLUMNS, *BOX_COLUMNS], errors="ignore")
     defaults = {"source": name, "label": "", "split": ""}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
+    table["path"], found = paths_on_disk(table, root, path)
+    check_paths_differ(table, path)
     listed = table[["source", "path", "split", "label"]].copy()
     if "box_fraction" in table:
         listed["box_fraction"] = number_column(table, "box_fraction", path, most=1)
     elif any(side in table for side in BOX_COLUMNS):
         listed["box_area"] = _box_area(table, path)
     return [
-        Listing(Source(str(source), "csv", path.parent), rows, notes, extra)
+        Listing(Source(str(source), "csv", root), rows, notes + found, extra, ways)
         for source, rows in listed.groupby("source", sort=False)
     ]
 
@@ -59,13 +75,13 @@ def joined_columns(
 
     A path in the CSV may start at the source, at the source's name or at the CSV's folder.
     """
-    table = read_table(path, "path")
+    table = read_table(path, "path", wanted=["path"])
     check_paths_differ(table, path)
     names = [name for name in table.columns if name not in ROW_COLUMNS]
     if not names:
         raise InputError(f"{path} has no column that a cache does not already have")
     keys = table["source"] + "/" + table["path"] if "source" in table else table["path"]
-    place = {_composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
+    place = {composed(key): n for column in (table["path"], keys) for n, key in enumerate(column)}
     roots = {source.name: source.root or Path() for source in sources}
     folder = path.parent.resolve()
     beside = {name: stored_path(root, folder) for name, root in roots.items()}
@@ -73,7 +89,7 @@ def joined_columns(
     for source, photo in zip(rows["source"], rows["path"], strict=True):
         starts = (source, beside[source], roots[source], "")
         spellings = (
-            _composed(listed_path(Path(start, photo).as_posix(), folder)) for start in starts
+            composed(listed_path(Path(start, photo).as_posix(), folder)) for start in starts
         )
         found.append(next((place[key] for key in spellings if key in place), -1))
     matched = sum(number >= 0 for number in found)
@@ -87,7 +103,3 @@ def joined_columns(
     if unused := [name for name in ROW_COLUMNS if name in table and name not in ("path", "source")]:
         note += f"; {', '.join(unused)} still come from the sources"
     return joined, note
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)

@@ -7,14 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from lastlayer.cache import Outputs
+from lastlayer.cache.headers import without_point_zero
 
 _WORDNET = re.compile(r"(n\d{8})(?:[-_ ](.+))?")
 _NEAR = 0.85
 
 
 def key(name: str) -> str:
-    """Case, Unicode form and the choice of separator do not distinguish classes."""
+    """Case, Unicode form, the choice of separator and a final `.0` do not distinguish classes."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    folded = without_point_zero(folded)
     return re.sub(r"(?<=\w)[-_:\s]+(?=\w)", " ", folded)
 
 

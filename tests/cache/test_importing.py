@@ -39,7 +39,7 @@ def test_a_table_as_users_save_it_reads_like_the_clean_one(tmp_path, text):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (b"path,label\na\0.jpg,b\n", "zero bytes"),
-        (b"file,class\na,b\n", "no column named 'path'"),
+        (b"scan,class\na,b\n", "no column named 'path'"),
         (b"path,label\na,b,c\n", "line 2: 3 cells"),
         (b"path,label,Label\na,b,c\n", "two columns"),
         (b'path,label\n"a,b\nc,d\n', "line 3"),
@@ -69,7 +69,7 @@ def test_a_linear_head_is_recovered_and_no_other_is_invented():
         (np.array([[1, 2], [np.inf, 1]]), "rows 1"),
         (np.array([[1, 2], [1e300, 1]]), "as float32"),
         (np.ones(2), "shape (rows, columns)"),
-        (np.array([{}, {}]), "not a .npy file of numbers"),
+        (np.array([{}, {}]), "not a .npy, .npz or safetensors file of numbers"),
         (np.ones((2, 4), np.float16), None),
     ],
 )

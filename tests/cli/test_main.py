@@ -3,10 +3,11 @@ import sys
 
 import pytest
 
-from helpers import ROOT, run
+from helpers import ROOT, run, write_photos
 
 
 def test_a_missing_extra_prints_the_install_line(tmp_path):
+    write_photos(tmp_path)
     code = (
         "import sys; sys.modules['torch'] = None; from lastlayer.cli.main import main; "
         "sys.exit(main())"

@@ -18,7 +18,8 @@ from lastlayer.cache import read_cache
 from lastlayer.cache.drafts import sole_draft
 from lastlayer.extract.journal import Journal, open_journal
 from lastlayer.extract.options import Options
-from lastlayer.extract.run import extract
+from lastlayer.extract.run import extract_photos
+from lastlayer.extract.sources import list_photos
 
 
 @pytest.fixture(scope="module")
@@ -136,12 +137,15 @@ def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_
 
         late.start()
         remote = replace(options, scheduler=cluster.scheduler_address)
-        done = extract(photos, tmp_path / "c.h5", remote, start_a_worker_when_told)
+        done = extract_photos(
+            list_photos(photos), tmp_path / "c.h5", remote, start_a_worker_when_told
+        )
         late.cancel()
     assert sum("no workers" in remark for remark in said) == 1
     assert done.cache.provenance.engines == ["torch"]
     assert (
-        done.cache.features[:] == extract(photos, tmp_path / "d.h5", options).cache.features
+        done.cache.features[:]
+        == extract_photos(list_photos(photos), tmp_path / "d.h5", options).cache.features
     ).all()
 
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 from helpers import write_photos
 from lastlayer.extract.sources import list_photos
+from lastlayer.study.rows.names import ClassIndex
 
 
 def listed(*paths, columns=("path", "split", "label"), **options):
@@ -45,7 +46,9 @@ def test_split_levels_and_a_class_called_train(tmp_path):
     write_photos(tmp_path / "v", ["bus", "train"], 1)
     assert [row[1:] for row in listed(tmp_path / "v")] == [["", "bus"], ["", "train"]]
     write_photos(tmp_path / "s", ["extra"], 1)
-    with pytest.raises(ValueError, match="beside extra"):
+    assert len(listed(tmp_path / "s", say=(notes := []).append)) == 3 and "in extra" in notes[0]
+    (tmp_path / "s" / "valid").rename(tmp_path / "s" / "holdout")
+    with pytest.raises(ValueError, match="beside extra, holdout"):
         listed(tmp_path / "s")
 
 
@@ -102,4 +105,15 @@ def test_oxford_layout_boxes_the_trimap(tmp_path):
     Image.fromarray(trimap).save(tmp_path / "annotations" / "trimaps" / "shiba_inu_12.png")
     assert listed(tmp_path, columns=("split", "label", "box_fraction")) == [
         ["test", "shiba_inu", 0.25]
+    ]
+
+
+def test_labels_1_and_1_point_0_in_two_sources_are_one_class():
+    index = ClassIndex(["1", "007", "-2.0", "1.5"])
+    assert [index.find(label) for label in ("1.0", "1.00", "-2", "7", "1.50")] == [
+        0,
+        0,
+        2,
+        None,
+        None,
     ]

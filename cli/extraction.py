@@ -1,0 +1,150 @@
+"""Extraction for the command and for Python: say what was found, check it, then run."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lastlayer.analysis.errors import DataError
+from lastlayer.cache import Cache, Outputs, read_cache
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.hdf5 import close_cache
+from lastlayer.cache.headers import group_remarks
+from lastlayer.cache.records import photo_files
+from lastlayer.extract.options import Options
+from lastlayer.extract.sources import Photos, photos_for, sample_of
+from lastlayer.study import Settings, read_settings
+from lastlayer.study.report.summary import roles_in_words
+
+from .descriptions import classes_in_words, source_in_words
+from .preview import check_head, featureless, preview
+
+Place = str | os.PathLike[str]
+Say = Callable[[str], None]
+_WAY_ON = (
+    "No photo was extracted. --study STUDY.toml checks under that file's settings, and --no-check "
+    "extracts all the same."
+)
+
+
+def extract(
+    sources: Place | Sequence[Place],
+    out: Place | None = None,
+    *,
+    dry_run: bool = False,
+    study: Place | None = None,
+    check: bool = True,
+    say: Say = print,
+    **options: Any,
+) -> Cache | None:
+    """Do what `lastlayer extract` does, and return the cache, or None from a dry run.
+
+    `options` are the command's, spelled as in `Options`. `say` receives all that it would print.
+    """
+    if out is None and not dry_run:
+        raise InputError("name the cache to write, as in --out photos.h5")
+    asked, target = _options(options), Path(out) if out else None
+    settings = read_settings(Path(study)) if study else Settings()
+    photos = photos_for([Path(one) for one in _several(sources)], asked, say)
+    earlier = None if asked.overwrite else _earlier(target)
+    rows = _present(photos, earlier, asked, say)
+    checks = _Checks(featureless(photos, rows, asked), photos, settings, earlier, check, say)
+    checks.rows()
+    if dry_run or target is None:
+        return None
+    from lastlayer.extract.run import extract_photos  # a dry run needs no extra
+
+    done = extract_photos(photos, target, asked, say, checks.head)
+    say(f"Computed {done.computed:,} photos; {len(done.cache.rows) - done.computed:,} were known.")
+    return done.cache
+
+
+def _several(given: Any) -> Sequence[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else given
+
+
+def _options(given: dict[str, Any]) -> Options:
+    """From Python a path may be text, and one value may stand for a list."""
+    typed = dict(given)
+    for option in fields(Options):
+        if (value := given.get(option.name)) is None:
+            continue
+        if option.type in (Sequence[Path], Sequence[str]):
+            kind = Path if option.type == Sequence[Path] else str
+            typed[option.name] = [kind(one) for one in _several(value)]
+        elif option.type in (Path | None, str):
+            typed[option.name] = str(value) if option.type is str else Path(value)
+    return Options(**typed)
+
+
+def _earlier(out: Path | None) -> Cache | None:
+    """The rows of the cache at `out`. Extraction itself says what is wrong with a bad one."""
+    try:
+        earlier = read_cache(out) if out else None
+    except InputError:
+        return None
+    if earlier:
+        close_cache(earlier)
+    return earlier
+
+
+def _present(photos: Photos, earlier: Cache | None, options: Options, say: Say) -> pd.DataFrame:
+    """The rows that will be extracted. Those of an earlier run count, as their disk may be away."""
+    known = set(photo_files(earlier.rows, earlier.sources)) if earlier else set()
+    files = photos.rows["file"]
+    there = files.map(lambda file: file in known or os.path.exists(file))  # noqa: PTH110
+    if not there.any():
+        raise InputError(
+            f"none of the {len(files):,} listed photos exists, such as {files.iloc[0]}. If they "
+            "lie elsewhere, name their folder with --photo-folder"
+        )
+    if not there.all():
+        say(f"{(~there).sum():,} listed photos are absent, such as {files[~there].iloc[0]}")
+    return sample_of(photos.rows[there], options.sample)
+
+
+@dataclass
+class _Checks:
+    listed: Cache
+    photos: Photos
+    settings: Settings
+    earlier: Cache | None
+    stopping: bool
+    say: Say
+    refused: bool = False
+
+    def rows(self) -> None:
+        self.say("Sources:")
+        for source in self.listed.sources:
+            rows = self.listed.rows[self.listed.rows["source"] == source.name]
+            self.say(f"  {source_in_words(source, rows)}{classes_in_words(rows)}")
+        self._apply(lambda cache: roles_in_words(preview(cache, self.settings)))
+        for remark in () if self.settings.splits.group else group_remarks(self.photos.extra):
+            self.say(remark)
+
+    def head(self, outputs: Outputs | None) -> None:
+        if not self.refused:
+            self._apply(lambda cache: check_head(cache, self.settings, outputs))
+
+    def _apply(self, rule: Callable[[Cache], str | None]) -> None:
+        try:
+            words = rule(self.listed)
+        except (InputError, DataError) as error:
+            cause = "\n".join([str(error), *self.photos.other_readings])
+            if self.stopping and not self._earlier_fails(rule):
+                raise InputError(f"{cause}\n{_WAY_ON}") from error
+            self.refused, words = True, f"Warning: `report` will refuse this as it is: {cause}"
+        if words:
+            self.say(words)
+
+    def _earlier_fails(self, rule: Callable[[Cache], object]) -> bool:
+        """A cache that has always needed its STUDY.toml, or has none, can still be updated."""
+        try:
+            if self.earlier:
+                rule(self.earlier)
+        except (InputError, DataError):
+            return True
+        return False

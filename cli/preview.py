@@ -1,0 +1,50 @@
+"""What `report` will make of a listing, by its own rules, before there are any features."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from lastlayer.cache import Cache, Outputs, Provenance, Recipe
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.records import ROW_COLUMNS
+from lastlayer.extract.options import SHORT_NAMES, Options
+from lastlayer.extract.sources import Photos
+from lastlayer.study import Settings, Study, open_study
+from lastlayer.study.fit.heads import choose_head
+from lastlayer.study.rows.design import Role
+
+
+def featureless(photos: Photos, rows: pd.DataFrame, options: Options) -> Cache:
+    """The cache that these `rows` would make, if every photo were readable and unlike the rest."""
+    rows = rows.assign(width=0, height=0, digest=rows["file"].astype(str))[list(ROW_COLUMNS)]
+    recipe = Recipe(SHORT_NAMES.get(options.model, options.model), preprocessing={})
+    return Cache(
+        rows.join(photos.extra).reset_index(drop=True),
+        np.zeros((len(rows), 1), np.float32),
+        photos.sources,
+        Provenance(recipe, checkpoint=options.checkpoint),
+    )
+
+
+def preview(cache: Cache, settings: Settings) -> Study:
+    """Its study, less what needs features. Raises what `report` would."""
+    splits = replace(settings.splits, near_copies=False)
+    cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
+    study = open_study(cache, replace(settings, splits=splits, augment=()))
+    design = study.design
+    if len(trained := np.unique(design.labels[design.has(Role.TRAIN)])) == 1:
+        raise InputError(
+            f"only the class {design.classes[trained[0]]!r} has training photos, and a classifier "
+            "needs at least two. To learn from the photos of the other splits too, set "
+            "remake = true under [splits] in a STUDY.toml"
+        )
+    return study
+
+
+def check_head(cache: Cache, settings: Settings, outputs: Outputs | None) -> None:
+    """A home without training photos needs a model whose own head knows its classes."""
+    study = preview(replace(cache, outputs=outputs), settings)
+    needs_own = settings.head == "own" or not study.design.has(Role.TRAIN).any()
+    if needs_own and study.examples.own_columns is None:
+        choose_head(study, {})

@@ -1,0 +1,87 @@
+"""Which folders of a tree are splits, and which only wrap what is in them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.records import split_name
+
+Folders = tuple[str, ...]
+_FILLERS = {
+    *("image", "images", "img", "imgs", "photos", "pictures", "files", "jpg", "jpeg", "png"),
+    *("data", "dataset", "set", "split", "seg"),
+}
+_DEEPEST_SPLITS = 3
+
+
+def _words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+", spaced.casefold())
+
+
+def is_filler(name: str) -> bool:
+    """`images` and `JPEG_files` say nothing of what the photos show."""
+    return bool(words := _words(name)) and _FILLERS.issuperset(words)
+
+
+def splits_among(names: Collection[str]) -> dict[str, str]:
+    """The split that each of these sibling folders is named for.
+
+    `seg_train` is one, and so is `xray_train` beside `xray_test`; `freight_train` alone is not.
+    """
+    by_rest: dict[Folders, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        words = [word for word in _words(name) if word not in _FILLERS]
+        if len(named := [split for word in words if (split := split_name(word))]) == 1:
+            by_rest[tuple(word for word in words if not split_name(word))][name] = named[0]
+    return {
+        name: split
+        for rest, splits in by_rest.items()
+        if not rest or len(set(splits.values())) > 1
+        for name, split in splits.items()
+    }
+
+
+def find_splits(root: Path, folders: Collection[Folders]) -> dict[Folders, str]:
+    """The split folders of a tree, given the `folders` that hold its photos."""
+    children: dict[Folders, set[str]] = defaultdict(set)
+    for folder in folders:
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+    for depth in range(_DEEPEST_SPLITS):
+        level = {above: names for above, names in children.items() if len(above) == depth}
+        found = {above: _split_level(root, above, children) for above in level}
+        found = {above: splits for above, splits in found.items() if splits}
+        if len(found) > 1 and any(folder in children for s in found.values() for folder in s):
+            raise InputError(
+                f"{root} holds several data sets with splits of their own "
+                f"({', '.join(sorted(map('/'.join, found))[:5])}): give one of them as the source"
+            )
+        if found:
+            return {folder: split for splits in found.values() for folder, split in splits.items()}
+    return {}
+
+
+def _split_level(
+    root: Path, above: Folders, children: dict[Folders, set[str]]
+) -> dict[Folders, str]:
+    names = children[above]
+    splits = {(*above, name): split for name, split in splits_among(names).items()}
+    others = sorted(name for name in names if (*above, name) not in splits)
+    complete = "train" in splits.values() and len(set(splits.values())) > 1
+    if above and not complete:
+        return {}
+    if not others:
+        return splits
+    # A folder of photos named `train` beside `bus` and `car` is a class.
+    if not any(folder in children for folder in splits) and not any(map(is_filler, others)):
+        return {}
+    if splits and not complete:
+        raise InputError(
+            f"{root} has the split folders {', '.join(sorted(name for (name,) in splits))} beside "
+            f"{', '.join(others)}, which could be classes or splits. Name the splits train, val "
+            "and test, or give each folder as a source of its own, the training photos first"
+        )
+    return splits
