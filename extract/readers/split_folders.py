@@ -51,9 +51,12 @@ def find_splits(root: Path, folders: Collection[Folders]) -> dict[Folders, str]:
         for depth, name in enumerate(folder):
             children[folder[:depth]].add(name)
     for depth in range(_DEEPEST_SPLITS):
-        level = {above: names for above, names in children.items() if len(above) == depth}
-        found = {above: _split_level(root, above, children) for above in level}
-        found = {above: splits for above, splits in found.items() if splits}
+        level = [above for above in children if len(above) == depth]
+        found = {
+            above: splits for above in level if (splits := _split_level(root, above, children))
+        }
+        if depth and not any(map(_is_complete, found.values())):
+            continue
         if len(found) > 1 and any(folder in children for s in found.values() for folder in s):
             raise InputError(
                 f"{root} holds several data sets with splits of their own "
@@ -64,21 +67,24 @@ def find_splits(root: Path, folders: Collection[Folders]) -> dict[Folders, str]:
     return {}
 
 
+def _is_complete(splits: dict[Folders, str]) -> bool:
+    return "train" in splits.values() and len(set(splits.values())) > 1
+
+
 def _split_level(
     root: Path, above: Folders, children: dict[Folders, set[str]]
 ) -> dict[Folders, str]:
     names = children[above]
     splits = {(*above, name): split for name, split in splits_among(names).items()}
     others = sorted(name for name in names if (*above, name) not in splits)
-    complete = "train" in splits.values() and len(set(splits.values())) > 1
-    if above and not complete:
-        return {}
     if not others:
         return splits
     # A folder of photos named `train` beside `bus` and `car` is a class.
     if not any(folder in children for folder in splits) and not any(map(is_filler, others)):
         return {}
-    if splits and not complete:
+    if splits and not _is_complete(splits):
+        if above:
+            return {}
         raise InputError(
             f"{root} has the split folders {', '.join(sorted(name for (name,) in splits))} beside "
             f"{', '.join(others)}, which could be classes or splits. Name the splits train, val "

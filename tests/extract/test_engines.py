@@ -84,7 +84,7 @@ def test_float16_overflow_is_not_blamed_on_the_photo(
     state["conv1.0.weight"] *= 1e6
     save_file(state, large := tmp_path / "large.safetensors")
     monkeypatch.setattr("lastlayer.extract.run.choose_device", lambda *_: "cpu")
-    command = ["extract", write_photos(tmp_path / "p", each=1), *tiny, "--checkpoint", large]
+    command = ["extract", write_photos(tmp_path / "p", each=2), *tiny, "--checkpoint", large]
     assert run(*command, "--out", tmp_path / "half.h5", "--precision", "float16") == 1
     assert "overflows float16" in capsys.readouterr().err
     assert run(*command, "--out", tmp_path / "c.h5", "--precision", "bfloat16") == 0

@@ -59,7 +59,7 @@ def test_awkward_photos_get_the_servers_pixels_or_are_listed(tmp_path, tiny, bac
     (tmp_path / "p.csv").write_text(
         "path,xmin,ymin,xmax,ymax\n" + "".join(f"{n}.jpg,0,0,32,24\n" for n in names)
     )
-    assert run("extract", tmp_path / "p.csv", "--out", tmp_path / "c.h5", *tiny) == 0
+    assert run("extract", tmp_path / "p.csv", "--out", tmp_path / "c.h5", *tiny, "--no-check") == 0
     assert "1 absent, 3 unreadable" in capsys.readouterr().out
     cache = read_cache(tmp_path / "c.h5")
     assert set(cache.skipped["path"]) == {f"{name}.jpg" for name in (*BROKEN, "gone")}
@@ -173,6 +173,7 @@ def test_reduced_precision_is_close_and_recorded(tmp_path, precision):
         save_checkpoint(tmp_path / "v.safetensors", "test_vit"),
         "--view",
         "size=32",
+        "--no-check",
     ]
     photos = write_photos(tmp_path / "p", each=1)
     for name in ("float32", precision):

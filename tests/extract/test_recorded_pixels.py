@@ -31,7 +31,15 @@ def test_the_white_level_is_printed_and_followed(tmp_path, tiny, capsys):
     tones = np.rint(np.asarray(Image.open(dark)) / 4095 * 255).astype(np.uint8)
     Image.fromarray(tones).save(tmp_path / "plain" / "dark.png")
     assert (
-        run("extract", tmp_path / "deep", tmp_path / "plain", "--out", tmp_path / "c.h5", *tiny)
+        run(
+            "extract",
+            tmp_path / "deep",
+            tmp_path / "plain",
+            "--out",
+            tmp_path / "c.h5",
+            *tiny,
+            "--no-check",
+        )
         == 0
     )
     assert "photos is 4095" in capsys.readouterr().out
@@ -48,7 +56,7 @@ def test_a_fit_is_chosen_kept_and_never_mixed(tmp_path, tiny, capsys):
     picture(size=(160, 40)).save(photos / "long.jpg")
 
     def extract(name, *options):
-        code = run("extract", photos, "--out", tmp_path / name, *tiny, *options)
+        code = run("extract", photos, "--out", tmp_path / name, *tiny, *options, "--no-check")
         return code or read_cache(tmp_path / name)
 
     padded, squashed = extract("auto"), extract("asked", "--fit", "squash")
@@ -67,7 +75,7 @@ def test_a_fit_is_chosen_kept_and_never_mixed(tmp_path, tiny, capsys):
 
 def test_a_cache_under_the_first_rules_keeps_them_and_its_rows(tmp_path, tiny, capsys, monkeypatch):
     first = save_deep(tmp_path / "p" / "a" / "0.png", 0)
-    command = ["extract", tmp_path / "p", "--out", out := tmp_path / "c.h5", *tiny]
+    command = ["extract", tmp_path / "p", "--out", out := tmp_path / "c.h5", *tiny, "--no-check"]
     with monkeypatch.context() as patch:
         patch.setattr(
             running,

@@ -96,7 +96,7 @@ def test_unfinished_work_survives_an_absence(tmp_path, extract, monkeypatch):
         patch.setattr(os, "fsync", lambda _: os.close(-1))
         extract(photos, refused=True)
     (photos / "red").rename(tmp_path / "away")
-    assert "8 of the 16 photos computed" in extract(photos, refused=True)
+    assert "8 of the 16 photos computed" in extract(photos, "--no-check", refused=True)
     (tmp_path / "away").rename(photos / "red")
     assert "Computed 0 photos" in extract(photos)
 
@@ -121,7 +121,7 @@ def test_no_input_is_overwritten(tmp_path, tiny, checkpoint, capsys):
     (link := tmp_path / "link.h5").symlink_to(listing)
     for out in (listing, link, photo, checkpoint):
         before = out.read_bytes()
-        assert run("extract", listing, "--out", out, *tiny, "--overwrite") == 1
+        assert run("extract", listing, "--out", out, *tiny, "--overwrite", "--no-check") == 1
         assert "replace the input" in capsys.readouterr().err and out.read_bytes() == before
 
 

@@ -1,0 +1,103 @@
+"""A checkpoint runs as it was trained, or the user is told what was assumed."""
+
+import argparse
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("timm")
+
+import timm
+import torch
+
+from helpers import TINY_MODEL, run, write_photos
+from lastlayer.cache import read_cache
+from lastlayer.cache.errors import InputError
+from lastlayer.extract.backbones import backbone_for, backbone_of, load_backbone
+from lastlayer.extract.trained_with import parse_trained_with, preprocessing_as
+from lastlayer.serve_min.pixels import Preprocessing
+
+
+def trained(name=TINY_MODEL, seed=0, **options):
+    torch.manual_seed(seed)
+    return timm.create_model(name, num_classes=3, **options).eval()
+
+
+def assert_runs_as(backbone, model):
+    batch = torch.randn(2, 3, backbone.spec.height, backbone.spec.width)
+    logits = backbone.features(batch.numpy()) @ backbone.outputs.weight.T + backbone.outputs.bias
+    assert logits == pytest.approx(model(batch).detach().numpy(), abs=1e-5)
+
+
+def under(prefix, model):
+    return {prefix + key: value for key, value in model.state_dict().items()}
+
+
+def test_lightning_with_a_moving_average(tmp_path):
+    plain, average = trained(), trained(seed=1)
+    state = under("model._orig_mod.", plain) | under("model_ema.module.", average)
+    state["my_head.weight"] = torch.ones(2, 3)
+    torch.save({"epoch": 3, "state_dict": state}, path := tmp_path / "last.ckpt")
+    assert_runs_as(backbone := load_backbone(TINY_MODEL, path), average)
+    remarks = " ".join(backbone.remarks)
+    assert "using state_dict.model_ema" in remarks and "my_head.weight, outside" in remarks
+    assert "does not record its pool, size, mean, std" in remarks
+    asked = {"weights": "state_dict.model"}
+    assert_runs_as(load_backbone(TINY_MODEL, path, trained_with=asked), plain)
+
+
+def test_timms_own_checkpoint_says_how_it_was_trained(tmp_path):
+    model = trained(global_pool="max")
+    arguments = argparse.Namespace(gp="max", img_size=48, mean=[0.1], std=None, crop_pct=0.8)
+    saved = {"arch": TINY_MODEL, "args": arguments, "state_dict": model.state_dict()}
+    torch.save(saved, path := tmp_path / "best.pth.tar")
+    assert_runs_as(backbone := load_backbone(TINY_MODEL, path), model)
+    assert (backbone.spec.width, backbone.spec.mean) == (48, (0.1, 0.1, 0.1))
+
+
+def test_what_the_user_gives_is_recorded_and_followed(tmp_path):
+    torch.save((model := trained(global_pool="max")).state_dict(), path := tmp_path / "m.pth")
+    command = ["extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5"]
+    command += ["--model", TINY_MODEL, "--checkpoint", path]
+    assert run(*command, "--trained-with", "pool=max", "--trained-with", "size=32x48") == 0
+    assert run(*command) == 0 and run(*command, "--trained-with", "pool=avg") == 1
+    assert_runs_as(backbone := backbone_of(read_cache(tmp_path / "c.h5")), model)
+    assert (backbone.spec.height, backbone.spec.width) == (32, 48)
+
+
+def test_a_vit_tuned_at_another_size(tmp_path):
+    torch.save((model := trained("test_vit", img_size=64)).state_dict(), tmp_path / "m.pth")
+    assert_runs_as(backbone := load_backbone("test_vit", tmp_path / "m.pth"), model)
+    assert backbone.spec.width == 64
+
+
+@pytest.mark.parametrize("name", ["deit_tiny_distilled_patch16_224", "levit_128s"])
+def test_a_distilled_head_is_one_layer_but_earlier_rows_keep_their_features(tmp_path, name):
+    torch.save((model := trained(name)).state_dict(), path := tmp_path / "m.pth")
+    recipe = load_backbone(name, path).recipe("float32")
+    assert_runs_as(joined := backbone_for(recipe, path), model)
+    earlier = backbone_for(replace(recipe, trained_with={}), path)
+    assert (earlier.outputs, 2 * earlier.width) == (None, joined.width)
+
+
+def test_dinov2_runs_at_224_unless_its_rows_did_not(monkeypatch):
+    small = timm.create_model("test_vit", img_size=32)
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: small)
+    recipe = load_backbone("dinov2").recipe("float32")
+    assert recipe.model.startswith("vit_small_patch14_dinov2")
+    assert recipe.preprocessing["width"] == 224
+    small.set_input_size(img_size=(160, 160))
+    assert load_backbone("dinov2", earlier=replace(recipe, trained_with={})).spec.width == 160
+
+
+def test_any_resize_comes_back_exactly():
+    spec = Preprocessing(0, 0, 1, "", "", (), ())
+    for size, resize in np.random.default_rng(0).integers(32, 600, (500, 2)).tolist():
+        assert preprocessing_as({"size": [size] * 2, "resize": resize}, spec).resize_to[0] == resize
+
+
+@pytest.mark.parametrize("setting", ["mean=0,485", "std=0", "size=big", "gp=max", "filter=best"])
+def test_a_wrong_setting_is_named(setting):
+    with pytest.raises(InputError, match=setting.partition("=")[0]):
+        parse_trained_with([setting])

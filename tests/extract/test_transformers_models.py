@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+transformers = pytest.importorskip("transformers")
+
+import torch
+
+from helpers import encoded, picture
+from lastlayer.cache.errors import InputError
+from lastlayer.extract.backbones import backbone_for, load_backbone
+from lastlayer.serve_min.pixels import preprocess
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+VIT = SMALL | {"intermediate_size": 16, "image_size": 32, "patch_size": 16}
+SQUARE = {"height": 32, "width": 32}
+PHOTO = picture(size=(120, 60))
+
+
+def saved(folder, model, processor):
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    backbone = load_backbone(f"hf:{folder}")
+    with torch.no_grad():
+        theirs = getattr(model, "vision_model", model)(**processor(PHOTO, return_tensors="pt"))
+    return backbone, backbone.features(preprocess(encoded(PHOTO, "PNG"), backbone.spec)), theirs
+
+
+def test_a_classifier_has_its_own_pixels_labels_and_logits(tmp_path):
+    config = transformers.DeiTConfig(**VIT, id2label={1: "dog", 0: "cat", 2: "eel"})
+    processor = transformers.DeiTImageProcessorPil(
+        size={"height": 40, "width": 40}, crop_size=SQUARE
+    )
+    model = transformers.DeiTForImageClassificationWithTeacher(config)
+    backbone, features, theirs = saved(tmp_path / "pets", model, processor)
+    outputs = backbone.outputs
+    assert features @ outputs.weight.T + outputs.bias == pytest.approx(theirs.logits, abs=1e-5)
+    assert (backbone.name, outputs.names) == ("hf:pets", ["cat", "dog", "eel"])
+    moved = (tmp_path / "pets").rename(tmp_path / "moved")
+    assert backbone_for(backbone.recipe("float32"), moved).name == "hf:pets"
+
+
+def test_an_encoder_is_never_given_a_random_pooler(tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(**VIT), add_pooling_layer=False)
+    processor = transformers.ViTImageProcessorPil(size=SQUARE, do_normalize=False)
+    backbone, features, theirs = saved(tmp_path, model, processor)
+    assert backbone.outputs is None
+    assert features == pytest.approx(np.array(theirs.last_hidden_state[:, 0].tolist()), abs=1e-5)
+
+
+def test_an_image_text_model_gives_its_image_tower(tmp_path):
+    config = transformers.SiglipConfig(text_config=SMALL | {"vocab_size": 8}, vision_config=VIT)
+    processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 36}, crop_size=SQUARE)
+    _, features, theirs = saved(tmp_path, transformers.SiglipModel(config), processor)
+    assert features == pytest.approx(theirs.pooler_output, abs=1e-5)
+
+
+def test_preprocessing_that_cannot_be_served_is_refused(tmp_path):
+    processor = transformers.MobileViTImageProcessorPil(
+        size={"shortest_edge": 32}, crop_size=SQUARE
+    )
+    with pytest.raises(InputError, match=r"more than resize, crop and normalise.*lastlayer import"):
+        saved(tmp_path, transformers.ViTModel(transformers.ViTConfig(**VIT)), processor)
