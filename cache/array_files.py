@@ -36,7 +36,7 @@ def read_array(given: Path, what: str) -> NDArray[Any]:
             with np.load(path, allow_pickle=False) as arrays:
                 return np.asarray(arrays[_choose(arrays.files, name, what, path)])
         if start[8:] == b"{" and not start.startswith(b"\x93NUMPY"):
-            tensors = dict(safetensors.deserialize(path.read_bytes()))
+            tensors = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
             return _from_safetensors(**tensors[_choose(tensors, name, what, path)])
         return np.lib.format.open_memmap(path, mode="r")
     except InputError:
@@ -65,4 +65,4 @@ def _from_safetensors(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]
         return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(shape)
     if dtype not in _DTYPES:
         raise ValueError(f"its type is {dtype}; save it as float32")
-    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
+    return np.ndarray(shape, _DTYPES[dtype], data)

@@ -96,7 +96,7 @@ def test_nothing_is_overwritten_or_mixed_unasked(tmp_path, tiny, capsys):
             "weights digest",
         ),
         (photos, ["--view", "filter=nearest"], "preprocessing"),
-        (photos, ["--sample", 2], "a sample of 2"),
+        (photos, ["--sample", 6], "a sample of 6"),
         (photos, ["--shard", "1/2"], "shard"),
         (write_photos(tmp_path / "q", seed=50), [], "would drop"),
     ]:

@@ -92,11 +92,11 @@ def test_tables_read_alike_and_say_what_was_chosen(tmp_path, text):
 def test_two_readings_stop_and_options_choose(tmp_path):
     touch(tmp_path, "img/1.jpg", "masks/1.png")
     (table := tmp_path / "t.csv").write_text("image,class,category\n1,a,b\n")
-    with pytest.raises(InputError, match="'class' or 'category'.*--header label="):
+    with pytest.raises(InputError, match=r"'class' or 'category'.*--header label="):
         read(table)
     with pytest.raises(InputError, match="no column named 'kind'"):
         read(table, headers={"label": "kind"})
-    with pytest.raises(InputError, match="line 2: 1 could be .*--photo-folder"):
+    with pytest.raises(InputError, match=r"line 2: 1 could be .*--photo-folder"):
         read(table, headers={"label": "category"})
     assert read(table, headers={"label": "Category"}, photo_folder=tmp_path / "img") == {
         "1.jpg": ":b"
