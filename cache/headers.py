@@ -28,7 +28,7 @@ _GROUP = re.compile(
     r"|lesion|slide|specimen|individual|animal|plant|product|scene|track|group)"
     r"(id|uid|name|no|number)?"
 )
-_MARKS = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0}
+_MARKS = {"true": "1", "false": "0", "": "0"}
 
 
 def _plain(name: str) -> str:
@@ -91,14 +91,15 @@ def with_our_columns(
 
 
 def _holds_splits(column: pd.Series) -> bool:
-    words = set(column.unique()) - {""}
-    return bool(words) and all(map(split_name, words))
+    return any(map(split_name, column.unique()))
 
 
 def _one_hot(table: pd.DataFrame) -> pd.DataFrame | None:
     """The columns of ones and zeros, if each row has a one in exactly one of them."""
-    marks = table.apply(lambda column: column.str.casefold().map(_MARKS)).dropna(axis=1)
-    marks = marks.loc[:, marks.any()]
+    numbers = table.apply(
+        lambda column: pd.to_numeric(column.str.casefold().replace(_MARKS), errors="coerce")
+    )
+    marks = numbers.loc[:, numbers.isin([0, 1]).all() & numbers.any()]
     return marks if marks.shape[1] > 1 and (marks.sum(axis=1) == 1).all() else None
 
 

@@ -11,8 +11,7 @@ from lastlayer.serve_min import commands as serving_commands
 from . import cache_commands, export_command, study_commands
 
 _EXTRAS = {
-    **dict.fromkeys(("torch", "timm", "onnx_ir", "onnxscript"), "extract"),
-    **dict.fromkeys(("onnx", "tqdm"), "onnx"),
+    **dict.fromkeys(("torch", "timm", "onnx", "onnx_ir", "onnxscript", "tqdm"), "extract"),
     "transformers": "extract,hf",
     "distributed": "cluster",
 }
@@ -48,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if (extra := _EXTRAS.get((error.name or "").partition(".")[0])) is None:
             raise
         message = f'this needs {error.name}. In the lastlayer folder, run: pip install ".[{extra}]"'
+        if error.name in ("onnx", "tqdm"):
+            message += ' (for an ONNX model or imported features, ".[onnx]" is enough)'
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -64,6 +64,18 @@ def check_columns_stay(out: Path, earlier: Cache, rows: pd.DataFrame, extra: pd.
         )
 
 
+def check_classes_stay(out: Path, earlier: Cache, rows: pd.DataFrame) -> None:
+    """In folders a path decides the class, so the same paths merge classes only under --labels."""
+    in_folders = [source.name for source in earlier.sources if source.layout == "class folders"]
+    both = earlier.rows[["source", "path", "label"]].merge(rows, on=["source", "path"])
+    for source, same in both[both["source"].isin(in_folders)].groupby("source"):
+        if (now := same["label_y"].nunique()) < (before := same["label_x"].nunique()):
+            raise InputError(
+                f"{out} has {before:,} classes in {source!r}, and this command reads {now:,}; "
+                f"give --labels as before, {_WAY_OUT}"
+            )
+
+
 def _filled(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if (table[name].notna() & (table[name] != "")).any()]
 

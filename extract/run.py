@@ -156,6 +156,7 @@ class _Run:
             unchosen = set(filter(os.path.exists, others))
             guard.check_rows_stay(self.out, self.protected, rows[rows["reason"] == ""], unchosen)
             guard.check_columns_stay(self.out, self.protected, self.photos.rows, self.photos.extra)
+            guard.check_classes_stay(self.out, self.protected, self.photos.rows)
 
     def _out_of_reach(self, unread: pd.Series, known: Cache | None) -> pd.Series:
         return guard.digests_out_of_reach(known, unread) if known and self.protected else unread[:0]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.headers import without_point_zero
 from lastlayer.cache.paths import located
 from lastlayer.serve_min.finding import files_under, is_litter, named_like_a_photo
 
@@ -37,6 +38,10 @@ def _index(paths: Iterable[str]) -> dict[str, list[str]]:
     return index
 
 
+def _look_up(index: dict[str, list[str]], name: str) -> list[str]:
+    return index.get(composed(name)) or index.get(without_point_zero(name), [])
+
+
 def paths_on_disk(table: pd.DataFrame, root: Path, where: Path) -> tuple[pd.Series, list[str]]:
     """The table's paths as they are spelled under `root`, and notes. Absent ones stay as given."""
 
@@ -52,14 +57,14 @@ def paths_on_disk(table: pd.DataFrame, root: Path, where: Path) -> tuple[pd.Seri
             return [path]
         above, slash, name = path.rpartition("/")
         folders = [folder + slash for folder in spelled(above)]
-        return [one + found for one in folders for found in entries(one).get(composed(name), [])]
+        return [one + found for one in folders for found in _look_up(entries(one), name)]
 
     matches = [spelled(path) for path in table["path"]]
     # Only then: while any photo is where it is listed, a namesake elsewhere is another photo.
     if not any(matches) and not table["path"].str.match(r"/|~/|\.\./|[A-Za-z]:/").all():
         photos = filter(named_like_a_photo, files_under(root))
         index = _index(photo.relative_to(root).as_posix() for photo in photos)
-        matches = [index.get(composed(path), []) for path in table["path"]]
+        matches = [_look_up(index, path) for path in table["path"]]
     own_split = splits_among([where.stem]).get(where.stem, "")
     rows = zip(table.index, table["path"], table["split"], table["label"], matches, strict=True)
     found = []

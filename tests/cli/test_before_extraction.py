@@ -80,6 +80,13 @@ def test_absent_photos_do_not_count_and_a_group_is_pointed_out(tmp_path):
     assert "looks like a group" not in said(table, study=study)
 
 
+def test_a_misspelt_split_is_named_under_any_header(tmp_path):
+    tree(tmp_path, "{}.jpg")
+    (table := tmp_path / "p.csv").write_text("id,class,Set\n0,a,train\n1,b,train\n2,a,test.")
+    with pytest.raises(InputError, match="unknown split"):
+        said(table)
+
+
 def test_a_sample_leaves_a_small_source_enough_to_measure(tmp_path):
     home = tree(tmp_path / "home", "a/{}.jpg", "b/{}.jpg", each=600)
     words = said(home, outside=tree(tmp_path / "others", "{}.jpg", each=83), sample=300)

@@ -77,7 +77,7 @@ def test_folders(tmp_path, labels, expected):
     [
         "filename,class,Set\nimg/1.jpg,a,Train\nimg/2.png,b,\n",
         "Photo\nid,File Name,category,class_id,subset\n8,1.jpg,a,0,train\n9,2.png,b,1\n",
-        "image_id,a,b,c,split\n1,1,0,0,train\n2,0.0,1.0,0.0,\n",
+        "image_id,a,b,c,split\n1,1,0,0,train\n2.0,0.0,1.0e+00,FALSE,\n",
         "image,label,split,set\nimg/1,a,train,winter\nimg/2,b,,summer\n",
     ],
 )

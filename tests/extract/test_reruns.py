@@ -115,6 +115,13 @@ def test_columns_names_and_precision_are_not_dropped_unasked(tmp_path, extract):
     assert read_cache(tmp_path / "c.h5").compact
 
 
+def test_leaf_classes_are_not_merged_unasked(tmp_path, extract):
+    write_photos(tmp_path / "p" / "warm", ["red", "grey"], each=2)
+    write_photos(tmp_path / "p" / "cold", ["green", "blue"], each=2)
+    extract(tmp_path / "p", "--labels", "leaf")
+    assert "give --labels as before" in extract(tmp_path / "p", refused=True)
+
+
 def test_no_input_is_overwritten(tmp_path, tiny, checkpoint, capsys):
     photo = write_photos(tmp_path / "p") / "red" / "0.jpg"
     listing = write_listing(tmp_path / "p.csv", [photo])
