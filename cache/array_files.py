@@ -1,7 +1,5 @@
 """Matrices as other tools save them: .npy, .npz or safetensors. Nothing is unpickled."""
 
-import zipfile
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,6 @@ _NAMES = {
     "logits": {"logits"},
 }
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I8": "i1", "U8": "u1"}
-_UNREADABLE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError)
 
 
 def file_and_name(given: Path) -> tuple[Path, str | None]:
@@ -41,7 +38,7 @@ def read_array(given: Path, what: str) -> NDArray[Any]:
         return np.lib.format.open_memmap(path, mode="r")
     except InputError:
         raise
-    except _UNREADABLE as error:
+    except Exception as error:  # NumPy, zipfile and safetensors raise many types for a damaged file
         raise InputError(
             f"{path} is not a .npy, .npz or safetensors file of numbers: {error}"
         ) from error
