@@ -14,7 +14,7 @@ STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
 def add_study_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=STUDY_HELP)
-    add("--accept", type=float, metavar="SHARE", help="share of inside photos the gate accepts")
+    add("--accept", type=float, metavar="SHARE", help="share of photos of its classes to accept")
     add(
         "--max-error",
         type=float,

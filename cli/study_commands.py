@@ -15,33 +15,49 @@ def add_commands(commands: Any) -> None:
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
     add_study_arguments(parser)
     add("--bins", type=int, metavar="N", help="bins of the calibration error")
+    add("--strict", action="store_true", help="exit with 1 on a failed budget or serious finding")
 
     add = command(commands, "explain", explain, "draw where the model looked").add_argument
     add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{STUDY_HELP}, then photos")
     add("--out", type=Path, default=Path("explained"), metavar="DIR", help="default: explained")
     add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
-    add = command(commands, "compare", compare, "compare backbones, heads or views").add_argument
+    purpose = "compare backbones, views, or a study before and after its photos changed"
+    add = command(commands, "compare", compare, purpose).add_argument
     add(
-        "first", type=Path, metavar="CACHE", help="a cache or STUDY.toml; it gives rows their roles"
+        "first",
+        type=Path,
+        metavar="STUDY",
+        help="a cache or STUDY.toml; it gives photos their roles",
     )
-    add("others", nargs="+", type=Path, metavar="CACHE")
+    add("others", nargs="+", type=Path, metavar="OTHER", help="a cache or STUDY.toml")
     add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="default: comparison")
 
 
-def report(arguments: Namespace) -> None:
-    from lastlayer.study.report.write import MEMO_FOLDER, write_report
+def report(arguments: Namespace) -> int:
+    from lastlayer.study.report.page import MEMO_FOLDER
+    from lastlayer.study.report.write import write_report
 
     written = write_report(open_as_asked(arguments, arguments.out / MEMO_FOLDER), arguments.out)
     print(f"{written.summary}\nWrote {written.page}")
+    if arguments.strict and (warnings := written.results["warnings"]):
+        print("lastlayer: --strict fails on:", *warnings, sep="\n  ", file=sys.stderr)
+        return 1
+    return 0
 
 
 def compare(arguments: Namespace) -> None:
     from lastlayer.cache import read_cache
     from lastlayer.study import compare_caches, open_study
 
-    others = [read_cache(path) for path in arguments.others]
-    names = [path.name for path in (arguments.first, *arguments.others)]
+    others = [
+        open_study(path) if path.suffix.casefold() == ".toml" else read_cache(path)
+        for path in arguments.others
+    ]
+    paths = [arguments.first, *arguments.others]
+    names = [path.name for path in paths]
+    if len(set(names)) < len(names):
+        names = [f"{path.absolute().parent.name}/{path.name}" for path in paths]
     written = compare_caches(open_study(arguments.first), others, arguments.out, names)
     print(f"{written.summary}\nWrote {written.page}")
 

@@ -1,25 +1,34 @@
 """MODEL_CARD.md: what was measured, of which model, and how the graph was verified."""
 
+import re
+
 from lastlayer.study.fit.fitted import Fitted
-from lastlayer.study.measure.confidence import calibration_variants
-from lastlayer.study.measure.headline import headline_rates
+from lastlayer.study.measure.findings import measure_findings
+from lastlayer.study.report.headline import TITLES, in_plain_words, leading_rates
+from lastlayer.study.report.problems import find_problems, leak_notes, small_class_notes
 from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import (
-    TITLES,
-    class_remarks,
-    leak_warnings,
-    served_in_words,
-    served_warnings,
-)
+from lastlayer.study.report.summary import served_in_words
 from lastlayer.study.report.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
 
 
+def _as_text(sentence: str) -> str:
+    """Class and source names must not become links, pictures or HTML."""
+    return re.sub(r"[\\`*<\[]", r"\\\g<0>", " ".join(sentence.split()))
+
+
 def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
     study, design = fitted.study, fitted.design
     recipe, credit = public_recipe(study.cache.provenance.recipe), study.settings.credit.split()
-    rates = headline_rates(fitted, calibration_variants(fitted))
+    findings = measure_findings(fitted)
+    problems = [problem.text for problem in find_problems(findings)]
+    rates = leading_rates(findings.headline)
+    for name, rate in findings.headline.items():
+        if rate and name.endswith("_accepted"):
+            rates[TITLES[name]] = rate
+    notes = [*small_class_notes(fitted, len(design.classes)), *leak_notes(study)]
+    notes = [note for note in notes if note not in problems]
     other_model = ""
     if recipe.from_photos and recipe.precision != precision:
         other_model = (
@@ -28,24 +37,25 @@ def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
         )
     lines = [
         "# Model card\n",
-        f"A classifier of {len(design.classes)} classes that refuses what looks like none of them. "
-        f"{served_in_words(fitted)}\n",
+        f"A classifier of {len(design.classes)} classes. {served_in_words(fitted)}\n",
+        _as_text(" ".join(in_plain_words(findings))) + "\n",
+        *(["## What is wrong\n"] if problems else []),
+        *(f"Warning: {_as_text(problem)}\n" for problem in problems),
         "```sh\npip install -r requirements.txt\npython -m serve_min serve .\n```\n",
         "One requirement, pillow-heif, bundles GPL code: see NOTICE.txt.\n",
         "## Measured\n",
-        "On rows that fitted nothing they measure, with 95% intervals. These figures describe "
-        f"photos like those rows, and promise nothing about others.{other_model}\n",
+        "On photos that fitted nothing they measure, with 95% intervals. These figures describe "
+        f"photos like those, and promise nothing about others.{other_model}\n",
         "| Figure | Value |\n|---|---|",
-        *(f"| {TITLES[name]} | {in_words(one)} |" for name, one in rates.items() if one),
-        *(f"\nWarning: {warning}" for warning in served_warnings(fitted)),
-        *(f"\n{note}" for note in (*class_remarks(fitted)[0], *leak_warnings(study))),
+        *(f"| {title} | {in_words(rate)} |" for title, rate in rates.items()),
+        *(f"\n{_as_text(note)}" for note in notes),
         "\n## Verified\n",
         *(f"{check}\n" for check in checks),
         "## Made from\n",
         f"    backbone        {recipe.model}",
         f"    weights digest  {recipe.weights_digest or 'unknown'}",
         f"    cached in       {recipe.precision}",
-        f"    home source     {study.decisions.home}",
+        f"    classes from    {study.decisions.home}",
         f"    credit          {' '.join(credit)}\n" if credit else "",
         "## Classes\n",
         *(f"    {' '.join(name.split())}" for name in design.classes),  # indented, to stay text

@@ -151,6 +151,7 @@ class Settings:
     confidence: Confidence = Confidence()
     few_shot: FewShot = FewShot()
     scale: Scale = Scale()
+    corrections: Path | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
@@ -188,8 +189,12 @@ def read_settings(path: str | Path) -> Settings:
     def located(file: Path) -> Path:
         return path.parent / str(file).replace("\\", "/")
 
-    augment = tuple(map(located, settings.augment))
-    return replace(settings, cache=settings.cache and located(settings.cache), augment=augment)
+    return replace(
+        settings,
+        cache=settings.cache and located(settings.cache),
+        augment=tuple(map(located, settings.augment)),
+        corrections=settings.corrections and located(settings.corrections),
+    )
 
 
 def _fault(error: Any) -> object:

@@ -1,6 +1,5 @@
 """What may be wrong with the data: leaks, labels and class order."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from lastlayer.analysis.arrays import Floats, Ints, blocks, unit_rows
 from lastlayer.analysis.class_order import find_wrong_order
 from lastlayer.analysis.duplicates import Duplicates, find_duplicates
-from lastlayer.analysis.intervals import Estimate, proportion, rate
+from lastlayer.analysis.intervals import Estimate, proportion
 from lastlayer.analysis.probe import ABSENT_LOGIT
 from lastlayer.analysis.suspects import fit_label_noise
 from lastlayer.cache.matrices import take
@@ -70,17 +69,15 @@ class Suspect(NamedTuple):
 
 def suspect_labels(fitted: Fitted) -> tuple[list[Suspect], int]:
     """Labels that are likelier wrong than right, the likeliest first, and how many were checked."""
-    judged, rows = (
-        fitted.judged,
-        np.flatnonzero(fitted.head.can_judge & ~fitted.design.has(Role.LEAKED)),
-    )
-    chance = fitted.study.memo(_chance_wrong, fitted.head, rows)
+    judged, study = fitted.judged, fitted.study
+    rows = np.flatnonzero(fitted.head.can_judge & ~fitted.design.has(Role.LEAKED))
+    chance = study.memo(_chance_wrong, fitted.head, rows)
     order = np.argsort(-chance, kind="stable")[: np.count_nonzero(chance > 0.5)]
+    looked_at = set(study.decisions.corrections.rows if study.decisions.corrections else ())
     found = [
-        Suspect(
-            int(row), int(judged.predicted[row]), float(judged.label_probability[row]), float(wrong)
-        )
-        for row, wrong in zip(rows[order], chance[order], strict=True)
+        Suspect(row, int(judged.predicted[row]), float(judged.label_probability[row]), wrong)
+        for row, wrong in zip(rows[order].tolist(), chance[order].tolist(), strict=True)
+        if row not in looked_at
     ]
     return found, len(rows)
 
@@ -107,33 +104,6 @@ def _chance_wrong(head: Head, rows: Ints) -> Floats:
     return np.concatenate(
         [noise.chance_wrong(bounded(z), design.labels[rows[at]]) for at, z in parts]
     )
-
-
-class Confusion(NamedTuple):
-    label: int
-    taken_for: int
-    rows: list[int]
-    share_of_class: Estimate | None
-
-
-def commonest_confusions(fitted: Fitted, most: int = 10) -> list[Confusion]:
-    reported = fitted.design.rows(Role.TEST, Role.SHIFTED)
-    labels, predicted = fitted.design.labels[reported], fitted.judged.predicted[reported]
-    pairs = Counter(
-        (a, b) for a, b in zip(labels.tolist(), predicted.tolist(), strict=True) if a != b
-    )
-    found = []
-    for a, b in sorted(pairs, key=lambda pair: (-pairs[pair], pair))[:most]:
-        rows = reported[(labels == a) & (predicted == b)].tolist()
-        found.append(
-            Confusion(
-                a,
-                b,
-                rows,
-                rate(predicted[labels == a] == b, fitted.design.units[reported[labels == a]]),
-            )
-        )
-    return found
 
 
 class WrongOrder(NamedTuple):

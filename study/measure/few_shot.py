@@ -32,7 +32,7 @@ class Shots(NamedTuple):
     classes_with_fewer_rows: int | None
 
 
-def learning_curve(fitted: Fitted) -> tuple[list[Shots], Estimate | None]:
+def few_shot_curve(fitted: Fitted) -> tuple[list[Shots], Estimate | None]:
     """Few-shot accuracy, and the full probe's on the same test rows."""
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.few_shot
     train, test = _split(design)

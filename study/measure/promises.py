@@ -8,7 +8,7 @@ import numpy as np
 from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.analysis.conformal import rows_needed
 from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.risk_control import NEVER
+from lastlayer.analysis.risk_control import NEVER, Cutoff
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import take
 
@@ -38,19 +38,65 @@ class ErrorTarget(NamedTuple):
     more_photos: int | None
 
 
+def _automatic(fitted: Fitted, calibrated: Calibrated, target: float | None) -> Mask:
+    """The rows that a run with this `max_error` would answer by itself."""
+    judged, limits = fitted.judged, calibrated.limits
+    if target is None:
+        return judged.accepted
+    if limits.whole.cutoffs[target].value == NEVER:
+        return np.zeros_like(judged.accepted)
+    cutoffs = np.array([one.cutoffs[target].value for one in limits.fits], np.float32)
+    return judged.accepted & (judged.confidence >= cutoffs[limits.judge])
+
+
 def error_targets(fitted: Fitted, calibrated: Calibrated) -> list[ErrorTarget]:
-    design, judged, limits, found = fitted.design, fitted.judged, calibrated.limits, []
-    for target, cutoff in limits.whole.cutoffs.items():
-        each = np.array([one.cutoffs[target].value for one in limits.fits], np.float32)
-        automatic = (
-            judged.accepted & (judged.confidence >= each[limits.judge]) & (cutoff.value != NEVER)
-        )
-        for subset, rows in labelled(fitted.study).items():
-            rates = design.rate(automatic, rows), design.rate(~judged.correct, rows & automatic)
-            outside = design.rate(automatic, design.has(OUTSIDE.role))
-            value = None if cutoff.value == NEVER else cutoff.value
-            found.append(ErrorTarget(target, subset, value, *rates, outside, cutoff.more_rows))
+    design, found = fitted.design, []
+    for target, cutoff in calibrated.limits.whole.cutoffs.items():
+        automatic = _automatic(fitted, calibrated, target)
+        found += [
+            ErrorTarget(
+                max_error=target,
+                rows=subset,
+                cutoff=None if cutoff.value == NEVER else cutoff.value,
+                automatic_share=design.rate(automatic, rows),
+                automatic_error=design.rate(~fitted.judged.correct, rows & automatic),
+                outside_automatic=design.rate(automatic, design.has(OUTSIDE.role)),
+                more_photos=cutoff.more_rows,
+            )
+            for subset, rows in labelled(fitted.study).items()
+        ]
     return found
+
+
+class TargetStop(NamedTuple):
+    """What becomes of the test rows in a run with this `max_error`, or with none."""
+
+    max_error: float | None
+    cutoff: Cutoff
+    automatic: Estimate | None
+    review: Estimate | None
+    refused: Estimate | None
+    automatic_error: Estimate | None
+    outside_automatic: Estimate | None
+
+
+def target_stop(fitted: Fitted, calibrated: Calibrated, target: float | None) -> TargetStop:
+    design, judged, test = fitted.design, fitted.judged, fitted.design.has(Role.TEST)
+    automatic = _automatic(fitted, calibrated, target)
+    return TargetStop(
+        max_error=target,
+        cutoff=Cutoff(0.0) if target is None else calibrated.limits.whole.cutoffs[target],
+        automatic=design.rate(automatic, test),
+        review=design.rate(judged.accepted & ~automatic, test),
+        refused=design.rate(~judged.accepted, test),
+        automatic_error=design.rate(~judged.correct, test & automatic),
+        outside_automatic=design.rate(automatic, design.has(Role.OUTSIDE)),
+    )
+
+
+def target_stops(fitted: Fitted, calibrated: Calibrated) -> list[TargetStop]:
+    targets = [*calibrated.limits.whole.cutoffs, None]
+    return [target_stop(fitted, calibrated, target) for target in targets]
 
 
 class FewPhotos(NamedTuple):

@@ -1,168 +1,178 @@
-"""The sections on budgets, rows, heads, sources and slices."""
+"""The sections on budgets, classes, sources and slices."""
 
-import numpy as np
-
-from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind
-from ..measure.accuracy import role_counts
+from ..measure.accuracy import ClassFigures
 from ..measure.figures import Figures
 from ..measure.subsets import SHIFTED
-from ..rows.design import Role
-from ..rows.study import probe_rows
-from .document import Panel, Row, Section, Series, Table, series
-from .publishing import public_recipe
-from .summary import HEAD_TITLES, class_remarks, leak_warnings, role_notes
-from .words import P_VALUES, briefly, cells, in_words, marked, named, percent, renamed, test_cells
+from .document import Panel, Row, Section, Series, Table, Term, series
+from .headline import TITLES
+from .problems import budget_in_words, small_class_notes
+from .words import (
+    ABOUT_P_VALUES,
+    P_VALUES,
+    briefly,
+    cells,
+    in_words,
+    percent,
+    photos_of,
+    points,
+    renamed,
+    subset_key,
+    term,
+)
+
+_CLASSES_IN_PLOT = 15
+_CLASSES_IN_PAGE = 2000
 
 
 def budgets_section(figures: Figures) -> Section:
+    if not figures.budgets:
+        hint = "Set limits under [budgets] in a study file, and report --strict fails on them."
+        return Section("budgets", "Budgets", hint)
     rows: list[Row] = []
-    for name, budget, measured, passed, within in figures.budgets:
-        limits = {"at least": budget.min, "at most": budget.max}.items()
-        asked = " and ".join(f"{word} {percent(at)}" for word, at in limits if at is not None)
-        result = {True: "pass", False: "fail", None: "not measured"}[passed]
-        row: Row = {"figure": name, "budget": asked, "measured": measured, "result": result}
-        rows.append(row | {"whole_interval_within": within})
-    sentence = f"Stated budgets met: {sum(bool(b.passed) for b in figures.budgets)} of {len(rows)}."
-    printed = [f"Budget: {row['figure']} {row['budget']}: {row['result']}" for row in rows]
+    printed = []
+    for check in figures.budgets:
+        asked = budget_in_words(check.budget)
+        result = {True: "pass", False: "fail", None: "not measured"}[check.passed]
+        printed.append(f"Budget: {check.figure} {asked}: {result}")
+        rows.append(
+            {
+                "figure": Term(check.figure, TITLES[check.figure]),
+                "budget": asked,
+                "measured": check.measured,
+                "result": result,
+                "whole_interval_within": check.whole_interval_within,
+            }
+        )
+    met = sum(bool(check.passed) for check in figures.budgets)
+    headings = {"whole_interval_within": "Met over its whole 95% range"}
     return Section(
-        "budgets", "Budgets", sentence, [], [Table("budgets", "Budgets", rows)], printed=printed
+        "budgets",
+        "Budgets",
+        f"It meets {met} of the {len(rows)} limits that the study file sets.",
+        tables=[Table("budgets", "Each limit", rows, headings=headings)],
+        printed=printed,
     )
 
 
-def rows_section(figures: Figures) -> Section:
-    study = figures.fitted.study
-    cache, notes = study.cache, role_notes(study)
-    sentence = (
-        f"The cache holds {len(cache.rows):,} rows of {cache.features.shape[1]:,} features from "
-        f"{public_recipe(cache.provenance.recipe).model}; {study.decisions.home} is home, with "
-        f"{len(study.design.classes):,} classes."
+def classes_section(figures: Figures) -> Section:
+    table = Table(
+        "classes",
+        "Every class, worst first. Click a heading to sort.",
+        [renamed(cells(one), name="class") for one in figures.classes],
+        about=(
+            "Recall is the share of a class's test photos that it gets right. Precision is the "
+            "share of answers naming that class that are right; their mean confidence should "
+            "match it."
+        ),
+        headings={
+            "train_rows": "Training photos",
+            "test_rows": "Test photos",
+            "test_accuracy": "Recall",
+            "shifted_accuracy": "Recall elsewhere",
+            "set_coverage": "In the shortlist",
+        },
+        sorted_by="test_accuracy",
+        most_in_page=_CLASSES_IN_PAGE,
     )
-    if len(cache.skipped):
-        absent = int((cache.skipped["reason"] == "absent").sum())
-        notes.append(
-            f"Listed but not in the cache: {absent:,} absent and {len(cache.skipped) - absent:,} "
-            "unreadable photos, named in tables/skipped.csv."
-        )
-    table = Table("roles", "Roles", [*map(cells, role_counts(study))])
-    # A few copies are routine; many mean that the split itself is unsound.
-    held_out = study.design.rows(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED)
-    many = sum(study.decisions.leaked.values()) > 0.05 * len(held_out)
-    return Section(
-        "rows", "Rows and roles", sentence, [], [table], notes, leak_warnings(study) if many else []
-    )
-
-
-def _why_this_head(fitted: Fitted) -> str:
-    if fitted.study.settings.head != "auto":
-        return "the study file asks for it"
-    if (test := fitted.head_test) is None:
-        return (
-            fitted.study.why_not_own_head
-            if fitted.probe
-            else "there are no training rows for a probe"
-        )
-    finding = "it is" if fitted.head.kind == HeadKind.PROBE else "the probe is not"
-    counts = f"{test.rows_won} rows won, {test.rows_lost} lost, p = {test.p_value:.2g}"
-    return f"{finding} significantly better on validation ({counts})"
-
-
-def heads_section(figures: Figures) -> Section:
-    fitted, design, served = figures.fitted, figures.fitted.design, figures.fitted.head.kind
-    heads = [cells(one, head=marked(one.head, one.head == served)) for one in figures.heads]
-    tests = [
-        {
-            "rows": named(where),
-            "only_own_right": test.rows_won,
-            "only_probe_right": test.rows_lost,
-            "p_value": test.p_value,
-            "holm_p_value": test.holm_p_value,
-            "better": test_cells(test, "own", "probe")["verdict"],
-        }
-        for where, test in figures.head_tests.items()
-    ]
-    classes = [renamed(cells(one), name="class") for one in figures.classes]
-    tables = [
-        Table("heads", "Accuracy by head", heads),
-        Table("head_tests", "Own rows against the probe", tests, P_VALUES),
-        Table("classes", "Accuracy by class", classes, folded=True),
-    ]
-    notes, warnings = class_remarks(fitted)
-    if fitted.probe is not None:
-        notes.append(
-            f"The probe's penalty, {fitted.probe.penalty:g}, was chosen on held-out photos."
-        )
-        if (used := len(probe_rows(design))) < (there := len(design.rows(Role.TRAIN))):
-            notes.append(
-                f"It learnt from a stratified sample of {used:,} of {there:,} training rows."
+    ranked = sorted((one for one in figures.classes if one.test_accuracy), key=_recall)
+    sentence, panels = "No class has test photos.", []
+    if ranked:
+        worst, best = ranked[0], ranked[-1]
+        sentence = f"Every class is right for {briefly(worst.test_accuracy)} of its test photos."
+        if _recall(worst) < _recall(best):
+            sentence = (
+                f"The hardest class is {worst.name}, right for {in_words(worst.test_accuracy)} of "
+                f"its test photos. The easiest, {best.name}, is right for "
+                f"{briefly(best.test_accuracy)}."
             )
-        if views := sum(len(view.rows) for view in fitted.study.examples.views):
-            notes.append(f"It also learnt from {views:,} views of them.")
-    if unlearnt := [design.classes[number] for number in np.flatnonzero(~fitted.head.learnt)]:
-        warnings.append(f"Never predicted, for want of training rows: {', '.join(unlearnt)}.")
-    sentence = (
-        f"Accuracy on the home test rows is {in_words(figures.headline['test_accuracy'])} "
-        f"with {HEAD_TITLES[served]}, served because {_why_this_head(fitted)}."
-    )
-    test = sorted((a for one in figures.classes if (a := one.test_accuracy)), key=lambda a: a.value)
-    drawn = series("test", range(1, len(test) + 1), [*test], "points")
-    panel = Panel("Test accuracy of each class", "classes, worst first", "accuracy", [drawn])
+        panels = [_worst_classes(ranked)]
+    notes = small_class_notes(figures.fitted)
     return Section(
-        "accuracy", "Accuracy", sentence, [panel] if test else [], tables, notes, warnings
+        "accuracy", "Class by class", sentence, panels=panels, tables=[table], notes=notes
+    )
+
+
+def _recall(one: ClassFigures) -> float:
+    return one.test_accuracy.value if one.test_accuracy else 1.0
+
+
+def _worst_classes(ranked: list[ClassFigures]) -> Panel:
+    shown = ranked[:_CLASSES_IN_PLOT]
+    drawn = series("", range(len(shown)), [one.test_accuracy for one in shown], "points")
+    return Panel(
+        f"The {len(shown)} hardest classes" if len(ranked) > len(shown) else "Each class",
+        [drawn],
+        x_label="test photos answered rightly, with the 95% range",
+        entries=[one.name for one in shown],
     )
 
 
 def sources_section(figures: Figures) -> Section:
     title, everything = "Photos from elsewhere", figures.headline["test_accuracy"]
     if not figures.sources:
-        return Section(
-            "sources", title, "This needs a second source with photos of the home classes."
-        )
-    rows: list[Row] = [{"rows": "home test, all classes", "accuracy": everything}]
+        hint = "This needs a second source of the same classes, such as another camera or site."
+        return Section("sources", title, hint)
+    rows: list[Row] = [
+        {"rows": Term("home test, all classes", "test photos"), "accuracy": everything}
+    ]
     for where, one in figures.sources.items():
-        rows.append(
-            {"rows": f"home test, classes shared with {named(where)}", "accuracy": one.at_home}
+        like = Term(
+            f"home test, classes shared with {subset_key(where)}",
+            f"test photos, in the class mix of the {photos_of(where)}",
         )
-        rows.append({"rows": named(where)} | cells(one, "at_home"))
-    at_home, shifted, gap, *_ = figures.sources[SHIFTED]
-    sentence = (
-        f"In the same class mix, accuracy is {briefly(at_home)} at home and {briefly(shifted)} on "
-        f"shifted photos: a gap of {in_words(gap)}."
+        rows.append({"rows": like, "accuracy": one.at_home})
+        rows.append({"rows": term(where)} | cells(one, "at_home"))
+    pooled = figures.sources[SHIFTED]
+    sentence = f"It is right for {briefly(pooled.accuracy)} of the photos from elsewhere."
+    if gap := pooled.gap:
+        sentence = (
+            f"It is right for {briefly(pooled.accuracy)} of the photos from elsewhere, and for "
+            f"{briefly(pooled.at_home)} of test photos in the same mix of classes: a "
+            f"{'drop' if gap.value >= 0 else 'rise'} of {points(abs(gap.value))}."
+        )
+    overall = Panel(
+        "Accuracy",
+        [series("", range(3), [everything, pooled.at_home, pooled.accuracy], "points")],
+        ticks=["test", "test, same mix", "elsewhere"],
     )
     both = [(a, b) for c in figures.classes if (a := c.test_accuracy) and (b := c.shifted_accuracy)]
-    overall = series("", [0, 1, 2], [everything, at_home, shifted], "points")
-    each = Series("", [a.value for a, _ in both], [b.value for _, b in both], style="points")
-    panels = [
-        Panel(
-            "Accuracy",
-            "",
-            "accuracy",
-            [overall],
-            ticks=["home, all classes", "home, shared", "shifted"],
-        ),
-        Panel("Each shared class", "home test accuracy", "shifted accuracy", [each], "xy", True),
-    ]
-    table = Table(
-        "sources", "Home against shifted (Fisher's exact test, Holm-corrected)", rows, P_VALUES
+    each = Panel(
+        "Each class",
+        [Series("", [a.value for a, _ in both], [b.value for _, b in both], style="points")],
+        x_label="right on test photos",
+        y_label="right on photos from elsewhere",
+        x_percent=True,
+        diagonal=True,
     )
-    return Section("sources", title, sentence, panels, [table])
+    table = Table(
+        "sources",
+        "Source by source (Fisher's exact test)",
+        rows,
+        plain=P_VALUES,
+        folded=True,
+        about=ABOUT_P_VALUES,
+        headings={"gap": "Drop"},
+    )
+    return Section("sources", title, sentence, panels=[overall, each], tables=[table])
 
 
 def slices_section(figures: Figures) -> Section:
-    if not figures.fitted.study.settings.slices:
-        example = next(iter(figures.fitted.study.cache.extra_columns), "width")
-        hint = f'This needs a STUDY.toml line such as slices = ["{example}"].'
+    study = figures.fitted.study
+    if not study.settings.slices:
+        example = next(iter(study.cache.extra_columns), "width")
+        hint = f'For accuracy by any column, add to a study file: slices = ["{example}"]'
         return Section("slices", "Slices", hint)
-    rows, spread, sentence = [], [], "No slice has labelled rows."
+    rows, spread = [], []
     for one in figures.slices:
         value = "{:.4g} to {:.4g}".format(*one.value) if isinstance(one.value, tuple) else one.value
-        rows.append(cells(one, value=(value := value or "(empty)")))
+        value = value or "(empty)"
+        rows.append(cells(one, value=value))
         if one.accuracy:
-            spread.append(
-                (one.accuracy.value, f"{one.rows.word} rows whose {one.column} is {value}")
-            )
+            which = f"{photos_of(one.rows)} whose {one.column} is {value}"
+            spread.append((one.accuracy.value, which))
+    sentence = "No slice has labelled photos."
     if spread:
         (low, worst), (high, best) = min(spread), max(spread)
-        sentence = f"Accuracy runs from {low:.1%} on {worst} to {high:.1%} on {best}."
-    table = Table("slices", "As served, slice by slice", rows, folded=len(rows) > 30)
+        sentence = f"Accuracy runs from {percent(low)} on {worst} to {percent(high)} on {best}."
+    table = Table("slices", "Slice by slice", rows, folded=len(rows) > 30)
     return Section("slices", "Slices", sentence, tables=[table])

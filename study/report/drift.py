@@ -9,8 +9,9 @@ from ..fit.fitted import Fitted
 from ..fit.outcomes import Outcomes
 from ..measure.figures import Figures
 from ..rows.design import Role
-from .document import Illustration, Row, Section, Table
-from .publishing import public_paths
+from ..rows.photo_names import public_paths
+from .document import Gallery, Row, Section, Table
+from .galleries import answered
 from .words import listed, percent
 
 _REFERENCE_ROWS = 2000
@@ -48,7 +49,7 @@ def drift_by_source(fitted: Fitted) -> dict[str, tuple[Drift, Ints]]:
 def drift_section(figures: Figures) -> Section:
     title, verdicts = "Drift", drift_by_source(figures.fitted)
     if not verdicts:
-        return Section("drift", title, "This needs a gate and a source of unlabelled photos.")
+        return Section("drift", title, "This needs a source of unlabelled photos.")
     drifted = [source for source, (drift, _) in verdicts.items() if drift.drifted]
     sentence = f"No drift was found in {listed(list(verdicts))}."
     if drifted:
@@ -71,9 +72,10 @@ def drift_section(figures: Figures) -> Section:
     ]
     first = [(source, int(row)) for source in drifted for row in verdicts[source][1]]
     paths = public_paths(figures.fitted.study.cache.rows).to_numpy()
+    photos = [answered(figures.fitted, row) for _, row in first]
     said = [f"{source}: {drift.in_words()}" for source, (drift, _) in verdicts.items()]
     method = (
-        "This is the verdict of `lastlayer drift`. Photos like home's raise a false alarm about "
+        "This is the verdict of `lastlayer drift`. Unchanged photos raise a false alarm about "
         f"{percent(FALSE_ALARM_RATE, 0)} of the time. Without labels, accuracy cannot be estimated."
     )
     return Section(
@@ -81,8 +83,15 @@ def drift_section(figures: Figures) -> Section:
         title,
         sentence,
         tables=[
-            Table("drift", "Each unlabelled source", summary, ("p_value",)),
-            Table("drift_signals", "What moved", signals, ("home", "here", "p_value"), folded=True),
+            Table("drift", "Each unlabelled source", summary, plain=("p_value",)),
+            Table(
+                "drift_signals",
+                "What moved",
+                signals,
+                plain=("home", "here", "p_value"),
+                folded=True,
+                headings={"home": "Where it was measured"},
+            ),
             Table(
                 "label_first",
                 "Photos to label first: the least familiar and least sure",
@@ -91,6 +100,6 @@ def drift_section(figures: Figures) -> Section:
             ),
         ],
         notes=[*said, method],
-        photos=[Illustration(f"Label first, from {source}", [row]) for source, row in first],
+        galleries=[Gallery("Photos to label first", photos, len(photos))] if photos else [],
         printed=said,
     )

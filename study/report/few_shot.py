@@ -1,61 +1,115 @@
-"""The sections on what a few labelled photos buy."""
+"""The sections on what more photos would buy."""
 
 from lastlayer.analysis.few_shot import RIDGE_PENALTY
 
+from ..fit.heads import HeadKind
 from ..measure.figures import Figures
+from ..measure.learning_curve import LearningCurve
 from ..rows.design import Role
-from .document import Panel, Section, Table, series
-from .words import P_VALUES, briefly, cells, test_cells
+from .document import Panel, Section, Series, Table, series
+from .words import ABOUT_P_VALUES, P_VALUES, briefly, cells, counted, percent, test_cells
 
 
 def few_shot_section(figures: Figures) -> Section:
-    title, asked = "With few photos a class", figures.fitted.study.settings.few_shot
-    curve, full = figures.learning_curve
-    if not curve or full is None:
-        return Section("few_shot", title, "This needs training rows, test rows and few_shot.shots.")
-    shots, means = [one.shots for one in curve], [one.few_shot_accuracy for one in curve]
-    sentence = (
-        f"A ridge head reaches {briefly(means[0])} on the test rows with {shots[0]} and "
-        f"{briefly(means[-1])} with {shots[-1]} photos a class; the full probe, a different "
-        f"method, reaches {briefly(full)}."
+    title, curve = "Would more photos help?", figures.probe_curve
+    shots, full = figures.learning_curve
+    sentences, panels, tables = [], [], []
+    if curve is not None:
+        sentences.append(_curve_in_words(curve))
+        if figures.fitted.head.kind == HeadKind.OWN:
+            served = briefly(figures.headline["test_accuracy"])
+            sentences.append(f"The backbone's own layer, which is served, has {served} already.")
+        drawn = series("", range(len(curve.points)), [point.accuracy for point in curve.points])
+        sizes = [f"{point.training_photos:,}" for point in curve.points]
+        panels.append(_panel("Learning curve", drawn, "training photos", sizes))
+        rows = [*map(cells, curve.points)]
+        tables.append(Table("learning_curve", "The learning curve in figures", rows, folded=True))
+    if shots and full:
+        sentences.append(
+            f"With only {counted(shots[0].shots)} a class, a simpler method reaches "
+            f"{briefly(shots[0].few_shot_accuracy)}."
+        )
+        drawn = series("", range(len(shots)), [one.few_shot_accuracy for one in shots])
+        ticks = [str(one.shots) for one in shots]
+        panels.append(_panel("With very few photos", drawn, "photos a class", ticks))
+        tables.append(_few_shot_table(figures, full.n))
+    sentence = " ".join(sentences) or "This needs training photos and test photos."
+    return Section("few_shot", title, sentence, panels=panels, tables=tables)
+
+
+def _panel(title: str, drawn: Series, x_label: str, ticks: list[str]) -> Panel:
+    return Panel(title, [drawn], x_label=x_label, y_label="right on test photos", ticks=ticks)
+
+
+def _curve_in_words(curve: LearningCurve) -> str:
+    first, last = curve.points[0], curve.points[-1]
+    text = (
+        f"A last layer trained on {first.training_photos:,} of your photos is right for "
+        f"{briefly(first.accuracy)}, and one trained on {last.training_photos:,} for "
+        f"{briefly(last.accuracy)}."
     )
-    drawn = [
-        series("few-shot ridge", range(len(curve)), [*means]),
-        series("full probe", [len(curve)], [full]),
-    ]
-    ticks = [*map(str, shots), "all"]
-    panel = Panel("Learning curve", "photos a class", "test accuracy", drawn, ticks=ticks)
-    notes = [
-        f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; "
-        f"the mean of {asked.seeds} draws. The interval covers the test rows, not the draws."
-    ]
-    if beyond := ", ".join(map(str, sorted(set(asked.shots) - set(shots)))):
-        notes.append(f"Left out: {beyond} photos a class, more than most classes have.")
-    if full.n < len(figures.fitted.design.rows(Role.TEST)):
-        notes.append(f"Scored on a stratified sample of {full.n:,} test rows.")
-    table = Table("few_shot", "Few-shot accuracy", [*map(cells, curve)])
-    return Section("few_shot", title, sentence, [panel], [table], notes)
+    if curve.doubled is None:
+        return f"{text} It already has more photos than it uses."
+    if curve.doubled - last.accuracy.value < 0.001:
+        return f"{text} These photos show no gain from more of the same."
+    return f"{text} If that trend holds, twice as many would give about {percent(curve.doubled)}."
+
+
+def _few_shot_table(figures: Figures, scored: int) -> Table:
+    asked, shots = figures.fitted.study.settings.few_shot, figures.learning_curve[0]
+    about = (
+        f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; the "
+        f"mean of {asked.seeds} draws. The range allows for the test photos, not for the draws."
+    )
+    if beyond := sorted(set(asked.shots) - {one.shots for one in shots}):
+        about += f" Left out: {', '.join(map(str, beyond))}, more than most classes have."
+    if scored < len(figures.fitted.design.rows(Role.TEST)):
+        about += f" Scored on {scored:,} of the test photos."
+    headings = {
+        "shots": "Photos a class",
+        "few_shot_accuracy": "Right",
+        "worst_seed": "Worst draw",
+        "best_seed": "Best draw",
+        "classes_with_fewer_rows": "Classes with fewer photos",
+    }
+    rows = [*map(cells, shots)]
+    caption = "Very few photos, in figures"
+    return Table("few_shot", caption, rows, folded=True, about=about, headings=headings)
 
 
 def mixing_section(figures: Figures) -> Section:
-    title, mixed = "With a few shifted photos in training", figures.mixing
+    title, mixed = "Training on photos from elsewhere", figures.mixing
     if len(mixed) < 2:
-        needs = "This needs training rows, 50 shifted photos and few_shot.shifted_shots."
-        return Section("mixing", title, needs)
+        return Section("mixing", title, "This needs training photos and 50 from a second source.")
     rows = [
-        cells(m, "test") | (test_cells(m.test, "better", "worse") if m.test else {}) for m in mixed
+        cells(one, "test") | (test_cells(one.test, "better", "worse") if one.test else {})
+        for one in mixed
     ]
-    (_, _, away, home, _), *_, (shots, _, then_away, then_home, _) = mixed
+    without, most = mixed[0], mixed[-1]
+    verdict = "which may be chance" if rows[-1]["verdict"] == "tie" else "which is not chance"
     sentence = (
-        f"Up to {shots} shifted photos a class, each weighing "
-        f"{figures.fitted.study.settings.few_shot.shifted_weight:g} home photos, take the probe "
-        f"from {briefly(away)} to {briefly(then_away)} on held-out shifted rows "
-        f"({rows[-1]['verdict']}), and from {briefly(home)} to {briefly(then_home)} at home."
+        f"Training on up to {most.shifted_photos_a_class} of them a class takes a new last layer "
+        f"from {briefly(without.held_out_shifted_accuracy)} to "
+        f"{briefly(most.held_out_shifted_accuracy)} on the others, {verdict}. On test photos it "
+        f"goes from {briefly(without.home_test_accuracy)} to {briefly(most.home_test_accuracy)}."
     )
     note = (
-        "Half of the shifted rows supply the photos and the other half is scored. "
-        "Where the shifted source has only some classes, part of a gain is a tilt towards them, "
-        "paid for at home."
+        "Half of the photos from elsewhere supply these, and the other half is scored. Each counts "
+        f"as {figures.fitted.study.settings.few_shot.shifted_weight:g} training photos. Where they "
+        "show only some classes, part of a gain is a tilt towards those, paid for on the rest."
     )
-    table = Table("mixing", "The same probe with and without them", rows, P_VALUES)
+    table = Table(
+        "mixing",
+        "With and without them",
+        rows,
+        plain=P_VALUES,
+        folded=True,
+        about=ABOUT_P_VALUES,
+        headings={
+            "shifted_photos_a_class": "Added a class",
+            "held_out_shifted_accuracy": "Right on the other half",
+            "home_test_accuracy": "Right on test photos",
+            "detectable": "Smallest difference that would show",
+        },
+    )
     return Section("mixing", title, sentence, tables=[table], notes=[note])

@@ -1,204 +1,125 @@
-"""What the terminal, the page and the model card all say of a study."""
+"""What the terminal, the page and the model card all say of a study's photos and its model."""
 
-import math
-
-from lastlayer.analysis.conformal import rows_needed
-from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
-from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
 from ..fit.fitted import Fitted, Gated
 from ..fit.heads import HeadKind
 from ..measure.accuracy import role_counts
 from ..measure.audit import near_copies
-from ..measure.promises import classes_with_few_photos
+from ..measure.findings import measure_findings
 from ..rows.design import Role
 from ..rows.study import Study
-from .words import listed, percent
+from .problems import find_problems, leak_notes
+from .words import asked_percent, counted, joined, listed, percent
 
-HEAD_TITLES = {HeadKind.OWN: "the backbone's own rows", HeadKind.PROBE: "the probe"}
-TITLES = {
-    "shifted_accuracy": "Accuracy on shifted photos",
-    "test_accuracy": "Accuracy on the home test",
-    "balanced_accuracy": "Balanced accuracy, class by class",
-    "automatic_share": "Answered automatically",
-    "automatic_error": "Wrong among automatic answers",
-    "set_coverage": "Prediction sets that hold the class",
-    "shifted_ece": "ECE on shifted photos, as served",
-    "test_ece_served": "ECE on the home test, as served",
-    "shifted_accepted": "Shifted photos accepted",
-    "test_accepted": "Home test photos accepted",
-    "outside_accepted": "Outside photos accepted",
-    "small_accepted": "Small subjects accepted",
-    "unseen_accepted": "Unseen classes accepted",
-    "unlabelled_accepted": "Unlabelled photos accepted",
-    "shared_accuracy": "Home accuracy in the shifted class mix",
-    "source_gap": "Source gap",
-    "test_ece": "Home ECE, validation temperature",
-    "test_ece_raw": "Home ECE, unscaled",
+HEAD_TITLES = {
+    HeadKind.OWN: "the backbone's own last layer",
+    HeadKind.PROBE: "a new last layer trained on your photos (a probe)",
+}
+ROLE_MEANINGS = {
+    Role.TRAIN: "to learn from",
+    Role.VALIDATION: "to set confidence and thresholds",
+    Role.TEST: "only to measure",
+    Role.SHIFTED: "its classes, photographed elsewhere",
+    Role.OUTSIDE: "none of its classes: to be refused",
+    Role.UNSEEN: "related classes: neither right nor wrong",
+    Role.UNLABELLED: "answered, but not scored",
+    Role.IGNORED: "left out on request",
+    Role.LEAKED: "left out: too like photos that it is fitted on",
 }
 
 
 def role_notes(study: Study) -> list[str]:
-    decided, notes = study.decisions, []
-    for role, source, names in decided.foreign_classes:
-        notes.append(f"{role.word.capitalize()} in {source}: {listed(names)}.")
+    decided = study.decisions
+    notes = [
+        f"{role.word.capitalize()} in {source}: {listed(names)}."
+        for role, source, names in decided.foreign_classes
+    ]
     if decided.unsplit_rows:
         notes.append(
-            f"{decided.unsplit_rows:,} home rows have no split and count as training rows."
+            f"{decided.unsplit_rows:,} photos of {decided.home} have no split, and are trained on."
         )
     if decided.test_may_be_seen:
         notes.append(
-            "The home splits are drawn from all home rows. If the model was trained on those, its "
-            "home figures are too good: give the photos it never saw as a test split."
+            f"The test photos are drawn from all of {decided.home}. If your model was trained on "
+            "those, its figures are too good: give the photos it never saw as a test split."
         )
-    for role, share, donor in decided.made_splits:
-        notes.append(
-            f"A random {share:.0%} of the {donor.word} photos were set aside for {role.word}."
-        )
-    if crossed := study.design.cross_validated:
-        uses = {
-            Role.TEST: "the home test figures",
-            Role.VALIDATION: "the temperature and thresholds",
-        }
-        notes.append(
-            f"Cross-validated in {study.design.training_folds} folds: each training photo was "
-            "judged by a model that did not see it, which gives "
-            f"{' and '.join(uses[r] for r in crossed)}. The exported model learns from all of "
-            "them."
-        )
+    notes += _split_notes(study)
     if (copies := near_copies(study.design)).rows:
         notes.append(
-            f"{copies.rows:,} photos are copies or near copies, in {len(copies.clusters):,} "
-            "clusters. Each cluster stays together and counts as about one photo."
+            f"{copies.rows:,} photos are copies or near copies, in "
+            f"{counted(len(copies.clusters), 'cluster')}. Each cluster stays together and counts "
+            "as about one photo."
         )
-    return notes + leak_warnings(study)
+    if decided.corrections is not None:
+        changed = counted(len(decided.corrections.rows))
+        notes.append(f"Corrections relabel or leave out {changed}. The splits are as without them.")
+    return notes + leak_notes(study)
 
 
-def leak_warnings(study: Study) -> list[str]:
-    return [
-        f"{count:,} {role.word} photos are left out: each is a near copy of a photo that the "
-        "model is fitted on, or in its group, and would flatter it. tables/predictions.csv calls "
-        "them leaked."
-        for role, count in study.decisions.leaked.items()
-    ]
+def _split_notes(study: Study) -> list[str]:
+    design = study.design
+    notes: list[str] = []
+    for role, share, donor in study.decisions.made_splits:
+        pool = "the photos left for training" if notes else "the photos given for training"
+        notes.append(
+            f"Plain split: {asked_percent(share)} of "
+            f"{pool if donor == Role.TRAIN else f'the given {donor.word} photos'} were drawn at "
+            f"random as {role.word} photos. The model does not learn from them."
+        )
+    if design.cross_validated:
+        uses = {Role.TEST: "the test figures", Role.VALIDATION: "its confidence and thresholds"}
+        notes.append(
+            f"Cross-validated in {design.training_folds} folds: each training photo was judged by "
+            "a model that did not see it, which gives "
+            f"{joined([uses[role] for role in design.cross_validated])}. The exported model "
+            "learns from all of them."
+        )
+    elif not notes and design.has(Role.TRAIN).any():
+        notes.append(f"Plain split, as {study.decisions.home} gives it.")
+    return notes
 
 
 def roles_in_words(study: Study) -> str:
     lines = [
-        f"{one.role.word:<11}{one.rows:>10,} rows {one.classes:>5,} classes  {one.source}"
+        f"{one.role.word:<11}{one.rows:>10,} photos {one.classes:>5,} classes  {one.source} "
+        f"({ROLE_MEANINGS[one.role]})"
         for one in role_counts(study)
     ]
     return "\n  ".join(["Roles:", *lines, *role_notes(study)])
 
 
 def served_in_words(fitted: Fitted) -> str:
-    text, gate = f"Served: {HEAD_TITLES[fitted.head.kind]}", fitted.gate
+    text = f"The model uses {HEAD_TITLES[fitted.head.kind]}."
     if fitted.calibrated is None:
-        return f"{text}, with no temperature or gate, which need validation rows."
-    temperature = fitted.policies.whole.calibrator.temperature
-    text += f" at temperature {temperature:.3f}, set on {fitted.calibrated.role.word} rows"
-    if gate is None:
-        return f"{text}."
-    text += f"; the {METHODS[gate.method].title} gate with {threshold_rule(fitted, gate)}."
-    target, cutoff = (
-        fitted.study.settings.confidence.max_error,
-        fitted.policies.whole.min_confidence,
-    )
+        return f"{text} Without validation photos it refuses nothing, and its confidence is raw."
+    if fitted.gate is None:
+        return text
+    text += f" Its gate, which refuses photos unlike any class, {gate_rule(fitted, fitted.gate)}."
+    target = fitted.study.settings.confidence.max_error
+    cutoff = fitted.policies.whole.min_confidence
     if target is None or cutoff == NEVER:
         return text
-    review = (
-        f"Answers under {percent(cutoff)} confidence go to review"
-        if cutoff
-        else "No answer needs review"
-    )
     return (
-        f"{text} {review}: at most {percent(target)} of the automatic ones are wrong, with "
-        f"{percent(1 - FAILURE_CHANCE, 0)} confidence."
+        f"{text} {review_rule(cutoff)}. It is {percent(1 - FAILURE_CHANCE, 0)} sure that at most "
+        f"{asked_percent(target)} of the automatic answers are wrong."
     )
 
 
-def threshold_rule(fitted: Fitted, gate: Gated) -> str:
-    limit, role = gate.threshold.whole, gate.calibrated.role
+def review_rule(cutoff: float) -> str:
+    if not cutoff:
+        return "No answer needs to go to a person"
+    return f"Answers under {percent(cutoff)} confidence go to a person"
+
+
+def gate_rule(fitted: Fitted, gate: Gated) -> str:
+    level = percent(gate.threshold.whole.level)
     if fitted.study.settings.gate.max_outside is not None:
-        return f"the loosest threshold that accepts at most {percent(limit.level)} of outside rows"
-    rows = "shifted and home" if role == Role.SHIFTED else "held-out home"
-    return f"a threshold that accepts {percent(limit.level)} of {rows} rows"
-
-
-def calibration_warnings(fitted: Fitted) -> list[str]:
-    if not fitted.calibrated or (fit := fitted.calibrated.calibrations.whole).supported:
-        return []
-    cause = "the head scores their labels no higher than the other classes"
-    if min(fit.right, fit.wrong) < MIN_OF_EACH_OUTCOME:
-        cause = f"they hold {fit.right} right and {fit.wrong} wrong answers"
-    return [
-        f"The {fitted.calibrated.role.word} rows cannot support calibration: {cause}. "
-        "Confidence is softened to what these rows can show, and never sharpened."
-    ]
-
-
-def _short_of(got: float, asked: float) -> str:
-    """Rounded down, so that it never reads as the figure that was asked for."""
-    return f"{percent(math.floor(1000 * got) / 1000)}, not {percent(asked)}"
-
-
-def set_warnings(fitted: Fitted) -> list[str]:
-    asked = fitted.study.settings.confidence.coverage
-    if not fitted.calibrated or (got := fitted.calibrated.limits.whole.sets).level >= asked:
-        return []
-    return [
-        f"The prediction sets can promise {_short_of(got.level, asked)}: a refused photo gets no "
-        f"set, and {got.n:,} photos set their threshold."
-    ]
-
-
-def threshold_warnings(fitted: Fitted) -> list[str]:
-    asked, gate = fitted.study.settings.gate, fitted.gate
-    if not gate or asked.max_outside or (got := gate.threshold.whole).level >= asked.accept:
-        return []
-    return [
-        f"The gate can promise to accept {_short_of(got.level, asked.accept)}: that takes "
-        f"{rows_needed(asked.accept)} independent photos or groups, and the {got.n:,} held-out "
-        f"photos amount to {got.level / (1 - got.level):.0f}."
-    ]
-
-
-def target_warnings(fitted: Fitted) -> list[str]:
-    target = fitted.study.settings.confidence.max_error
-    if not (fitted.calibrated and target) or fitted.policies.whole.min_confidence != NEVER:
-        return []
-    more = fitted.calibrated.limits.whole.cutoffs[target].more_rows
-    return [
-        f"At most {percent(target)} wrong cannot be promised at any confidence, so no answer is "
-        f"automatic: every accepted photo goes to review. It takes {what_a_target_needs(more)}."
-    ]
-
-
-def what_a_target_needs(more_photos: int | None) -> str:
-    return f"about {more_photos:,} more labelled photos" if more_photos else "a more accurate model"
-
-
-def class_remarks(fitted: Fitted) -> tuple[list[str], list[str]]:
-    """Notes and warnings on classes whose photos are too few for a promise of their own."""
-    if fitted.calibrated is None:
-        return [], []
-    needed, few, at_risk = classes_with_few_photos(fitted, fitted.calibrated)
-
-    def remark(labels: list[int], most: int) -> str:
-        names = listed([fitted.design.classes[label] for label in labels], most)
-        return (
-            f"Too few photos to promise acceptance and set coverage class by class for {names}. "
-            f"That takes {needed} held-out photos or groups of a class; until then both hold on "
-            "average."
-        )
-
-    others = [label for label in few if label not in at_risk]
-    return [remark(others, 30)] if others else [], [
-        remark(at_risk, len(at_risk))
-    ] if at_risk else []
+        return f"is set to accept at most {level} of outside photos"
+    elsewhere = ", from elsewhere too" if gate.calibrated.role == Role.SHIFTED else ""
+    return f"is set to accept {level} of photos of its classes{elsewhere}"
 
 
 def served_warnings(fitted: Fitted) -> list[str]:
-    kinds = (target_warnings, calibration_warnings, set_warnings, threshold_warnings)
-    return [*(text for kind in kinds for text in kind(fitted)), *class_remarks(fitted)[1]]
+    """Failed budgets and serious findings, for a caller that has measured nothing yet."""
+    return [problem.text for problem in find_problems(measure_findings(fitted))]

@@ -12,65 +12,113 @@ from numpy.typing import NDArray
 from lastlayer.analysis.calibration import CalibrationError
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
+from lastlayer.cache.errors import InputError
 
 from ..fit.fitted import Fitted, fit_study
 from ..fit.outcomes import Outcomes
 from ..measure.comparison import compare
 from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
+from ..rows.photo_names import label_names, public_paths
 from ..rows.study import Study
-from . import accuracy, audit, confidence, few_shot, gates, targets
-from .comparison import comparison_sections
+from . import accuracy, audit, confidence, drift, few_shot, gates, making, mistakes, sweep, targets
+from .advice import advise
+from .comparison import comparison_page
 from .folder import writing
-from .page import Page, Written, write_page
-from .publishing import public_paths, public_recipe, public_skipped
-from .summary import TITLES, roles_in_words, served_in_words
-from .words import in_words, value_and_range
+from .headline import in_plain_words, leading_rates
+from .page import MEMO_FOLDER, Card, Page, Written, write_page
+from .problems import find_problems
+from .publishing import public_recipe, public_skipped
+from .summary import served_in_words
+from .words import in_words
 
-MEMO_FOLDER = ".memo"
 SECTIONS = (
-    *(accuracy.rows_section, accuracy.heads_section, accuracy.sources_section),
-    *(confidence.calibration_section, confidence.sets_section, confidence.selective_section),
-    *(targets.targets_section, gates.gates_section, targets.withheld_section),
-    *(gates.sweep_section, accuracy.slices_section),
-    *(few_shot.few_shot_section, few_shot.mixing_section, audit.duplicates_section),
-    *(audit.labels_section, audit.order_section, audit.offsets_section),
+    accuracy.budgets_section,
+    mistakes.mistakes_section,
+    accuracy.classes_section,
+    mistakes.labels_section,
+    mistakes.corrections_section,
+    audit.order_section,
+    audit.offsets_section,
+    targets.targets_section,
+    gates.gates_section,
+    sweep.sweep_section,
+    targets.withheld_section,
+    drift.drift_section,
+    accuracy.sources_section,
+    accuracy.slices_section,
+    few_shot.few_shot_section,
+    few_shot.mixing_section,
+    confidence.calibration_section,
+    confidence.selective_section,
+    confidence.sets_section,
+    audit.duplicates_section,
+    making.rows_section,
+    making.heads_section,
 )
 
 
 def write_report(study: Study, out: str | Path) -> Written:
     """Write report.html, results.json and tables/*.csv into the folder `out`."""
+    _check_corrections_are_safe(study, Path(out))
     with writing(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
-        return _write_figures(measure_study(fit_study(study)), output.draft)
+        figures = measure_study(fit_study(study))
+        frames = {
+            "predictions": _predictions(figures.fitted),
+            "skipped": public_skipped(study.cache),
+        }
+        return write_page(output.draft, _report_page(figures), study, _results(figures), frames)
 
 
-def _write_figures(figures: Figures, draft: Path) -> Written:
-    fitted, study = figures.fitted, figures.fitted.study
-    builders = (accuracy.budgets_section, *SECTIONS) if figures.budgets else SECTIONS
-    sections = [build(figures) for build in builders]
-    rates = {TITLES[name]: one for name, one in figures.headline.items() if one}
-    title = study.settings.title or f"A classifier for {study.decisions.home}"
-    cards = [(name, *value_and_range(one)) for name, one in rates.items()][:8]
-    page = Page("report.html", title, served_in_words(fitted), cards, sections)
-    lines = [page.lead, *(f"  {name:<40}{in_words(one)}" for name, one in rates.items())]
-    lines += [line for section in sections for line in section.printed]
-    frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
-    return write_page(draft, page, study, lines, _results(figures), frames)
+def _check_corrections_are_safe(study: Study, out: Path) -> None:
+    """tables/predictions.csv has a path and a label, so it would pass for a corrections file."""
+    file = study.settings.corrections
+    if file is not None and Path(file).resolve().parent == (out / "tables").resolve():
+        raise InputError(
+            f"the corrections file {file} lies among the tables that this command replaces. "
+            "Move it out of that folder; nothing was written"
+        )
+
+
+def _report_page(figures: Figures) -> Page:
+    study, rates = figures.fitted.study, leading_rates(figures.headline)
+    sections, lead = [build(figures) for build in SECTIONS], in_plain_words(figures)
+    budgets_met = ", and every budget is met" if figures.budgets else ""
+    return Page(
+        name="report.html",
+        title=study.settings.title or f"A classifier for {study.decisions.home}",
+        lead=lead,
+        sections=sections,
+        printed=[
+            served_in_words(figures.fitted),
+            *lead,
+            *(f"  {title:<48}{in_words(rate)}" for title, rate in rates.items()),
+            *(line for section in sections for line in section.printed),
+        ],
+        cards=[Card(title, rate) for title, rate in rates.items()],
+        problems=find_problems(figures),
+        all_clear=f"Nothing serious was found{budgets_met}.",
+        advice=advise(figures),
+        how_to_correct=mistakes.how_to_correct(study),
+    )
 
 
 def compare_caches(
-    first: Study, others: Sequence[Cache], out: str | Path, names: Sequence[str] = ()
+    first: Study, others: Sequence[Cache | Study], out: str | Path, names: Sequence[str] = ()
 ) -> Written:
-    """Write compare.html, results.json and tables/*.csv. `first` gives every cache its roles."""
+    """Write compare.html, results.json and tables/*.csv.
+
+    `first` gives other backbones and views their roles. A later state of its own backbone's
+    photos is fitted by itself.
+    """
     names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
+    for study in (first, *others):
+        if isinstance(study, Study):
+            _check_corrections_are_safe(study, Path(out))
     with writing(Path(out), "compare", ["compare.html", "results.json"]) as output:
-        sections = comparison_sections(compared := compare(first, others, names))
-        lead = f"{', '.join(names)}, on the rows that they share."
-        lines = [roles_in_words(compared.first)]
-        lines += [line for section in sections for line in (section.sentence, *section.printed)]
-        page = Page("compare.html", "Comparison", lead, [], sections)
-        return write_page(output.draft, page, first, lines, {"caches": list(names)}, {})
+        page = comparison_page(compare(first, others, names), names)
+        return write_page(output.draft, page, first, {"caches": list(names)}, {})
 
 
 def _results(figures: Figures) -> dict[str, Any]:
@@ -93,6 +141,7 @@ def _results(figures: Figures) -> dict[str, Any]:
             "min_confidence": fitted.policies.whole.min_confidence,
             "cross_validated": [role.word for role in fitted.design.cross_validated],
         },
+        "next_steps": [f"{one.action} {one.reason}" for one in advise(figures)],
         "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
         "seed": settings.seed,
     }
@@ -105,10 +154,10 @@ def _decisions(table: Outcomes) -> NDArray[Any]:
 def _predictions(fitted: Fitted) -> pd.DataFrame:
     """Every row with the exported model's answer, and the columns that the study names."""
     cache, design, served, judged = fitted.study.cache, fitted.design, fitted.served, fitted.judged
-    names, given = np.array(design.classes, object), cache.rows["label"].to_numpy(object)
+    names = np.array(design.classes, object)
     columns = {
         "role": np.array([role.word for role in Role], object)[design.roles],
-        "label": np.where(design.labels >= 0, names[design.labels], given),
+        "label": label_names(cache.rows, design),
         "predicted": names[served.predicted],
         "confidence": served.confidence,
     }

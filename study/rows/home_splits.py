@@ -1,6 +1,7 @@
 """Home's splits: those given, less what leaks across them, and whatever stands in for the rest."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,16 @@ from .splits import Keys, hold_out
 
 MAX_CROSS_VALIDATED_ROWS = 20_000
 MAX_CROSS_VALIDATED_ROWS_TIMES_CLASSES = 2_500_000
-_SPLIT_ROLES = {"": Role.TRAIN, "train": Role.TRAIN, "val": Role.VALIDATION, "test": Role.TEST}
+SPLIT_ROLES = {"": Role.TRAIN, "train": Role.TRAIN, "val": Role.VALIDATION, "test": Role.TEST}
 _DEFAULT_SHARES = {Role.TEST: 0.2, Role.VALIDATION: 0.15}
+
+
+class Corrections(NamedTuple):
+    """The rows that a corrections file changed, with the labels and roles that they had before."""
+
+    rows: Ints
+    labels: Ints
+    roles: Ints
 
 
 @dataclass
@@ -28,15 +37,16 @@ class Decisions:
     leaked: dict[Role, int] = field(default_factory=dict)
     unsplit_rows: int = 0
     test_may_be_seen: bool = False
+    corrections: Corrections | None = None
 
 
 def given_splits(splits: pd.Series, asked: Splits, decided: Decisions) -> Ints:
     if asked.remake:
         splits = pd.Series("", splits.index)
-    if strange := sorted(set(splits.unique()) - _SPLIT_ROLES.keys()):
+    if strange := sorted(set(splits.unique()) - SPLIT_ROLES.keys()):
         raise unknown("split", strange[0], ["train", "val", "test"])
     decided.unsplit_rows = 0 if (splits == "").all() else int((splits == "").sum())
-    return np.array(splits.map(_SPLIT_ROLES), int)
+    return np.array(splits.map(SPLIT_ROLES), int)
 
 
 def complete_splits(

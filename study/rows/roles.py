@@ -1,6 +1,7 @@
 """Give each row its role and its class."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from lastlayer.cache.sampling import random_keys, stratified_sample
 
 from ..memo import Memo
 from ..settings import Settings, unknown
+from .corrections import apply_corrections, read_corrections
 from .design import Design, Role
 from .home_splits import Decisions, complete_splits, given_splits
 from .names import ClassIndex, key, short_name
@@ -53,13 +55,23 @@ def assign_roles(
     keys = unit_keys(units, random_keys(rows["digest"], settings.seed))
     roles[teaching] = given_splits(rows["split"][teaching], settings.splits, decided)
     seen, crossed = complete_splits(roles, labels, keys, tuned, settings.splits, decided)
-    places, row_keys = (
-        fold_places(roles, labels, keys),
-        random_keys(rows["digest"], settings.seed + 1),
+    design = Design(
+        classes=index.names,
+        class_labels=class_labels,
+        roles=roles,
+        labels=labels,
+        copies=copies,
+        units=units,
+        kinds=pd.factorize(given.where(given != "", rows["source"]), sort=True)[0],
+        fold_places=fold_places(roles, labels, keys),
+        random_keys=random_keys(rows["digest"], settings.seed + 1),
+        training_seen=seen,
+        cross_validated=crossed,
     )
-    kinds = pd.factorize(given.where(given != "", rows["source"]), sort=True)[0]
-    arrays = roles, labels, copies, units, kinds, places, row_keys
-    return Design(index.names, class_labels, *arrays, seen, crossed), decided
+    if settings.corrections is not None:
+        wanted = read_corrections(Path(settings.corrections), rows, class_labels)
+        design, decided.corrections = apply_corrections(design, wanted, at_home, rows["split"])
+    return design, decided
 
 
 def _units(

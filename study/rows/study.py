@@ -1,6 +1,6 @@
 """A study: a cache, its settings, and its rows with their roles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +49,15 @@ class Examples:
 
 @dataclass(frozen=True)
 class Study:
+    """`file_name` is what a command calls it: nothing for the bundled example."""
+
     cache: Cache
     settings: Settings
     examples: Examples
     decisions: Decisions
     why_not_own_head: str
     memo: Memo
+    file_name: str = "STUDY"
 
     @property
     def design(self) -> Design:
@@ -77,7 +80,8 @@ def open_study(
         raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
     settings, features, memo = settings or written, held_if_small(cache.features), memo or Memo()
     design, decisions = assign_roles(cache, settings, features, memo)
-    return study_of(cache, settings, features, design, decisions, memo)
+    study = study_of(cache, settings, features, design, decisions, memo)
+    return study if isinstance(source, Cache) else replace(study, file_name=Path(source or "").name)
 
 
 def study_of(

@@ -49,7 +49,7 @@ CHANGES = {
     "few_shot.shifted_weight": 30.0,
     "scale.kind": "ordered",
 }
-TESTED_APART = {"augment", "splits.remake", "splits.near_copies", "scale.period"}
+TESTED_APART = {"augment", "splits.remake", "splits.near_copies", "scale.period", "corrections"}
 NOT_MEASURED = {"format", "cache", "title", "credit"}
 
 
@@ -106,6 +106,8 @@ def test_changed_data(assert_fresh, tmp_path):
     assert_fresh(split, Settings())
     write_cache(replace(CACHE, features=CACHE.features + 1), tmp_path / "view.h5")
     assert_fresh(CACHE, Settings(augment=(tmp_path / "view.h5",)))
+    (tmp_path / "fixes.csv").write_text("path,label\nrow 0,90\nrow 1,\n")
+    assert_fresh(CACHE, Settings(corrections=tmp_path / "fixes.csv"))
     circle = replace(Settings().scale, kind="circular", period=360)
     assert_fresh(split, replace(changed("splits.remake", True), scale=circle))
 

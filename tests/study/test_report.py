@@ -74,25 +74,6 @@ def test_no_cell_of_any_table_is_a_formula(written):
     assert "'=1+1" in {row["class"] for row in table(written, "classes")}
 
 
-def test_page_is_offline_keeps_names_as_text_and_its_slider_moves_everything(written, page):
-    page.goto(written.page.as_uri())
-    assert "<b>x</b>" in page.locator("#table-classes").text_content()
-    assert page.locator("td b, i").count() == 0
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    shown = {}
-    for key in ("Home", "End"):
-        page.locator("#threshold").press(key)
-        shown[key] = [
-            page.locator(f"#accepted-{chart} .fill").evaluate_all(
-                "all => all.map(one => one.offsetWidth)"
-            )
-            for chart in ("groups", "bins")
-        ]
-    assert all(sum(a) < sum(b) for a, b in zip(shown["Home"], shown["End"], strict=True))
-    assert [url for url in page.requested if not url.startswith("data:")] == [written.page.as_uri()]
-
-
 def test_same_input_same_results(written, tmp_path):
     write_report(open_study(full_cache(), SETTINGS), tmp_path)
     first = written.page.with_name("results.json")
@@ -113,7 +94,7 @@ def test_tiny_case_is_honest(tmp_path):
     )
     assert (
         "cannot support calibration" in results["warnings"][0]
-        and "accept 95.2%, not 98.0%" in results["warnings"][-1]
+        and "accept 95.2%, not the 98% asked for" in results["warnings"][-1]
     )
     assert results["sections"]["sources"].startswith("This needs")
     with (tmp_path / "tables" / "predictions.csv").open() as file:
@@ -126,7 +107,7 @@ def test_a_head_that_points_away_from_the_labels_cannot_be_calibrated(tmp_path):
     )
     warnings = write_report(study, tmp_path).results["warnings"]
     assert fit_study(study).calibrated.calibrations.whole.right >= 5
-    assert "cannot support calibration: the head scores their labels no higher" in warnings[0]
+    assert "cannot support calibration: the model scores their labels no higher" in str(warnings)
 
 
 @pytest.mark.parametrize("each", [2, 3])
@@ -144,13 +125,13 @@ def test_classes_missing_from_a_split_have_n_0(tmp_path):
     results = write_report(open_study(make_cache(split=split)), tmp_path).results
     *_, cow, doe = results["tables"]["classes"]
     assert (cow["test_rows"], cow["test_accuracy"], doe["train_rows"]) == (0, None, 0)
-    assert "Never predicted, for want of training rows: doe." in results["warnings"]
+    assert "Never predicted, for want of training photos: doe." in results["warnings"]
 
 
 def test_confidence_that_ranks_nothing_and_a_wrong_class_order_are_called_out(tmp_path):
     cache = make_cache(own=["bee", "ant", "cow", "doe"], shifted=200, shifted_noise=40)
     results = write_report(open_study(cache), tmp_path).results
-    assert any("On shifted rows confidence does not rank" in text for text in results["warnings"])
+    assert any("from elsewhere confidence does not rank" in text for text in results["warnings"])
     assert [
         (row["output_named"], row["fits_rows_labelled"]) for row in results["tables"]["class_order"]
     ] == [("ant", "bee"), ("bee", "ant")]

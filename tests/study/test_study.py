@@ -104,7 +104,7 @@ def test_a_study_and_its_fit_are_frozen():
             setattr(frozen, name, None)
 
 
-def test_figures_need_no_drawing():
+def test_figures_need_no_photos():
     code = """
 import numpy as np
 from lastlayer.cache import from_arrays
@@ -112,7 +112,7 @@ from lastlayer.study import fit_study, measure_study, open_study
 cache = from_arrays(np.random.default_rng(0).normal(size=(60, 4)), [0, 1] * 30)
 assert measure_study(fit_study(open_study(cache))).headline["test_accuracy"].n
 """
-    assert "matplotlib" not in modules_after(code)
+    assert "PIL" not in modules_after(code)
 
 
 def test_cross_validation_judges_each_row_without_its_label_and_ships_every_row():
@@ -162,7 +162,7 @@ def test_a_class_mix_must_name_every_class():
 
 def test_a_class_with_too_few_photos_is_named():
     named = [served_warnings(fit(from_arrays(*rare_class(2, rare)))) for rare in (20, 60)]
-    assert "class by class for defect." in named[0][0] and named[1] == []
+    assert "class by class for defect." in named[0][-1] and named[1] == []
 
 
 def test_a_target_splits_accepted_photos_into_answer_and_review():

@@ -1,0 +1,36 @@
+"""What a row's photo and label are called wherever others may read them."""
+
+import posixpath
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .design import Design
+
+
+def public_paths(rows: pd.DataFrame) -> pd.Series:
+    """Paths that leave their source's folder lose the folders that they all share, and any home."""
+    paths: pd.Series = rows["path"].astype(str)
+    leaving = paths.str.match(r"/|\.\./|~/|[A-Za-z]:/")
+    for _, full in paths[leaving].groupby(rows["source"][leaving]):
+        private = full.str.replace(r"(?i)^(.*/)?(home|Users)/[^/]+/", "", regex=True)
+        shared = posixpath.commonprefix(private.tolist()).rfind("/") + 1
+        paths = paths.mask(paths.index.isin(full.index), private.str[shared:])
+    return paths
+
+
+def with_source(rows: pd.DataFrame) -> pd.Series:
+    return rows["source"].astype(str) + "/" + public_paths(rows)
+
+
+def unique_paths(rows: pd.DataFrame) -> pd.Series:
+    """Public paths, led by their source if two sources use the same one."""
+    paths = public_paths(rows)
+    return paths if paths.is_unique else with_source(rows)
+
+
+def label_names(rows: pd.DataFrame, design: Design) -> NDArray[np.object_]:
+    """Each row's class after aliases and corrections, or else its label as given."""
+    classes = np.array(design.classes, object)
+    return np.where(design.labels >= 0, classes[design.labels], rows["label"].to_numpy(object))

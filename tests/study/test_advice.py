@@ -1,0 +1,99 @@
+"""What is wrong and what to do next, wherever they are told."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix
+
+from helpers import ROOT, clusters, make_cache, run
+from lastlayer.analysis.intervals import Estimate
+from lastlayer.cache import from_arrays, write_cache
+from lastlayer.study import fit_study, measure_study, open_study
+from lastlayer.study.measure import steps
+from lastlayer.study.measure.learning_curve import CurvePoint, accuracy_when_doubled
+from lastlayer.study.report.summary import served_warnings
+
+
+def measured(features, labels):
+    return measure_study(fit_study(open_study(from_arrays(features, labels))))
+
+
+@pytest.mark.parametrize(
+    ("budget", "failure"),
+    [
+        ("test_accuracy = {min = 0.5}", None),
+        ("test_accuracy = {min = 0.999}", "must be at least 99.9%, and is "),
+        ("outside_accepted = {max = 0.1}", "no photos here can measure it"),
+    ],
+)
+def test_a_failed_budget_is_told_everywhere_and_fails_strict(tmp_path, capsys, budget, failure):
+    pytest.importorskip("onnx")
+    write_cache(make_cache(["a", "b"], noise=2), tmp_path / "c.h5")
+    (study := tmp_path / "s.toml").write_text(f'cache = "c.h5"\n[budgets]\n{budget}')
+    assert run("report", study, "--out", tmp_path / "r", "--strict") == bool(failure)
+    assert run("report", study, "--out", tmp_path / "r") == 0
+    told = [capsys.readouterr().out]
+    assert run("export", study, "--out", tmp_path / "m") == 0
+    told += [capsys.readouterr().out, (tmp_path / "m" / "MODEL_CARD.md").read_text("utf-8")]
+    told.append((tmp_path / "r" / "report.html").read_text("utf-8").partition("</header>")[0])
+    for text in told:
+        assert failure in text if failure else "Budget not met" not in text
+
+
+def test_serious_findings():
+    def warnings(cache):
+        return " ".join(served_warnings(fit_study(open_study(cache))))
+
+    assert warnings(make_cache(shifted=50)) == ""
+    assert "Accuracy drops by" in warnings(make_cache(shifted=50, shifted_noise=4))
+    assert "better than guessing" in warnings(make_cache(noise=200))
+
+
+def test_the_confusion_matrix_is_scikit_learns():
+    figures = measured(*clusters(5, 30, noise=2))
+    counts = np.zeros((5, 5))
+    for cell, rows in figures.mistakes.cells.items():
+        counts[cell] = len(rows)
+    expected = confusion_matrix(figures.fitted.design.labels, figures.fitted.judged.predicted)
+    assert (counts == expected).all()
+    assert len(figures.mistakes.commonest[0].rows) == (expected * (1 - np.eye(5))).max()
+
+
+def test_the_first_step_fits_the_fault():
+    x, y = clusters(4, 100, noise=0.7)
+    noisy = np.where(np.arange(400) % 8, y, (y + np.arange(400) // 8 % 3 + 1) % 4)
+    assert type(steps.next_steps(measured(x, noisy))[0]) is steps.CheckLabels
+    pair = steps.next_steps(measured(x, np.where(y == 3, 3 + np.arange(400) % 2, y)))
+    (pair,) = (step for step in pair[:2] if isinstance(step, steps.SeparatePair))
+    assert {pair.first, pair.second} == {3, 4}
+    few = clusters(4, 20, width=200, noise=3.5)
+    assert type(steps.next_steps(measured(*few))[0]) is steps.MorePhotos
+
+
+def test_the_learning_curve_foretells_twice_the_photos():
+    points = [CurvePoint(n, Estimate(1 - 2 / n**0.5, 0, 1, 1000)) for n in (100, 200, 360)]
+    assert accuracy_when_doubled(points) == pytest.approx(1 - 2 / 720**0.5)
+    x, y = clusters(6, 60, width=200, noise=6)
+    half = np.arange(360) % 2 == 0
+    curve, real = measured(x[half], y[half]).probe_curve, measured(x, y).headline["test_accuracy"]
+    assert [point.training_photos for point in curve.points] == [45, 90, 162]
+    assert curve.points[-1].accuracy.value + 0.03 < curve.doubled
+    assert real.low < curve.doubled < real.high
+
+
+def test_a_stored_study_file_gives_the_keys_and_columns_that_it_gave(tmp_path):
+    stored = ROOT / "tests" / "stored"
+    cache = make_cache(each=40, shifted=15, outside=20)
+    write_cache(replace(cache, rows=cache.rows.assign(site=["n", "s"] * 120)), tmp_path / "c.h5")
+    (tmp_path / "s.toml").write_bytes((stored / "study-1.toml").read_bytes())
+    assert run("report", tmp_path / "s.toml", "--out", tmp_path) == 0
+    then = json.loads((stored / "results-1.json").read_text())
+    now = json.loads((tmp_path / "results.json").read_text())
+    assert then["format"] == now["format"] and then.keys() <= now.keys()
+    del then["tables"]["suspects"]  # a table without rows is left out
+    for part in ("headline", "served", "sections", "tables"):
+        assert then[part].keys() <= now[part].keys()
+    for name, (row,) in then["tables"].items():
+        assert row.keys() <= now["tables"][name][0].keys(), name

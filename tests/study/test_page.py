@@ -1,0 +1,201 @@
+"""The report in a real browser, at a phone's width unless a test says otherwise."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from helpers import clusters, make_cache, picture
+from lastlayer.cache import Source, from_arrays
+from lastlayer.study import Settings, open_study, write_report
+from lastlayer.study.report import album, thumbnails
+from lastlayer.study.rows.design import Role
+from lastlayer.study.settings import Budget
+
+NAMES = ["<b>x</b>", "=1+1", 'say "é", then', "</script>"]
+STEMS = ["=cmd", 'a,"b"', "ü; ß", "'q", " <i>"]
+SETTINGS = Settings(budgets={"test_accuracy": Budget(min=0.999)}, slices=("box_fraction",))
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    root, paths = tmp_path_factory.mktemp("photos"), [f"{STEMS[n % 5]}{n}.jpg" for n in range(340)]
+    for number, path in enumerate(paths):
+        picture(seed=number).save(root / path)
+    made = make_cache(NAMES, 60, 15, 40, own=NAMES, path=paths, box_fraction=np.linspace(0, 1, 340))
+    made = replace(made, rows=made.rows.replace({"source": {"home": "garden"}}))
+    made.features[-10:] = clusters(4, 3, seed=7)[0][:10]
+    return replace(made, sources=[Source(name, "csv", root) for name in ("garden", "away")])
+
+
+@pytest.fixture(scope="module")
+def written(cache, tmp_path_factory):
+    return write_report(open_study(cache, SETTINGS), tmp_path_factory.mktemp("report"))
+
+
+@pytest.fixture
+def report(page, written):
+    page.goto(written.page.as_uri())
+    return page
+
+
+def predictions(written):
+    table = pd.read_csv(written.page.parent / "tables" / "predictions.csv")
+    for name in ("path", "label", "predicted_as_reported"):
+        table[name] = table[name].str.replace(r"^'=", "=", regex=True)
+    return table
+
+
+def file_names(place):
+    return place.locator("figcaption small").all_text_contents()
+
+
+def test_the_first_screen_has_the_verdict_and_no_jargon(report, written):
+    report.set_viewport_size({"width": 1280, "height": 800})
+    assert "Budget not met" in report.inner_text("#problems")
+    for part in (".lead", "#problems", "#next-steps li >> nth=0", ".card >> nth=0"):
+        box = report.locator(part).bounding_box()
+        assert box["y"] + box["height"] < 800
+    prose = " ".join(report.locator("header, .sentence, th, h2, h3, summary").all_text_contents())
+    assert not re.findall(r"(?i)\b(?:rows?|home|shifted|LAC|AURC|ECE|AUROC)\b", prose)
+    assert report.locator("#in-brief li#offsets").count() == 1
+    assert report.locator("main b, main i").count() == 0
+    assert [url for url in report.requested if url[:5] != "data:"] == [written.page.as_uri()]
+
+
+def test_a_cell_of_the_matrix_opens_its_photos(report, written):
+    cell = report.locator("#confusion .wrong").first
+    label, answer = cell.get_attribute("title").split(" taken for ")
+    table = predictions(written)
+    table = table[(table["label"] == label) & (table["predicted_as_reported"] == answer)]
+    cell.click()
+    assert cell.inner_text() == str(len(table))
+    assert sorted(file_names(report.locator("dialog"))) == sorted(table["path"])
+    image = report.locator("dialog img").first
+    assert image.evaluate("image => image.decode().then(() => image.width)") > 200
+
+
+def test_the_gates_mistakes_are_shown(report, written):
+    table = predictions(written)
+    outside, accepted = table["role"] == "outside", table["accepted_as_reported"]
+    let_in, refused = report.locator("#gates .photos").all()
+    assert len(file_names(let_in)) == 6
+    assert set(file_names(refused)) <= set(table["path"][~outside & ~accepted])
+    report.locator("#gates .more").first.click()
+    assert set(file_names(report.locator("dialog"))) == set(table["path"][outside & accepted])
+
+
+def save(page, folder):
+    with page.expect_download() as download:
+        page.locator(".save:visible").last.click()
+    download.value.save_as(folder / "fixes.csv")
+    return replace(SETTINGS, corrections=folder / "fixes.csv")
+
+
+def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp_path):
+    wanted, paths = {}, cache.rows["path"].tolist()
+    assert not report.locator(".save").first.is_visible()
+    for cell in report.locator("#confusion .right").all():
+        cell.click()
+        for figure in report.locator("dialog figure").all()[:4]:
+            row = paths.index(file_names(figure)[0])
+            wanted[row] = len(wanted) % 5 - 1
+            figure.locator("select").select_option(str(wanted[row]))
+        report.keyboard.press("Escape")
+    study = open_study(cache, save(report, tmp_path))
+    expected = open_study(cache).design.labels
+    expected[list(wanted)] = list(wanted.values())
+    assert (study.design.labels == expected).all() and study.design.has(Role.IGNORED).any()
+    assert {row % 5 for row in wanted} == set(range(5))  # every awkward name
+    assert not re.search(r'(^|,)"?=', (tmp_path / "fixes.csv").read_text("utf-8"), re.MULTILINE)
+
+    report.goto(write_report(study, tmp_path / "again").page.as_uri())
+    figure = report.locator("#gates .photos figure").first
+    figure.locator("button").click()
+    row, label = paths.index(file_names(figure)[0]), int(figure.locator("select").input_value())
+    expected[row] = label
+    assert (
+        label >= 0 and (open_study(cache, save(report, tmp_path)).design.labels == expected).all()
+    )
+
+
+@pytest.mark.parametrize(
+    ("slider", "option"), [("threshold", "--accept 0.8 "), ("max-error", "-error 0.01 ")]
+)
+def test_a_slider_moves_its_bars_and_marks_only_the_served_stop(report, slider, option):
+    control = report.locator(f"#{slider}")
+    view = report.locator(".slider", has=control).locator(".view")
+    served, marked, widths = int(control.input_value()), [], []
+    control.press("Home")
+    assert option in view.locator("code").inner_text()
+    for place in range(int(control.get_attribute("max")) + 1):
+        marked += [place] if "served" in view.inner_text() else []
+        widths.append(view.locator(".fill").first.bounding_box()["width"])
+        control.press("ArrowRight")
+    assert marked == [served] and widths[0] < widths[-1] > 250
+
+
+def beyond(page, selector, width):
+    rights = page.locator(selector).evaluate_all(
+        "all => all.map(e => e.getBoundingClientRect().right)"
+    )
+    return [right for right in rights if right > width + 0.5]
+
+
+def test_it_fits_a_phone_and_a4_and_follows_the_dark_theme(report):
+    assert report.evaluate("document.documentElement.scrollWidth") <= 390
+    assert report.locator(".plot").count() > 8 and not beyond(report, ".plot *, .matrix", 390)
+    colours = (
+        "[getComputedStyle(document.body).backgroundColor, getComputedStyle(document.body).color]"
+    )
+    report.emulate_media(color_scheme="dark")
+    ground, text = (int(re.findall(r"\d+", colour)[0]) for colour in report.evaluate(colours))
+    assert ground < 40 and text > 200
+    report.emulate_media(media="print")
+    report.set_viewport_size({"width": 703, "height": 1000})  # A4 less its margins
+    assert report.evaluate(colours)[0] == "rgb(255, 255, 255)"
+    assert report.locator("#table-gates").is_visible() and not beyond(report, "th, td", 703)
+    assert (
+        report.locator(".fill").first.evaluate("e => getComputedStyle(e).printColorAdjust")
+        == "exact"
+    )
+
+
+def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(page, tmp_path):
+    x, y = clusters(210, 4, width=32, noise=0.3)
+    x[y == 209] = x[:16:4] + 0.3 * np.random.default_rng(1).normal(size=(4, 32))
+    columns = {"split": ["test"] * 840}
+    centres = clusters(210, 1, width=32, noise=0)[0]
+    cache = from_arrays(x, y, logits=x @ centres.T - (centres**2).sum(axis=1) / 2, columns=columns)
+    page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
+    names = page.locator("#table-classes td:first-child")
+    assert names.count() == 210 and names.first.inner_text() == "209"
+    assert page.locator("#accuracy .entries span").first.inner_text() == "209"
+    page.locator("#table-classes th").first.click()
+    assert names.all_text_contents() == [str(number) for number in range(210)]
+    page.get_by_role("button", name="209 taken for 0").click()
+    assert file_names(page.locator("dialog")) == ["row 836"] and not page.locator("img").count()
+
+
+def test_a_notebook_shows_the_page(page, written):
+    assert len(repr(written)) < 300
+    page.set_content(written._repr_html_())
+    frame = page.frame_locator("iframe")
+    frame.get_by_role("link", name="Its mistakes").click()
+    frame.locator("#confusion .wrong").first.click()
+    assert frame.locator("dialog img").first.is_visible()
+
+
+def test_a_rerun_decodes_only_a_photo_that_has_changed(cache, tmp_path, monkeypatch):
+    decoded, shrink = [], thumbnails._shrink
+    monkeypatch.setattr(thumbnails, "_shrink", lambda one: decoded.append(one.file) or shrink(one))
+    study = open_study(cache)
+    write_report(study, tmp_path)
+    Image.new("RGB", (64, 48)).save(changed := decoded[0])
+    decoded.clear()
+    monkeypatch.setattr(album, "MOST_THUMBNAIL_BYTES", 9000)
+    images = re.findall(r'base64,([^"]+)', write_report(study, tmp_path).page.read_text("utf-8"))
+    assert decoded == [changed] and 9000 < len("".join(images)) <= 12_100
