@@ -34,7 +34,7 @@ def _code_digest() -> str:
     for package in (lastlayer.analysis.__file__, lastlayer.cache.__file__, __file__):
         for source in sorted(Path(package).parent.rglob("*.py")):
             digest.update(source.read_bytes())
-    digest.update(str([metadata.version(n) for n in ("numpy", "scipy", "matplotlib")]).encode())
+    digest.update(str([metadata.version(n) for n in ("numpy", "scipy")]).encode())
     return digest.hexdigest()
 
 
