@@ -26,7 +26,7 @@ def test_a_dry_run_gives_classes_counts_and_roles_without_any_extra(tmp_path):
     away = tree(tmp_path / "away", "Cat/{}.jpg", "eel/{}.jpg", each=2)
     words = said(home, away)
     assert "18 rows, 2 classes, 6 test, 12 train cat (12), dog (6)" in words
-    assert "shifted 2 rows" in words and "eel." in words
+    assert "shifted 2 photos" in words and "eel." in words
     call = ["extract", str(home), "--dry-run", "--out", str(tmp_path / "c.h5")]
     loaded = modules_after(f"from lastlayer.cli.main import main\nassert main({call}) == 0")
     assert not loaded & {"torch", "timm", "onnx", "tqdm"} and not list(tmp_path.glob("*c.h5*"))
@@ -64,7 +64,7 @@ def test_what_makes_no_study_stops_before_the_backbone(tmp_path, patterns, cause
 def test_a_study_file_or_no_check_is_the_way_on(tmp_path):
     tree(tmp_path, "train/good/{}.png", "test/good/{}.png", "test/cut/{}.png")
     (study := tmp_path / "s.toml").write_text('cache = "c.h5"\n[splits]\nremake = true')
-    assert "train 18 rows 2 classes" in said(tmp_path, study=study)
+    assert "train 18 photos 2 classes" in said(tmp_path, study=study)
     assert "Warning: `report` will refuse" in said(tmp_path, check=False)
 
 

@@ -88,7 +88,7 @@ def test_a_fine_tuned_model_is_never_scored_on_its_training_rows(tmp_path):
     split = np.array(["train", "train", "val"] * 160)
     pretrained = make_cache(split=split)
     labels, names = np.repeat(range(4), 120), ["ant", "bee", "cow", "doe"]
-    memorised = np.eye(4)[np.where(split == "train", labels, (labels + 1) % 4)]
+    memorised = 5 * np.eye(4)[np.where(split == "train", labels, (labels + 1) % 4)]
     tuned = from_arrays(
         pretrained.features,
         pretrained.rows["label"],
