@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 import lastlayer.serve_min
+from lastlayer.serve_min.visitors import PAGE_FOLDER
 
 _REQUIREMENTS = ("numpy", "onnxruntime", "pillow", "pillow-heif")
 _DOCKERFILE = """\
@@ -30,10 +31,11 @@ If you pass on an image or environment that holds them, those terms apply to you
 
 
 def write_companions(folder: Path) -> None:
-    (folder / "serve_min").mkdir()
-    for source in Path(lastlayer.serve_min.__file__).parent.iterdir():
-        if source.suffix in (".py", ".html"):
-            shutil.copyfile(source, folder / "serve_min" / source.name)
+    package = Path(lastlayer.serve_min.__file__).parent
+    for source in (*package.glob("*.py"), *PAGE_FOLDER.iterdir()):
+        copy = folder / "serve_min" / source.relative_to(package)
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, copy)
     pins = "".join(f"{name}=={metadata.version(name)}\n" for name in _REQUIREMENTS)
     (folder / "requirements.txt").write_text(pins)
     (folder / "Dockerfile").write_text(_DOCKERFILE.format(python="{}.{}".format(*sys.version_info)))

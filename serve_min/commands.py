@@ -26,6 +26,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--port", type=int, default=8000, help="default: %(default)s; 0 picks a free one"
     )
+    parser.add_argument(
+        "--allow-origin",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="let that site's pages call the server; may be repeated (default: none)",
+    )
     parser.set_defaults(run=serve)
 
 
@@ -55,4 +62,6 @@ def serve(arguments: Namespace) -> None:
     from .model import Model
     from .server import serve_until_stopped
 
-    serve_until_stopped(Model(arguments.model), arguments.host, arguments.port)
+    serve_until_stopped(
+        Model(arguments.model), arguments.host, arguments.port, arguments.allow_origin
+    )

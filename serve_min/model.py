@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict, overload
+from typing import Any, Literal, NotRequired, TypedDict, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,17 @@ from PIL import Image
 from .errors import ServingError
 from .integrity import SEAL_KEY, is_intact
 from .memory import PROCESS_BUDGET
-from .pixels import Preprocessing, preprocess, preprocess_image, read_photo_bytes
+from .pixels import (
+    Preprocessing,
+    crop,
+    decoding,
+    normalise,
+    preprocess,
+    preprocess_image,
+    read_photo_bytes,
+)
 from .runtime import open_session
+from .visitors import preview
 
 FORMAT_VERSION = 2
 METADATA_KEY = "lastlayer"
@@ -44,6 +53,7 @@ class Answer(TypedDict):
     top: list[Alternative]
     prediction_set: list[str]
     gate: GateReading
+    preview: NotRequired[str]
 
 
 class Model:
@@ -76,6 +86,18 @@ class Model:
         if isinstance(photo, Image.Image):
             return self._answers(preprocess_image(photo, self.spec))[0]
         return self._answers(preprocess(photo, self.spec, self.budget))[0]
+
+    def answer_with_preview(self, data: bytes) -> Answer:
+        """The answer, with a small upright picture from the same decoding."""
+        if self.spec is None:
+            return self.answer(data)
+        with decoding(data, max(self.spec.resize_to), self.spec, self.budget) as photo:
+            batch, picture = (
+                normalise(crop(photo.image, self.spec)[None], self.spec),
+                preview(photo.image),
+            )
+        del photo  # its memory is no longer reserved
+        return {**self._answers(batch)[0], "preview": picture}
 
     def answer_features(self, features: NDArray[Any]) -> list[Answer]:
         """features: (width,) or (rows, width)."""

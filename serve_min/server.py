@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import signal
 import socket
 import socketserver
@@ -10,11 +11,12 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from email.message import Message
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from pathlib import Path
 from typing import Any
 
 from .connections import Connections
@@ -27,14 +29,14 @@ from .memory import (
     return_large_blocks_when_freed,
 )
 from .model import Answer, Model
+from .origins import cross_origin_headers, origin_of
 from .threads import usable_cpus
 from .uploads import RequestError, busy, declared_length, photo_in, read_body
+from .visitors import PAGE_FOLDER, about
 
-_METHODS = {"/": "GET, HEAD", "/healthz": "GET, HEAD", "/predict": "POST"}
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "img-src blob: data:; connect-src 'self'"
-)
+_JSON, _SCRIPT = "application/json", "text/javascript; charset=utf-8"
+_SCHEME_AND_HOST = re.compile(r"^https?://[^/?]*", re.IGNORECASE)
+_HOST = re.compile(r"(\[[\w:.%-]+\]|[\w.~%!$&'()*+,;=-]*)(:[0-9]*)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,23 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, model: Model, host: str, port: int, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        host: str,
+        port: int,
+        limits: Limits | None = None,
+        origins: Sequence[str] = (),
+    ) -> None:
         self.model, self.limits = model, limits or Limits()
-        self.page = Path(__file__).with_name("page.html").read_bytes()
+        self.origins = {origin_of(address) for address in origins}
+        self.files = {
+            "/": ((PAGE_FOLDER / "index.html").read_bytes(), "text/html; charset=utf-8"),
+            "/page.js": ((PAGE_FOLDER / "page.js").read_bytes(), _SCRIPT),
+            "/answerer.js": ((PAGE_FOLDER / "answerer.js").read_bytes(), _SCRIPT),
+            "/about.json": (json.dumps(about(model.metadata)).encode(), _JSON),
+            "/healthz": (b'{"status": "ok"}', _JSON),
+        }
         model.budget = MemoryBudget(self.limits.memory, strict=True)
         self.uploads = Allowance(self.limits.upload_memory, within=model.budget)
         self._queue = Allowance(self.limits.queue)
@@ -68,11 +84,12 @@ class Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), Handler)
 
-    def answer(self, data: bytes) -> Answer:
+    def answer(self, data: bytes, preview: bool) -> Answer:
         if not self._queue.take(1):
             raise busy()
         try:
-            return self._workers.submit(self.model.answer, data).result()
+            answer = self.model.answer_with_preview if preview else self.model.answer
+            return self._workers.submit(answer, data).result()
         except NoRoomError as error:
             raise busy() from error
         finally:
@@ -115,7 +132,7 @@ class Handler(BaseHTTPRequestHandler):
     def handle_one_request(self) -> None:
         self._reader.expect_head()
         self._started, self.path, self.command = time.perf_counter(), "-", ""
-        self.request_version = self.default_request_version
+        self.request_version, self.headers = self.default_request_version, self.MessageClass()
         try:
             try:
                 super().handle_one_request()
@@ -123,6 +140,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_error(error.status, str(error))
         except OSError:  # the client has gone
             self.close_connection = True
+
+    def parse_request(self) -> bool:
+        """Empty lines before a request are ignored (RFC 9112, section 2.2)."""
+        while self.raw_requestline in (b"\r\n", b"\n"):
+            self.raw_requestline: bytes = self.rfile.readline()
+        return super().parse_request()
 
     def finish(self) -> None:
         """Drain what a refused client is still sending, or it would get a reset and no answer."""
@@ -138,23 +161,24 @@ class Handler(BaseHTTPRequestHandler):
         return True  # do_POST says "continue" once it knows that it wants the body
 
     def _route(self) -> str:
-        self._started, path = time.perf_counter(), self.path.partition("?")[0]
+        self._started, path = time.perf_counter(), _path_of(self.path)
         self._unread = (
             "Transfer-Encoding" in self.headers or self.headers.get("Content-Length", "0") != "0"
         )
-        if path not in _METHODS:
-            raise RequestError(HTTPStatus.NOT_FOUND, "there are only /, /healthz and /predict")
-        if self.command not in _METHODS[path]:
-            raise RequestError(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {_METHODS[path]}")
+        _check_host(self.headers, self.request_version)
+        if path != "/predict" and path not in self.server.files:
+            raise RequestError(HTTPStatus.NOT_FOUND, "no such path: try /, /healthz or /predict")
+        if self.command not in _methods(path):
+            raise RequestError(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes {_methods(path)[0]}")
         return path
 
     def do_GET(self) -> None:
         try:
             path = self._route()
-            if path == "/":
-                self._send(HTTPStatus.OK, self.server.page, "text/html; charset=utf-8")
-            elif path == "/healthz":
-                self._send_json(HTTPStatus.OK, {"status": "ok"})
+            if self.command == "OPTIONS":
+                self._send_json(HTTPStatus.OK, {})
+            elif path in self.server.files:
+                self._send(HTTPStatus.OK, *self.server.files[path])
             else:
                 self.server.posting.add(self)
                 answer = self._predict()
@@ -188,7 +212,7 @@ class Handler(BaseHTTPRequestHandler):
             photo = photo_in(body, self.headers)
             self.server.uploads.give_back(charged - len(photo))
             charged = len(photo)
-            return self.server.answer(photo)
+            return self.server.answer(photo, "Lastlayer-Preview" in self.headers)
         except ServingError as error:
             status = 413 if isinstance(error, PhotoTooLargeError) else 400
             raise RequestError(HTTPStatus(status), str(error)) from error
@@ -209,22 +233,22 @@ class Handler(BaseHTTPRequestHandler):
         self._send_json(HTTPStatus(code), {"error": message or HTTPStatus(code).phrase})
 
     def _send_json(self, status: HTTPStatus, content: object, remark: str = "") -> None:
-        self._send(status, json.dumps(content).encode(), "application/json", remark)
+        self._send(status, json.dumps(content).encode(), _JSON, remark)
 
     def _send(self, status: HTTPStatus, body: bytes, kind: str, remark: str = "") -> None:
-        path = self.path.partition("?")[0]
+        path = _path_of(self.path)
         headers = {
             "Date": self.date_time_string(),
             "Content-Type": kind,
             "Content-Length": str(len(body)),
             "Cache-Control": "no-store",
             "X-Content-Type-Options": "nosniff",
-            "Content-Security-Policy": _PAGE_POLICY,
+            **cross_origin_headers(self.headers, self.server.origins),
         }
         if status == HTTPStatus.SERVICE_UNAVAILABLE:
             headers["Retry-After"] = "1"
-        if status == HTTPStatus.METHOD_NOT_ALLOWED:
-            headers["Allow"] = _METHODS[path]
+        if status == HTTPStatus.METHOD_NOT_ALLOWED or self.command == "OPTIONS":
+            headers["Allow"] = ", ".join(_methods(path))
         if self._unread or self.server.stopping or self.close_connection:
             headers["Connection"] = "close"
         elif self.request_version == "HTTP/1.0":
@@ -245,6 +269,26 @@ class Handler(BaseHTTPRequestHandler):
         """Silent: `_send` writes the one line that each request gets."""
 
 
+def _path_of(target: str) -> str:
+    """A target may also be a whole URL, as clients send it to a proxy (RFC 9112, section 3.2.2)."""
+    return _SCHEME_AND_HOST.sub("", target).partition("?")[0] or "/"
+
+
+def _methods(path: str) -> tuple[str, ...]:
+    return ("POST", "OPTIONS") if path == "/predict" else ("GET", "HEAD", "OPTIONS")
+
+
+def _check_host(headers: Message, version: str) -> None:
+    """RFC 9112, section 3.2."""
+    hosts = [str(host).strip() for host in headers.get_all("Host", [])]
+    if (
+        len(hosts) > 1
+        or not all(map(_HOST.fullmatch, hosts))
+        or (not hosts and version >= "HTTP/1.1")
+    ):
+        raise RequestError(HTTPStatus.BAD_REQUEST, "send one valid Host header")
+
+
 def _for_the_log(answer: Answer) -> str:
     """JSON's quoting keeps any label on one line."""
     confidence = answer["confidence"] and round(answer["confidence"], 4)
@@ -254,10 +298,10 @@ def _for_the_log(answer: Answer) -> str:
     )
 
 
-def serve_until_stopped(model: Model, host: str, port: int) -> None:
+def serve_until_stopped(model: Model, host: str, port: int, origins: Sequence[str] = ()) -> None:
     return_large_blocks_when_freed()
     try:
-        server = Server(model, host, port)
+        server = Server(model, host, port, origins=origins)
     except (OSError, OverflowError) as error:
         raise ServingError(f"cannot listen on {host} port {port}: {error}") from error
     stop = threading.Event()

@@ -42,7 +42,9 @@ def declared_length(headers: Message) -> int | None:
 
 def _within_limit(count: int) -> int:
     if count > MAX_BYTES:
-        raise RequestError(HTTPStatus(413), f"the upload is above the limit of {MAX_BYTES:,} bytes")
+        raise RequestError(
+            HTTPStatus(413), f"the upload is above the limit of {MAX_BYTES >> 20} MiB"
+        )
     return count
 
 
@@ -116,11 +118,16 @@ def _file_in_form(body: bytes, headers: Message) -> tuple[int, int]:
     start = body.find(marker[2:])
     while start >= 0 and (end := body.find(marker, start + 2)) >= 0:
         if (content := body.find(b"\r\n\r\n", start, end + 2)) >= 0:
-            is_file = b"filename" in body[start : min(content, start + _MAX_LINE)].lower()
-            (files if is_file else fields).append((content + 4, end))
+            head = body[start : min(content, start + _MAX_LINE)]
+            (files if _names_a_file(head) else fields).append((content + 4, end))
         if len(fields) + len(files) > 100:
             break
         start = end
     if len(parts := files or fields) != 1:
         raise RequestError(HTTPStatus.BAD_REQUEST, f"send one file in the form, not {len(files)}")
     return parts[0][0], max(parts[0])
+
+
+def _names_a_file(head: bytes) -> bool:
+    """Whether a part has a `filename` parameter, and not just that word in a name or a value."""
+    return bool(re.search(rb"(?i);\s*filename\*?\s*=", re.sub(rb'"[^"]*"', b"", head)))

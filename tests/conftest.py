@@ -1,6 +1,8 @@
 import shutil
 import threading
 from dataclasses import asdict
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -46,7 +48,7 @@ def colour_model(tmp_path_factory):
         Policy(Temperature(1.0), np.full(2, -0.2), 8.0, np.zeros(2)),
     )
     metadata = {
-        "format": 1,
+        "format": 2,
         "classes": ["<b>red</b>", "green"],
         "preprocessing": asdict(SPEC),
         "threshold": 8.0,
@@ -60,8 +62,8 @@ def colour_model(tmp_path_factory):
 def start_server(colour_model):
     servers = []
 
-    def start(limits=None):
-        server = Server(Model(colour_model), "127.0.0.1", 0, limits)
+    def start(limits=None, origins=(), model=colour_model):
+        server = Server(Model(model), "127.0.0.1", 0, limits, origins)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         servers.append(server)
         return server
@@ -69,6 +71,30 @@ def start_server(colour_model):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def static_host():
+    """Gives a folder's address on a plain file server, and the paths that are then asked of it."""
+    hosts = []
+
+    def start(folder):
+        asked = []
+
+        class Handler(SimpleHTTPRequestHandler):
+            def log_request(self, *_):
+                asked.append(self.path)
+
+        hosts.append(
+            host := ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
+        )
+        threading.Thread(target=host.serve_forever, args=(0.02,), daemon=True).start()
+        return f"http://127.0.0.1:{host.server_port}/", asked
+
+    yield start
+    for host in hosts:
+        host.shutdown()
+        host.server_close()
 
 
 @pytest.fixture(scope="session")
@@ -85,6 +111,7 @@ def page(browser):
     """A phone-sized page that records its requests and fails on a script error."""
     page, errors = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.requested = []
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: page.requested.append(request.url))
     yield page

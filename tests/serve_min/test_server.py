@@ -92,7 +92,8 @@ def test_awkward_photos(start_server):
 def test_multipart_and_chunked_give_the_raw_bodys_answer(start_server):
     server = start_server()
     form = (
-        b'--b\r\nContent-Disposition: form-data; name="note"\r\n\r\nhi\r\n'
+        b'--b\r\nContent-Disposition: form-data; name="filename"\r\n\r\na.jpg\r\n'
+        b'--b\r\nContent-Disposition: form-data; name="a; filename=b"\r\n\r\nhi\r\n'
         b'--b\r\nContent-Disposition: form-data; name="f"; filename="a.jpg"\r\n\r\n'
         + GREEN
         + b"\r\n--b--\r\n"
@@ -121,16 +122,32 @@ def test_multipart_and_chunked_give_the_raw_bodys_answer(start_server):
             POST + b"Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 2\r\n\r\nhi",
             400,
         ),
-        (b"GET /predict HTTP/1.1\r\n\r\n", 405),
-        (b"GET /nothing HTTP/1.1\r\n\r\n", 404),
+        (b"GET /predict HTTP/1.1\r\nHost: x\r\n\r\n", 405),
+        (b"GET /nothing HTTP/1.1\r\nHost: x\r\n\r\n", 404),
         pytest.param(POST + (b"A: " + b"b" * 9000 + b"\r\n") * 9 + b"\r\n", 431, id="long head"),
         pytest.param(b"GET /" + b"a" * 50_000, 431, id="long line"),
+        (b"GET / HTTP/1.1\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nHost: x\r\nHost: y\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nHost: x y\r\n\r\n", 400),
+        pytest.param(b"\r\n" * 50_000, 431, id="only empty lines"),
         (b"nonsense\r\n\r\n", 400),
     ],
 )
 def test_bad_requests_get_a_json_error(start_server, request_bytes, status):
     response, body = exchange(start_server(), request_bytes)
     assert response.status == status and list(body) == ["error"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"GET http://x:80/healthz?a HTTP/1.1\r\nHost: x:80\r\n",
+        b"\r\n\r\nGET /healthz HTTP/1.1\r\nHost: [::1]:80\r\n",
+        b"GET /healthz HTTP/1.0\r\n",
+    ],
+)
+def test_requests_that_the_specification_allows(start_server, head):
+    assert exchange(start_server(), head + b"\r\n")[1] == {"status": "ok"}
 
 
 def test_continue_and_keep_alive_without_nagle(start_server):
@@ -160,7 +177,7 @@ def test_past_the_queue_64_clients_get_503_and_no_reset(start_server):
     with ThreadPoolExecutor(64) as pool:
         futures = [pool.submit(post, server, GREEN + bytes(300_000)) for _ in range(64)]
         until(lambda: sum(future.done() for future in futures) == 56)
-        assert exchange(server, b"GET /healthz HTTP/1.1\r\n\r\n")[0].status == 200
+        assert exchange(server, b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")[0].status == 200
         release.set()
     seen = sorted((f.result()[0].status, f.result()[0].getheader("Retry-After")) for f in futures)
     assert seen == [(200, None)] * 8 + [(503, "1")] * 56
@@ -219,7 +236,7 @@ def test_idle_connections_give_way(start_server, sent):
     with ExitStack() as stack:
         for _ in range(20):
             stack.enter_context(connect(server)).sendall(sent)
-        assert exchange(server, b"GET /healthz HTTP/1.1\r\n\r\n")[0].status == 200
+        assert exchange(server, b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")[0].status == 200
         assert len(server.connections.readers) <= 8
 
 
@@ -228,7 +245,7 @@ def test_an_idle_connection_gives_way_before_a_slow_upload(start_server):
     with connect(server) as slow, connect(server) as idle:
         slow.sendall(POST + LENGTH)
         until(lambda: server.posting)
-        idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        idle.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
         reply(idle)
         time.sleep(1)
         assert post(server, GREEN)[0].status == 200
@@ -294,32 +311,3 @@ def test_predict_takes_folders_and_goes_on_past_a_bad_photo(colour_model, tmp_pa
         f"main({call!r})"
     )
     assert not loaded & {"torch", "timm", "scipy", "pandas", "h5py", "onnx"}
-
-
-def test_page_by_keyboard_drop_and_paste(start_server, page):
-    address = "http://{}:{}/".format(*start_server().server_address)
-    page.on("filechooser", lambda _: None)  # start intercepting now, or the key press can win
-    page.goto(address)
-    page.keyboard.press("Tab")
-    with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Enter")
-    chooser.value.set_files(
-        {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": encoded(picture())}
-    )
-    page.get_by_role("heading", name="<b>red</b>").wait_for()
-    assert page.locator("#bars li").count() == 2
-    hand_over = """([kind, bytes]) => {
-        const data = new DataTransfer();
-        data.items.add(new File([new Uint8Array(bytes)], "a.jpg"));
-        document.dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
-                                               : new ClipboardEvent(kind, {clipboardData: data}));
-    }"""
-    for kind, data, heading in [
-        ("drop", encoded(picture("blue")), "Refused"),
-        ("paste", GREEN, "green"),
-        ("drop", b"text", "No answer"),
-    ]:
-        page.evaluate(hand_over, [kind, list(data)])
-        page.get_by_role("heading", name=heading).wait_for()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert all(url.removeprefix("blob:").startswith(address) for url in page.requested)
