@@ -1,5 +1,6 @@
 """The `export` command."""
 
+import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR")
     add_study_arguments(parser)
-    add("--int8", action="store_true", help="quantise the backbone")
+    add("--int8", action="store_true", help="store the backbone in 8 bits, for a small download")
+    add("--web", action="store_true", help="add DIR/web, a static site that runs in the browser")
     add(
         "--photos",
         nargs="+",
@@ -33,6 +35,11 @@ def export(arguments: Namespace) -> None:
         arguments.out,
         photos=arguments.photos,
         int8=arguments.int8,
+        web=arguments.web,
         checkpoint=arguments.checkpoint,
     )
     print(f"{done.summary}\nWrote {done.graph} ({done.graph.stat().st_size / 1e6:.1f} MB)")
+    if site := done.site:
+        size = sum(file.stat().st_size for file in site.iterdir()) / 1e6
+        try_it = shlex.join(["python", "-m", "http.server", "-b", "127.0.0.1", "-d", str(site)])
+        print(f"Wrote {site} ({size:.1f} MB), for any static host. To try it: {try_it}")

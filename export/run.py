@@ -1,13 +1,11 @@
 """Export a study: build the graph aside, verify it, and only then put it in place."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import onnx
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.integrity import seal
@@ -25,11 +23,9 @@ from .checks import Checks
 from .folder import write_companions
 from .graph import compose
 from .verify import INT8_MIN_PHOTOS
+from .web import SITE_NAME, fetch_runtime, write_site
+from .weights import with_int8_weights
 
-if TYPE_CHECKING:
-    from lastlayer.extract.backbones import Backbone
-
-_CALIBRATION_PHOTOS = 32
 # Equal arithmetic shows on a few photos; agreement between precisions is a rate.
 _FEW_PHOTOS, _MANY_PHOTOS = 24, 300
 
@@ -38,6 +34,7 @@ _FEW_PHOTOS, _MANY_PHOTOS = 24, 300
 class Export:
     graph: Path
     summary: str
+    site: Path | None = None
 
 
 def export_model(
@@ -46,11 +43,16 @@ def export_model(
     *,
     photos: Sequence[Path] = (),
     int8: bool = False,
+    web: bool = False,
     checkpoint: Path | None = None,
 ) -> Export:
     """Do what `lastlayer export` does. On any failure `out` is left as it was."""
     out, files = Path(out).resolve(), _photos_to_verify_on(study, photos, int8)
+    recipe = study.cache.provenance.recipe
+    if web and not recipe.from_photos:
+        raise InputError("an imported cache has no backbone, so a site could not answer photos")
     with writing(out, "export", [GRAPH_NAME], editable=lambda name: name != GRAPH_NAME) as output:
+        runtime = fetch_runtime() if web else None
         fitted, precision, remarks = fit_study(study), "int8" if int8 else "float32", list[str]()
         if (layer := fitted.layer) is None or fitted.gate is None:
             raise InputError(
@@ -63,15 +65,15 @@ def export_model(
         graph = compose(None, layer, metadata).SerializeToString()
         passed = [checks.last_layer(graph)]
         (output.draft / GRAPH_NAME).write_bytes(seal(graph))
-        if study.cache.provenance.recipe.from_photos:
-            from lastlayer.extract.backbones import (
-                backbone_of,
-            )  # a features-in graph needs no torch
+        if recipe.from_photos:
+            # Not before now: a features-in graph needs no torch.
+            from lastlayer.extract.backbones import backbone_of
+            from lastlayer.extract.quantise import to_int8
 
             backbone = backbone_of(study.cache, checkpoint)
             network = backbone.to_onnx()
-            if int8:
-                network, files = _quantised(network, backbone, study, files, remarks.append)
+            if int8:  # a cache that was extracted in int8 is served as it was measured
+                network = (to_int8 if recipe.precision == "int8" else with_int8_weights)(network)
             graph = compose(network, layer, metadata).SerializeToString()
             (output.draft / GRAPH_NAME).write_bytes(seal(graph))
             inputs, what = trials.generated_images(backbone.spec), "generated images"
@@ -79,12 +81,13 @@ def export_model(
                 inputs, what = trials.photos(files, study, backbone.spec, remarks.append), "photos"
             passed += checks.whole(Model(output.draft, threads=1), backbone, inputs, what, int8)
         write_companions(output.draft)
+        if runtime:
+            write_site(output.draft, metadata, runtime)
         (output.draft / CARD_NAME).write_text(model_card(fitted, precision, passed), "utf-8")
     remarks += [f"Kept your edit of {name}." for name in output.kept]
     warnings = [f"Warning: {warning}" for warning in served_warnings(fitted)]
-    return Export(
-        out / GRAPH_NAME, "\n".join([served_in_words(fitted), *remarks, *passed, *warnings])
-    )
+    summary = "\n".join([served_in_words(fitted), *remarks, *passed, *warnings])
+    return Export(out / GRAPH_NAME, summary, out / SITE_NAME if web else None)
 
 
 def _photos_to_verify_on(study: Study, given: Sequence[Path], int8: bool) -> list[Path]:
@@ -127,20 +130,3 @@ def _metadata(fitted: Fitted, gate: Gated, precision: str) -> dict[str, Any]:
         "min_confidence": policy.min_confidence,
         "reference": drift_reference(fitted).to_json(),
     }
-
-
-def _quantised(
-    network: onnx.ModelProto,
-    backbone: "Backbone",
-    study: Study,
-    files: list[Path],
-    skip: Callable[[str], None],
-) -> tuple[onnx.ModelProto, list[Path]]:
-    """With the photos that are left to verify on: those that set the scales may not."""
-    from lastlayer.extract import quantise
-
-    if quantise.matmul_heavy(network):
-        return quantise.to_int8(network), files
-    files = sorted(files, key=lambda file: hashlib.sha256(bytes(Path(file.name))).digest())
-    chosen = trials.photos(files[:_CALIBRATION_PHOTOS], study, backbone.spec, skip)
-    return quantise.to_int8(network, [one.batch for one in chosen]), files[_CALIBRATION_PHOTOS:]

@@ -1,15 +1,11 @@
-"""A backbone's ONNX graph in int8."""
+"""A backbone's ONNX graph with int8 arithmetic, for a faster extraction."""
 
 import logging
 import math
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import onnx
-from numpy.typing import NDArray
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.runtime import quantization
@@ -22,15 +18,18 @@ def matmul_heavy(graph: onnx.ModelProto) -> bool:
     return 2 * sum(sizes.get(node.input[1], 0) for node in products) > sum(sizes.values())
 
 
-def to_int8(
-    graph: onnx.ModelProto, calibration: Sequence[NDArray[np.float32]] = ()
-) -> onnx.ModelProto:
-    """Quantise the weights per channel, and fix the batch at one photo.
+def to_int8(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Quantise the matrix products, and fix the batch at one photo.
 
-    Matrix products scale their activations on the fly, from the whole batch; with one photo an
-    answer cannot depend on its neighbours. Convolutions take fixed scales from `calibration`.
-    Weights get seven bits, because eight overflow on x86 processors without VNNI.
+    They scale their activations on the fly, from the whole batch; with one photo an answer cannot
+    depend on its neighbours. Weights get seven bits, because eight overflow on x86 processors
+    without VNNI.
     """
+    if not matmul_heavy(graph):
+        raise InputError(
+            "int8 extraction suits backbones made of matrix products, such as ConvNeXt and ViT; "
+            "for this one use float32 or bfloat16"
+        )
     tools = quantization()
     options = {"per_channel": True, "reduce_range": True, "weight_type": tools.QuantType.QInt8}
     logging.disable(logging.WARNING)
@@ -38,19 +37,7 @@ def to_int8(
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
             onnx.save(graph, source)
-            if matmul_heavy(graph):
-                tools.quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
-            elif calibration:
-                batches = ({"pixels": pixels} for pixels in calibration)
-                reader = SimpleNamespace(get_next=lambda: next(batches, None))
-                tools.quantize_static(
-                    source, target, reader, activation_type=tools.QuantType.QUInt8, **options
-                )
-            else:
-                raise InputError(
-                    "int8 extraction suits backbones made of matrix products, such as ConvNeXt "
-                    "and ViT; for this one use float32 or bfloat16"
-                )
+            tools.quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
             quantised = onnx.load(target)
     finally:
         logging.disable(logging.NOTSET)

@@ -162,7 +162,7 @@ def photos(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("photos"), each=60)
 
 
-def extracted(folder, photos, model):
+def extracted(folder, photos, model, *options):
     weights = save_checkpoint(folder / "w.safetensors", model)
     assert (
         run(
@@ -176,6 +176,7 @@ def extracted(folder, photos, model):
             weights,
             "--view",
             "size=32",
+            *options,
         )
         == 0
     )
@@ -209,9 +210,8 @@ def test_architectures_export_verified_reproducibly_and_with_a_dynamic_batch(
     assert "not the weights that made the cache" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("model", ["test_vit", "test_resnet"])
-def test_int8_needs_photos_and_takes_one_at_a_time(tmp_path, photos, model, capsys, monkeypatch):
-    cache = extracted(tmp_path, photos, model)
+def test_int8_needs_photos_and_is_verified(tmp_path, photos, capsys, monkeypatch):
+    cache = extracted(tmp_path, photos, "test_resnet")
     study = tmp_path / "s.toml"
     study.write_text(f"cache = '{cache.name}'\n[gate]\nmethod = 'max_softmax'\n")
     assert (
@@ -223,13 +223,23 @@ def test_int8_needs_photos_and_takes_one_at_a_time(tmp_path, photos, model, caps
         patch.setattr("lastlayer.export.verify.LEAST_SAME", 1.01)
         assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 1
     assert "changes too much" in capsys.readouterr().err and not (tmp_path / "m").exists()
-    monkeypatch.setattr("lastlayer.export.verify.LEAST_SAME", 0.9)  # these weights are random
     assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 0
     assert "not of this int8 graph" in (tmp_path / "m" / "MODEL_CARD.md").read_text()
     served = Model(tmp_path / "m")
     assert served.answer((photos / "green" / "3.jpg").read_bytes())["top"][0]["label"] == "green"
-    with pytest.raises(Exception, match="invalid dimensions"):
-        served.run(np.zeros((2, 3, 32, 32), np.float32))
+    assert len(served.run(np.zeros((2, 3, 32, 32), np.float32))["logits"]) == 2
+    assert (tmp_path / "m/model.onnx").stat().st_size < (
+        tmp_path / "w.safetensors"
+    ).stat().st_size / 2
+
+
+def test_an_int8_cache_is_served_as_it_was_measured(tmp_path, photos):
+    cache = read_cache(extracted(tmp_path, photos, "test_vit", "--precision", "int8"))
+    study = open_study(cache)
+    served = Model(export_model(study, tmp_path / "m", int8=True).graph)
+    answers = served.answer([photos / path for path in cache.rows["path"]])
+    measured = fit_study(study).served.gate_score
+    assert [one["gate"]["score"] for one in answers] == pytest.approx(measured, abs=2e-3)
 
 
 def test_the_caches_own_rows_are_compared_in_any_precision(tmp_path, photos):

@@ -1,0 +1,44 @@
+// Answers from a worker on the visitor's device. page.js describes these exports.
+
+export const privacy = "The model runs on your device, and your photo never leaves it.";
+// Without HEIC in the list, an iPhone hands over a JPEG.
+export const accept = "image/jpeg,image/png,image/webp,image/avif,image/gif,image/bmp";
+
+let about, onLoading, worker, preview;
+const waiting = new Set();
+
+function startWorker() {
+  worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
+  worker.onmessage = ({ data }) => onLoading(...data);
+  worker.onerror = () => {
+    worker.terminate();
+    worker = null;
+    for (const fail of waiting) fail("This browser could not run the model, or a script is missing.");
+  };
+}
+
+function call(file) {
+  if (!worker) startWorker();
+  const { port1, port2 } = new MessageChannel();
+  let fail;
+  return new Promise((resolve, reject) => {
+    waiting.add(fail = (reason) => reject(new Error(reason)));
+    port1.onmessage = ({ data }) => (data.error ? fail(data.error) : resolve(data.answer));
+    worker.postMessage({ about, file }, [port2]);
+  }).finally(() => {
+    waiting.delete(fail);
+    port1.close();
+  });
+}
+
+export function prepare(facts, onProgress) {
+  [about, onLoading] = [facts, onProgress];
+  return call();
+}
+
+export async function answer(file) {
+  const result = await call(file);
+  URL.revokeObjectURL(preview);
+  preview = URL.createObjectURL(result.preview);
+  return { ...result, preview };
+}
