@@ -17,6 +17,7 @@ from lastlayer.cache import EXAMPLE_CACHE
 from lastlayer.serve_min.threads import usable_cpus
 from lastlayer.study import open_study
 from lastlayer.study.fit.heads import own_head
+from lastlayer.study.memo import Memo
 from lastlayer.study.rows.design import Role
 from sklearn_study import mahalanobis
 from timing import LASTLAYER, agree, process, show, timed
@@ -26,6 +27,11 @@ def _training() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     example = open_study()
     train, features = example.design.rows(Role.TRAIN), example.examples.features[:]
     return features[train], example.design.labels[train], features
+
+
+def _path(x: np.ndarray, y: np.ndarray) -> list:
+    """As a study runs it: in a stage, which has threads of its own."""
+    return list(probe_path(x, y))
 
 
 def probe() -> None:
@@ -47,7 +53,7 @@ def probe() -> None:
 
     threads = min({1, usable_cpus()}, key=lambda n: timed(lambda: peer(PENALTIES[:1], n))[0])
     theirs, fits = timed(lambda: peer(PENALTIES, threads))
-    ours, probes = timed(lambda: list(probe_path(x, y)), 2)
+    ours, probes = timed(lambda: Memo()(_path, x, y), 2)
     excess = [
         objective(one.weight, one.bias, one.penalty) / objective(*fit, one.penalty) - 1
         for one, fit in zip(probes, fits, strict=True)

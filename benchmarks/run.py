@@ -1,7 +1,7 @@
 """Run lastlayer and its peers on the same work, check that they agree, and print the ratios.
 
 pip install ".[extract,benchmarks]"
-python benchmarks/run.py [NAME...] [--photos FOLDER] [--float DIR --int8 DIR]
+python benchmarks/run.py [NAME...] [--suite FOLDER] [--photos FOLDER] [--float DIR --int8 DIR]
 """
 
 import argparse
@@ -10,12 +10,15 @@ from pathlib import Path
 import analysis_speed
 import extraction_speed
 import serving_speed
+import shapes
 
 BENCHMARKS = {
     "probe": (analysis_speed.probe, []),
     "gate": (analysis_speed.gate, []),
     "temperature": (analysis_speed.temperature, []),
     "study": (analysis_speed.study, []),
+    "wide": (shapes.small_and_wide, []),
+    "folds": (shapes.cross_validated, ["suite"]),
     "extraction": (extraction_speed.extraction, ["photos"]),
     "serving": (serving_speed.serving, ["photos", "float", "int8"]),
 }
@@ -24,6 +27,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--photos", type=Path, help="a folder of ordinary JPEG photos")
+    parser.add_argument("--suite", type=Path, help="the folder that suite.py takes")
     parser.add_argument("--float", type=Path, help="a float export of the bundled example")
     parser.add_argument("--int8", type=Path, help="an int8 export of it")
     arguments = vars(parser.parse_args())

@@ -24,10 +24,38 @@ def class_means(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.stack([x[y == label].mean(axis=0) for label in range(y.max() + 1)])
 
 
-def mahalanobis(x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
+def whitened(x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The queries and the class means, about the means' centre, where the classes are spheres."""
     means = class_means(x, y)
     whitening = np.linalg.cholesky(LedoitWolf(assume_centered=True).fit(x - means[y]).precision_)
-    return pairwise_distances_argmin_min(queries @ whitening, means @ whitening)[1]
+    return (queries - means.mean(axis=0)) @ whitening, (means - means.mean(axis=0)) @ whitening
+
+
+def mahalanobis(x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    return pairwise_distances_argmin_min(*whitened(x, y, queries))[1]
+
+
+def hybrid_parts(
+    x: np.ndarray, y: np.ndarray, queries: np.ndarray, weight: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    white = whitened(normalize(x), y, normalize(queries))
+    nearest = [pairwise_distances_argmin_min(*white, metric=m)[1] for m in ("euclidean", "cosine")]
+    margins = (queries @ weight.T + bias) / np.linalg.norm(weight * x.std(axis=0), axis=1)
+    return np.column_stack([*nearest, -margins.max(axis=1)])
+
+
+def outside_probe(x: np.ndarray, train: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Inside against outside. An outside row is scored by the fold that lacks its kind."""
+    scores = np.zeros(len(x))
+    for fold in range(-1, 5):
+        outside = (kinds >= 0) & ((kinds % 5 != fold) | (fold < 0))
+        sides = [x[rows][:: -(-rows.sum() // 1000)] for rows in (train, outside)]
+        labels = np.repeat([0, 1], [*map(len, sides)])
+        model = LogisticRegression(C=2 / (0.2 * len(labels)), class_weight="balanced")
+        fitted = make_pipeline(StandardScaler(), model).fit(np.concatenate(sides), labels)
+        judged = ~train if fold < 0 else (kinds >= 0) & ~outside
+        scores[judged] = fitted.decision_function(x[judged])
+    return scores
 
 
 def temperature(logits: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -51,11 +79,16 @@ def gate_scores(
     weight: np.ndarray,
     bias: np.ndarray,
     columns: list[int],
+    kinds: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Scores of the rows outside `train`."""
     unit, rest, logits = normalize(x), ~train, x @ weight.T + bias
     used, unused = logits[rest][:, columns], np.delete(logits[rest], columns, axis=1)
-    plain = mahalanobis(x[train], y[train], x[rest])
+    white, means = whitened(x[train], y[train], x[rest])
+    plain, centred = pairwise_distances_argmin_min(white, means)[1], white - means[y[train]].mean(0)
+    of_all = np.eye(x.shape[1]) + np.cov(means[y[train]].T, bias=True)
+    to_all = (centred @ np.linalg.inv(of_all).astype(x.dtype) * centred).sum(axis=1)
+    hybrid = hybrid_parts(x[train], y[train], x[rest], weight[columns], bias[columns])
     shifted = x + np.linalg.pinv(weight[columns]) @ bias[columns]
     minor = np.linalg.eigh(shifted[train].T @ shifted[train])[1][:, : x.shape[1] // 2]
     residual = np.linalg.norm(shifted @ minor, axis=1)
@@ -68,16 +101,23 @@ def gate_scores(
             )[1],
         ]
     )
+    learned = np.column_stack([parts, outside_probe(x, train, kinds)[rest]])
+
+    def standardised(scores: np.ndarray) -> np.ndarray:
+        return StandardScaler().fit(scores[validation[rest]]).transform(scores)
+
     return {
         "Mahalanobis": plain,
-        "Mahalanobis++": mahalanobis(unit[train], y[train], unit[rest]),
-        "Relative Mahalanobis": plain**2 - mahalanobis(x[train], 0 * y[train], x[rest]) ** 2,
+        "Mahalanobis++": hybrid[:, 0],
+        "Relative Mahalanobis": plain**2 - to_all,
         "kNN": NearestNeighbors(n_neighbors=10).fit(unit[train]).kneighbors(unit[rest])[0][:, -1],
         "ViM": alpha * residual[rest] - logsumexp(used, axis=1),
         "Max softmax": -softmax(used, axis=1).max(axis=1),
         "Energy": -logsumexp(used, axis=1),
         "Unused-row log-odds": logsumexp(unused, axis=1) - logsumexp(used, axis=1),
-        "Blend": StandardScaler().fit(parts[validation[rest]]).transform(parts) @ [0.6, 0.4],
+        "Blend": standardised(parts) @ [0.6, 0.4],
+        "Hybrid": standardised(hybrid).mean(axis=1),
+        "Learned from outside photos": standardised(learned) @ [0.42, 0.28, 0.3],
     }
 
 
@@ -108,7 +148,9 @@ def main(cache: str, predictions: str) -> dict[str, float]:
         "test_ece": ece(softmax(logits[test] / t, axis=1), y[test]),
         "shifted_ece": ece(crossed, away_y),
     }
-    for name, scores in gate_scores(x, y, train, validation, weight, bias, columns).items():
+    kinds = pd.factorize(rows["label"].where(outside), sort=True)[0]
+    gates = gate_scores(x, y, train, validation, weight, bias, columns, kinds)
+    for name, scores in gates.items():
         inside, cats = scores[shifted[~train]], scores[outside[~train]]
         figures[f"AUROC {name}"] = roc_auc_score(
             [0] * len(inside) + [1] * len(cats), [*inside, *cats]
