@@ -17,6 +17,7 @@ from .headline import Rates, headline_rates
 from .learning_curve import LearningCurve, probe_learning_curve
 from .mistakes import Mistakes, find_mistakes
 from .subsets import Subset
+from .withholding import Withheld, withheld_classes
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Figures(Findings):
     sets: list[confidence.SetsRow]
     error_targets: list[promises.ErrorTarget]
     target_stops: list[promises.TargetStop]
-    withheld: promises.Withheld | None
+    withheld: Withheld | None
     gates: gates.Gates | None
     sweep: sweep.Sweep | None
     probe_curve: LearningCurve | None
@@ -65,7 +66,7 @@ def measure_study(fitted: Fitted) -> Figures:
         sets=confidence.measure_sets(fitted, variants),
         error_targets=promises.error_targets(fitted, calibrated) if calibrated else [],
         target_stops=promises.target_stops(fitted, calibrated) if calibrated else [],
-        withheld=promises.withheld_classes(fitted),
+        withheld=withheld_classes(fitted),
         gates=gates.compare_gates(fitted, gate, scores) if gate else None,
         sweep=sweep.sweep_threshold(fitted, gate, scores) if gate else None,
         probe_curve=probe_learning_curve(fitted),

@@ -1,29 +1,18 @@
-"""Error targets, unknown classes, and classes with too few photos for a promise of their own."""
+"""Error targets, and classes with too few photos for a promise of their own."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.conformal import rows_needed
-from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.risk_control import NEVER, Cutoff
-from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import take
 
-from ..fit.fitted import Calibrated, Fitted, Gated, fit_after_head
-from ..fit.heads import Head, HeadKind, guess, own_head
-from ..fit.probes import cross_fit_probe, tune_probe
+from ..fit.fitted import Calibrated, Fitted
 from ..fit.thresholds import home_rows
-from ..memo import Memo
 from ..rows.design import Role
-from ..rows.study import Examples
-from ..settings import Settings
 from .subsets import OUTSIDE, Subset, labelled
-
-_WITHHOLDING_TURNS = 3
-_WITHHOLDING_ROWS = 4000
 
 
 class ErrorTarget(NamedTuple):
@@ -125,73 +114,3 @@ def classes_with_few_photos(fitted: Fitted, calibrated: Calibrated) -> FewPhotos
     few = np.flatnonzero(independent < needed).tolist()
     rare = independent < independent.max() / 3
     return FewPhotos(needed, few, [label for label in few if rare[label] or label in failed])
-
-
-class Withheld(NamedTuple):
-    """What becomes of the photos of a class that the model lacks, by the error target."""
-
-    classes: int
-    accepted: Estimate | None
-    automatic: dict[float, Estimate | None]
-
-
-def withheld_classes(fitted: Fitted) -> Withheld | None:
-    """Only where no outside photo can show it, and two classes would be left."""
-    design, study = fitted.design, fitted.study
-    if fitted.gate is None or design.has(Role.OUTSIDE).any() or len(design.classes) < 3:
-        return None
-    rows = design.sample(design.rows(Role.TRAIN, Role.VALIDATION), _WITHHOLDING_ROWS)
-    asked = Settings(
-        head=fitted.head.kind.value,
-        gate=replace(study.settings.gate, method=fitted.gate.method, recheck={}),
-        confidence=study.settings.confidence,
-    )
-    return study.memo(_withhold, study.examples, asked, rows)
-
-
-def _withhold(examples: Examples, settings: Settings, rows: Ints) -> Withheld | None:
-    """The whole fit again without a third of the classes, each third in turn."""
-    design, accepted, automatic = examples.design, np.zeros(len(rows), bool), dict[float, Mask]()
-    order = np.random.default_rng(0).permutation(len(design.classes))
-    for turn in range(_WITHHOLDING_TURNS):
-        kept = np.setdiff1d(order, order[turn::_WITHHOLDING_TURNS])
-        absent = ~np.isin(design.labels[rows], kept)
-        if (gate := _refit(_without(examples, rows[~absent], kept), settings)) is None:
-            return None
-        answers = gate.layer.answer(take(examples.features, rows[absent]))
-        accepted[absent], confidence = answers.accepted, answers.probabilities.max(axis=1)
-        for target, cutoff in gate.calibrated.limits.whole.cutoffs.items():
-            sure = automatic.setdefault(target, np.zeros(len(rows), bool))
-            sure[absent] = answers.accepted & (confidence >= cutoff.value)
-    classes = design.labels[rows]  # as the groups: the next stranger will be of another class
-    rates = {target: rate(sure, classes) for target, sure in automatic.items()}
-    return Withheld(len(design.classes), rate(accepted, classes), rates)
-
-
-def _refit(examples: Examples, settings: Settings) -> Gated | None:
-    """None if the classes that are left have too few photos."""
-    if not all(examples.design.has(role).any() for role in (Role.TRAIN, Role.VALIDATION)):
-        return None
-    head = own_head(examples)
-    try:
-        if settings.head == "probe":
-            head = Head(examples, HeadKind.PROBE, cross_fit_probe(examples, tune_probe(examples)))
-        return fit_after_head(head, guess(head, head.kind).predicted, settings, Memo())[1]
-    except InputError:
-        return None
-
-
-def _without(examples: Examples, rows: Ints, kept: Ints) -> Examples:
-    """Only the classes `kept`. The own head forgets the others too, or it would recognise them."""
-    design, layer, columns = examples.design.select(rows), examples.layer, examples.own_columns
-    names = [design.classes[label] for label in kept]
-    design = replace(
-        design, classes=names, class_labels=names, labels=np.searchsorted(kept, design.labels)
-    )
-    if layer is not None and columns is not None:
-        order = np.append(np.take(columns, kept), np.setdiff1d(range(len(layer.bias)), columns))
-        layer, columns = layer.rows(order), list(range(len(kept)))
-    else:
-        layer = columns = None
-    mix = None if examples.class_mix is None else examples.class_mix[kept]
-    return Examples(design, take(examples.features, rows), layer, None, columns, [], mix)
