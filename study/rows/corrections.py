@@ -114,7 +114,22 @@ def apply_corrections(
             roles[row], places[row] = design.roles[mate], design.fold_places[mate]
         else:
             roles[row] = _role_at_home(design, splits.iat[row])
-    return replace(design, labels=labels, roles=roles, fold_places=places), before
+    corrected = replace(design, labels=labels, roles=roles, fold_places=places)
+    _check_enough_is_left(design, corrected)
+    return corrected, before
+
+
+def _check_enough_is_left(before: Design, after: Design) -> None:
+    for role in _HOME_ROLES:
+        if role in before.roles and role not in after.roles:
+            raise InputError(f"the corrections leave out every {role.word} photo")
+    home = np.isin(after.roles, _HOME_ROLES)
+    units = pd.Series(after.units[home]).groupby(after.labels[home]).nunique()
+    if len(units) < 2 or (after.cross_validated and units.max() < 2):
+        raise InputError(
+            "the corrections leave too few photos: a study needs two classes, and several "
+            "different photos of one"
+        )
 
 
 def _first_at_home(design: Design) -> Ints:

@@ -73,9 +73,12 @@ def test_a_photo_left_out_is_not_judged_by_a_model_that_saw_its_copy(tmp_path):
         ("path,label\nrow 1,bee\nnowhere.jpg,ant", "line 3: the cache has no photo 'nowhere.jpg'"),
         ("path,label\nrow 1,beee", "line 2: unknown class 'beee'; the nearest is 'bee'"),
         ("path,label\nrow 1,bee\nhome/row 1,", "listed a second time"),
-        ("path,class\nrow 1,bee", "needs the columns path and label"),
+        ("path,note\nrow 1,bee", "needs the columns path and label"),
         ("path,label\n,bee", "line 2: the path is empty"),
+        ("path,label\n" + "".join(f"row {n},\n" for n in range(159)), "leave too few photos"),
+        ("path,label\n" + "".join(f"row {n},\n" for n in range(160)), "every train photo"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_faulty_file_is_refused_with_its_line(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
