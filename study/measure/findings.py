@@ -20,7 +20,7 @@ _MANY_LEAKS = 0.05  # a few copies are routine; many mean that the split itself 
 
 @dataclass(frozen=True)
 class Findings:
-    """`guessing` is the accuracy of always naming the commonest class, if it is not beaten."""
+    """Unless the model clearly beats a guess, `guessing` is the commonest class's share."""
 
     fitted: Fitted
     headline: Rates

@@ -16,7 +16,7 @@ from .subsets import OUTSIDE
 _LEAST_GAIN = 0.0005
 _SUSPECTS_THAT_ARE_WRONG = 0.5
 _PAIR_MISTAKES_CURED = 0.33
-_MISTAKES_CURED_BY_BACKBONE = 0.2
+_MISTAKES_CURED_BY_BACKBONE = {HeadKind.PROBE: 0.2, HeadKind.OWN: 0.02}
 _STRANGERS_IN_USE = 0.02
 _UNKNOWN_ACCEPTANCE = 0.5
 _LOOSE_GATE = 0.05
@@ -146,5 +146,5 @@ def _backbone(figures: Figures) -> Step | None:
     """A backbone that was trained on these very classes is hard to beat."""
     if (accuracy := figures.headline["test_accuracy"]) is None:
         return None
-    cured = _MISTAKES_CURED_BY_BACKBONE / (4 if figures.fitted.head.kind == HeadKind.OWN else 1)
+    cured = _MISTAKES_CURED_BY_BACKBONE[figures.fitted.head.kind]
     return OtherBackbone(cured * (1 - accuracy.value))

@@ -79,7 +79,7 @@ def classes_section(figures: Figures) -> Section:
     if ranked:
         worst, best = ranked[0], ranked[-1]
         sentence = f"Every class is right for {briefly(worst.test_accuracy)} of its test photos."
-        if _recall(worst) < _recall(best):
+        if briefly(worst.test_accuracy) != briefly(best.test_accuracy):
             sentence = (
                 f"The hardest class is {worst.name}, right for {in_words(worst.test_accuracy)} of "
                 f"its test photos. The easiest, {best.name}, is right for "

@@ -71,7 +71,9 @@ def _before_corrections(findings: Findings) -> str:
 
 def _decisions(findings: Findings) -> str:
     fitted = findings.fitted
-    if fitted.gate is None or findings.headline["test_accuracy"] is None:
+    if fitted.gate is None:
+        return "It cannot refuse a photo: that needs validation photos and a linear last layer."
+    if findings.headline["test_accuracy"] is None:
         return ""
     stop = target_stop(fitted, fitted.gate.calibrated, fitted.study.settings.confidence.max_error)
     text = (

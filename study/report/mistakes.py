@@ -3,7 +3,7 @@
 from ..measure.figures import Figures
 from ..rows.design import Role
 from ..rows.names import short_name
-from ..rows.photo_names import with_source
+from ..rows.photo_names import public_paths
 from ..rows.study import Study
 from .document import ConfusionMatrix, Gallery, MatrixCell, Photo, Row, Section, Table
 from .galleries import galleries, gallery
@@ -17,8 +17,9 @@ _SUSPECTS_SHOWN = 300
 def describe_photos(study: Study, rows: list[int]) -> list[Row]:
     if not rows:
         return []
-    names = with_source(study.cache.rows).iloc[rows]
-    labels = study.cache.rows["label"].iloc[rows]
+    paths = public_paths(study.cache.rows).iloc[rows]
+    listed = study.cache.rows.iloc[rows]
+    names, labels = listed["source"].astype(str) + "/" + paths, listed["label"]
     return [
         {"photo": name, "role": term(Role(role)), "label": short_name(label)}
         for name, label, role in zip(names, labels, study.design.roles[rows], strict=True)
@@ -33,8 +34,9 @@ def how_to_correct(study: Study) -> str:
             f'Put it beside {study.file_name}, add corrections = "fixes.csv" as the first line '
             "there, and run the report again."
         )
+    cache = study.file_name or "CACHE"
     return (
-        f'Beside it write study.toml with the two lines cache = "{study.file_name or "CACHE"}" and '
+        f'Put it beside the cache, with a study.toml of the two lines cache = "{cache}" and '
         'corrections = "fixes.csv", and run: lastlayer report study.toml'
     )
 

@@ -100,4 +100,7 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _as_text(column: pd.Series) -> pd.Series:
-    return column if pd.api.types.is_numeric_dtype(column) else column.map(defused)
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    formulas = {cell: safe for cell in column.unique() if (safe := defused(cell)) is not cell}
+    return column.map(lambda cell: formulas.get(cell, cell)) if formulas else column

@@ -1,6 +1,7 @@
 """What a row's photo and label are called wherever others may read them."""
 
 import posixpath
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ from numpy.typing import NDArray
 
 from .design import Design
 
+_LEAVES_SOURCE = re.compile(r"/|\.\./|~/|[A-Za-z]:/")
+
 
 def public_paths(rows: pd.DataFrame) -> pd.Series:
     """Paths that leave their source's folder lose the folders that they all share, and any home."""
     paths: pd.Series = rows["path"].astype(str)
-    leaving = paths.str.match(r"/|\.\./|~/|[A-Za-z]:/")
+    leaving = np.array([*map(_LEAVES_SOURCE.match, paths.tolist())], bool)
     for _, full in paths[leaving].groupby(rows["source"][leaving]):
         private = full.str.replace(r"(?i)^(.*/)?(home|Users)/[^/]+/", "", regex=True)
         shared = posixpath.commonprefix(private.tolist()).rfind("/") + 1
