@@ -13,23 +13,24 @@ from pathlib import Path
 
 import pandas as pd
 
+from lastlayer.cli.extraction import extract
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.engines import make_engine
 from lastlayer.extract.options import SHORT_NAMES
-from lastlayer.study import open_study, write_report
+from lastlayer.study import fit_study, open_study
+from lastlayer.study.rows.design import Role
 
 TIMED_PHOTOS = 24
 
 
 def accuracy(work: Path, photos: Path, name: str) -> dict[str, float]:
+    """The report's test accuracy, which is cross-validated where a set has no splits."""
     cache = work / f"{photos.name}-{name}.h5"
     if not cache.exists():
-        from lastlayer.cli.main import main
-
-        main(["extract", str(photos), "--out", str(cache), "--model", name])
-    return write_report(open_study(cache), cache.with_suffix("")).results["headline"][
-        "test_accuracy"
-    ]
+        extract(photos, cache, model=name)
+    fitted = fit_study(open_study(cache))
+    rate = fitted.design.rate(fitted.judged.correct, fitted.design.has(Role.TEST))
+    return {"value": rate.value, "low": rate.low, "high": rate.high, "n": rate.n}
 
 
 def cost(photos: list[Path]) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """Surgery on a user's ONNX graph: one opset, no stray nodes, and nothing of where it was made."""
 
+import copy
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import onnx
 import onnx.inliner
 import onnx.version_converter
@@ -77,6 +79,23 @@ def cut(
     return onnx.helper.make_model(
         graph, opset_imports=opsets, ir_version=onnx.helper.find_min_ir_version_for(opsets)
     )
+
+
+def with_open_batch(model: onnx.ModelProto, batch: int) -> onnx.ModelProto:
+    """Reshapes to `batch` rows keep the rows that they get instead. Check the result."""
+    opened = copy.deepcopy(model)
+    graph = opened.graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for node in graph.node:
+        given = constants.get(node.input[1]) if node.op_type == "Reshape" else None
+        shape = onnx.numpy_helper.to_array(given).tolist() if given and given.dims else []
+        if shape[:1] == [batch]:
+            node.input[1] = f"{node.output[0]}/shape"
+            kept = np.array([0, *shape[1:]], np.int64)  # 0 copies the input's side
+            graph.initializer.append(onnx.numpy_helper.from_array(kept, node.input[1]))
+            del node.attribute[:]
+    return opened
 
 
 def anonymise(model: onnx.ModelProto) -> None:

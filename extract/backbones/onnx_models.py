@@ -21,12 +21,13 @@ from lastlayer.extract.trained_with import (
     refuse_others,
 )
 from lastlayer.extract.views import preprocessing_under
+from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
 
 from . import OTHER_WAYS, Backbone, Request
 from .heads import Layer, named_outputs, reproduces
-from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of
+from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of, with_open_batch
 
 _AFTER_LOGITS = {
     *("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Dropout"),
@@ -80,12 +81,14 @@ class OnnxBackbone(Backbone):
         anonymise(model)
         before = _adapter(_entry(model), mixing)
         after = [helper.make_node("Flatten", [model.graph.output[0].name], ["features"])]
-        for batch in ("batch", 1):  # exporters often write a batch of one into their reshapes
+        # Exporters write their example's batch into the graph, not always where it can be undone.
+        opened = with_open_batch(model, entry.batch) if entry.batch else model
+        for batch, graph in (("batch", opened), (1, model)):
             pixels, features = (
                 helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
                 for name, shape in (("pixels", [3, *sides]), ("features", [self.width]))
             )
-            self._graph = cut(model, pixels, [features], before, after).SerializeToString()
+            self._graph = cut(graph, pixels, [features], before, after).SerializeToString()
             self._session = open_session(self._graph, threads=1)
             if batch == 1 or self._takes_batches(trial):
                 break
@@ -95,11 +98,15 @@ class OnnxBackbone(Backbone):
         return layer
 
     def _takes_batches(self, trial: NDArray[np.float32]) -> bool:
+        quietly = runtime.onnxruntime.RunOptions()  # type: ignore[attr-defined]
+        quietly.log_severity_level = 4
         try:
-            together = self._session.run(None, {"pixels": trial})[0]
+            together, apart = (
+                self._session.run(None, {"pixels": trial}, quietly)[0],
+                self.features(trial),
+            )
         except Exception:  # ONNX Runtime's errors share no narrower base
             return False
-        apart = self.features(trial)
         return together.shape == apart.shape and np.allclose(together, apart, 1e-3, 1e-3)
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -108,11 +108,19 @@ def test_channels_last_blue_first_and_grey(tmp_path):
     assert logits(load(path)) == pytest.approx(theirs(path, grey), abs=1e-4)
 
 
-def test_a_fixed_batch_is_opened_where_the_graph_allows(tmp_path):
-    fixed = GEMM.replace("Flatten(features)", "Reshape(features, one)")
-    for body, batch in ((GEMM, 0), ("one = Constant<value_ints=[1, -1]>() " + fixed, 1)):
-        graph = load(save(tmp_path / "m.onnx", body, "1,3,16,16")).to_onnx().graph
-        assert graph.input[0].type.tensor_type.shape.dim[0].dim_value == batch
+@pytest.mark.parametrize(
+    ("fixed", "shape", "batch"),
+    [
+        (1, "s = Constant<value=int64[2] {1, 6}>()", 0),
+        (8, "s = Constant<value=int64[2] {8, -1}>()", 0),
+        (1, "c = Constant<value=int64[2] {1, 6}>() s = Abs(c)", 1),
+    ],
+)
+def test_a_fixed_batch_is_opened_where_the_graph_allows(tmp_path, capfd, fixed, shape, batch):
+    body = GEMM.replace("Flatten(features)", "Reshape<allowzero=1>(features, s)")
+    graph = load(save(tmp_path / "m.onnx", f"{shape} {body}", f"{fixed},3,16,16")).to_onnx().graph
+    assert graph.input[0].type.tensor_type.shape.dim[0].dim_value == batch
+    assert not capfd.readouterr().err
 
 
 def test_preprocessing_is_never_guessed(tmp_path):
