@@ -59,7 +59,7 @@ def _choose(names: Collection[str], asked: str | None, what: str, path: Path) ->
 
 def _from_safetensors(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
     if dtype == "BF16":  # NumPy lacks it; it is the upper half of a float32
-        return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(shape)
+        return np.ndarray(shape, "<f4", np.frombuffer(data, "<u2").astype("<u4") << 16)
     if dtype not in _DTYPES:
         raise ValueError(f"its type is {dtype}; save it as float32")
     return np.ndarray(shape, _DTYPES[dtype], data)

@@ -78,6 +78,7 @@ class Provenance:
     shard: list[int] | None = None
     listing_digest: str = ""
     engines: list[str] = field(default_factory=list)
+    read_with: list[str] = field(default_factory=list)  # the options that read its sources
 
 
 @dataclass(frozen=True)

@@ -181,6 +181,7 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
         "device": made.device,
         "engine": ", ".join(made.engines),
         "head": head + (", logits only" if outputs and outputs.weight is None else ""),
+        "read with": " ".join(made.read_with),
         "sample": made.sample,
         "shard": "/".join(map(str, made.shard or ())),
         "extra columns": ", ".join(cache.extra_columns),

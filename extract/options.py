@@ -40,3 +40,10 @@ class Options:
     batch_size: int = 128
     scheduler: str | None = None
     overwrite: bool = False
+
+    def read_with(self) -> list[str]:
+        """The words of the command that decide how sources are read. A folder keeps no path."""
+        folder = self.photo_folder.absolute().name if self.photo_folder else None
+        given = [("--labels", self.labels), ("--photo-folder", folder)]
+        given += [("--header", header) for header in self.header]
+        return [word for flag, value in given if value for word in (flag, value)]

@@ -227,7 +227,9 @@ class _Run:
 def _provenance(backbone: Backbone, options: Options, device: str, photos: Photos) -> Provenance:
     versions = package_versions(*backbone.libraries, "onnxruntime", "pillow")
     recipe = backbone.recipe(options.precision)
-    made = Provenance(recipe, versions, device, backbone.checkpoint, options.sample)
+    made = Provenance(
+        recipe, versions, device, backbone.checkpoint, options.sample, read_with=options.read_with()
+    )
     if not options.shard:
         return made
     number, count = options.shard

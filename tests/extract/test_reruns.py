@@ -119,6 +119,7 @@ def test_leaf_classes_are_not_merged_unasked(tmp_path, extract):
     write_photos(tmp_path / "p" / "warm", ["red", "grey"], each=2)
     write_photos(tmp_path / "p" / "cold", ["green", "blue"], each=2)
     extract(tmp_path / "p", "--labels", "leaf")
+    assert read_cache(tmp_path / "c.h5").provenance.read_with == ["--labels", "leaf"]
     assert "give --labels as before" in extract(tmp_path / "p", refused=True)
 
 
