@@ -48,7 +48,7 @@ def budgets_section(figures: Figures) -> Section:
     return Section(
         "budgets",
         "Budgets",
-        f"It meets {met} of the {len(rows)} limits that the study file sets.",
+        f"Budgets are the limits that the study file sets. Met: {met} of {len(rows)}.",
         tables=[Table("budgets", "Each limit", rows, headings=headings)],
         printed=printed,
     )

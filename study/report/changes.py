@@ -15,14 +15,12 @@ _REFUSED = "(refused)"
 
 
 def data_section(first: Cache, first_name: str, changes: list[DataChanges]) -> Section:
-    title = "What differs in the photos"
-    if not (changes := [one for one in changes if one]):
-        return Section("data_changes", title, "The caches hold the same photos and labels.")
+    changes = [one for one in changes if one]
     rows = [row for one in changes for row in _data_rows(first, one)]
     headings = {"other_photo": "There", "other_label": "Label there"}
     return Section(
         "data_changes",
-        title,
+        "What differs in the photos",
         " ".join(_data_in_words(first_name, one) for one in changes),
         tables=[Table("data_changes", "Photo by photo", rows, folded=True, headings=headings)],
     )

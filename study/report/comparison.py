@@ -19,9 +19,9 @@ def comparison_page(compared: Comparison, files: Sequence[str]) -> Page:
     data = [*compared.data, *(one.data for one in compared.revisions)]
     answers = [*compared.answers, *(one.answers for one in compared.revisions)]
     sections, endings = [], []
-    if data:
+    if any(data):
         sections.append(data_section(compared.first.cache, files[0], data))
-    lead = [sections[0].sentence] if any(data) else []
+    lead = [section.sentence for section in sections]
     if models:
         sections += model_sections(compared, models, names)
         endings.append(choice_section(compared, models, names))

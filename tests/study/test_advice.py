@@ -9,10 +9,11 @@ from sklearn.metrics import confusion_matrix
 
 from helpers import ROOT, clusters, make_cache, run
 from lastlayer.analysis.intervals import Estimate
-from lastlayer.cache import from_arrays, write_cache
+from lastlayer.cache import Outputs, from_arrays, write_cache
 from lastlayer.study import fit_study, measure_study, open_study
 from lastlayer.study.measure import steps
 from lastlayer.study.measure.learning_curve import CurvePoint, accuracy_when_doubled
+from lastlayer.study.report.making import heads_section
 from lastlayer.study.report.summary import served_warnings
 
 
@@ -97,3 +98,19 @@ def test_a_stored_study_file_gives_the_keys_and_columns_that_it_gave(tmp_path):
         assert then[part].keys() <= now[part].keys()
     for name, (row,) in then["tables"].items():
         assert row.keys() <= now["tables"][name][0].keys(), name
+
+
+def test_a_probe_that_loses_clearly_is_not_said_to_tie():
+    x, y = clusters(4, 100, width=200, noise=6)
+    centres = clusters(4, 1, width=200, noise=0)[0]
+    layer = Outputs(list("0123"), [""] * 4, centres / 36, -(centres**2).sum(axis=1) / 72)
+    figures = measure_study(fit_study(open_study(replace(from_arrays(x, y), outputs=layer))))
+    assert "because it beats a new one" in heads_section(figures).sentence
+
+
+def test_the_card_names_small_classes_as_text():
+    pytest.importorskip("onnx")
+    from lastlayer.export.card import model_card
+
+    card = model_card(fit_study(open_study(make_cache(["<b>", "[x](y)"], each=30))), "float32", [])
+    assert r"class by class for \<b>, \[x](y)." in card

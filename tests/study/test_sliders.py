@@ -20,6 +20,7 @@ STUDIES = {
     "cross-validated": Settings(confidence=Confidence(max_error=0.07)),
     "borrowing training photos": Settings(splits=PLAIN),
     "not borrowing": Settings(splits=PLAIN, gate=Gate(accept=0.9)),
+    "borrowing for the sets": Settings(splits=PLAIN, confidence=Confidence(coverage=0.99)),
     "learned": Settings(splits=PLAIN, gate=Gate("learned")),
     "by budget": Settings(gate=Gate(max_outside=0.2)),
 }
@@ -33,7 +34,8 @@ def run_as_shipped(study, stop):
     gate = study.settings.gate
     if given.accept:
         gate = replace(gate, accept=given.accept, max_outside=None)
-    settings = replace(study.settings, gate=gate, confidence=Confidence(max_error=given.max_error))
+    confidence = replace(study.settings.confidence, max_error=given.max_error)
+    settings = replace(study.settings, gate=gate, confidence=confidence)
     return fit_study(replace(study, settings=settings))
 
 
