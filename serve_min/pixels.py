@@ -41,7 +41,12 @@ SCALED_DECODING_ABOVE = 4_000_000
 SCALED_DECODING_MARGIN = 1.5
 _MAX_RESIZED_PIXELS = 4_000_000
 _BLANK_SPREAD = 4
-_WHEN_NOT_RECORDED: dict[str, Any] = {"rules": FIRST_RULES, "fit": "crop", "white_levels": {}}
+_WHEN_NOT_RECORDED: dict[str, Any] = {
+    "rules": FIRST_RULES,
+    "fit": "crop",
+    "white_levels": {},
+    "floor_margins": False,
+}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -61,6 +66,7 @@ class Preprocessing:
         padding is the mean. Stored work keeps them, so they never change.
     fit: "crop" is the weights' own resize and crop; "pad" and "squash" keep the whole photo.
     white_levels: the value of white for each kind of deep sample, as `tones.DeepSamples` names it.
+    floor_margins: half of an odd margin is rounded down, as transformers does, and not to even.
     """
 
     height: int
@@ -73,6 +79,7 @@ class Preprocessing:
     rules: int = CURRENT_RULES
     fit: Fit = "crop"
     white_levels: dict[str, int] = field(default_factory=dict, hash=False)
+    floor_margins: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -222,7 +229,8 @@ def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
     resample = Image.Resampling[spec.interpolation.upper()]
     width, height = _resized_size(image.size, spec)
     kept_width, kept_height = min(width, spec.width), min(height, spec.height)
-    left, top = round((width - kept_width) / 2), round((height - kept_height) / 2)
+    margins = width - kept_width, height - kept_height
+    left, top = (margin // 2 if spec.floor_margins else round(margin / 2) for margin in margins)
     right, bottom = left + kept_width, top + kept_height
     if width * height > _MAX_RESIZED_PIXELS and spec.resize_mode == "center":
         # A thin strip would be enlarged to gigabytes, so only the part that is kept is resized.

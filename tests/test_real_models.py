@@ -14,12 +14,11 @@ pytestmark = [pytest.mark.real, needs_data("sample")]
 BREEDS = {"beagle": 162, "pug": 254, "samoyed": 258}
 
 
-def write_breeds(root, size=None):
+def write_breeds(root):
     for breed in BREEDS:
         (root / breed).mkdir(parents=True)
         for file in sorted((DATA / "sample" / "oxford" / "images").glob(f"{breed}_*.jpg"))[:6]:
-            photo = Image.open(file).convert("RGB")
-            photo.resize(size or photo.size).save(root / breed / f"{file.stem}.png")
+            Image.open(file).convert("RGB").save(root / breed / f"{file.stem}.png")
     return root
 
 
@@ -46,7 +45,7 @@ def test_resnet_50_from_the_hub(tmp_path):
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
     assert_serves(
         tmp_path,
-        write_breeds(tmp_path / "p", (480, 320)),  # with margins that halve evenly
+        write_breeds(tmp_path / "p"),
         ["--model", f"hf:{name}"],
         lambda photo: network(**processor(photo, return_tensors="pt")).logits,
     )

@@ -67,8 +67,9 @@ function resizedSize({ width, height }, { resize_mode: mode, resize_to: [toWidth
 export function crop(picture, rules) {
   const [width, height] = resizedSize(picture, rules);
   const keptWidth = Math.min(width, rules.width), keptHeight = Math.min(height, rules.height);
-  const columns = kernels(picture.width, width, round((width - keptWidth) / 2), keptWidth, rules.interpolation);
-  const rows = kernels(picture.height, height, round((height - keptHeight) / 2), keptHeight, rules.interpolation);
+  const half = (margin) => (rules.floor_margins ? Math.floor : round)(margin / 2);
+  const columns = kernels(picture.width, width, half(width - keptWidth), keptWidth, rules.interpolation);
+  const rows = kernels(picture.height, height, half(height - keptHeight), keptHeight, rules.interpolation);
   const rowsFirst = picture.height - height > Math.max(2 * (picture.width - width), 0); // as in Pillow
   const { data: kept } = rowsFirst
     ? resample(resample(picture, null, rows), columns, null)

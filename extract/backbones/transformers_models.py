@@ -132,7 +132,6 @@ def _model(source: str) -> tuple[Any, bool]:
 
 def _preprocessing(processor: Any) -> Preprocessing:
     """Whichever resize and crop reproduces the processor: each reads its sizes in its own way."""
-    # Its two sides and the resized ones are even, so that there is one way to centre a crop.
     noise = np.random.default_rng(0).integers(0, 256, (150, 450, 3), np.uint8)
     photo = Image.fromarray(noise).resize((900, 300))
     expected = processor(photo, return_tensors="np")["pixel_values"]
@@ -143,7 +142,7 @@ def _preprocessing(processor: Any) -> Preprocessing:
         for values, plain in ((processor.image_mean, 0), (processor.image_std, 1))
     )
     filter_name = Image.Resampling(processor.resample).name.lower()
-    plain = Preprocessing(height, width, 1.0, "squash", filter_name, mean, std)
+    plain = Preprocessing(height, width, 1.0, "squash", filter_name, mean, std, floor_margins=True)
     size = processor.size
     side = size.get("shortest_edge") or size.get("height") or height
     for resized in (side, int(side / (getattr(processor, "crop_pct", None) or 1)), side * 8 // 7):

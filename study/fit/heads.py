@@ -54,7 +54,7 @@ class Head:
 
         def read(part: slice) -> Floats:
             if self.linear is None:
-                return take(examples.logits, rows[part])[:, examples.own_columns]  # type: ignore[arg-type]
+                return take(examples.logits, rows[part])[:, examples.own_columns]
             block = np.empty((len(rows[part]), width), np.float32)
             for head, places in self.linear.judging(rows[part]):
                 block[places] = head.apply(take(examples.features, rows[part][places]))

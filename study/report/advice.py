@@ -76,6 +76,9 @@ def _other_backbone(study: Study) -> Advice:
         sources = list(dict.fromkeys(_given_as(s) for s in cache.sources if not s.outside))
         for source in cache.sources:
             sources += ["--outside", _given_as(source)] if source.outside else []
+        sources += cache.provenance.read_with
+    if study.file_name.casefold().endswith(".toml"):
+        sources += ["--study", study.file_name]
     if cache.provenance.sample:
         sources += ["--sample", str(cache.provenance.sample)]
     reason = f"The backbone is the network that reads the photos. {name} often does better"

@@ -13,7 +13,7 @@ from lastlayer.serve_min.pixels import preprocess
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VIT = SMALL | {"intermediate_size": 16, "image_size": 32, "patch_size": 16}
 SQUARE = {"height": 32, "width": 32}
-PHOTO = picture(size=(120, 60))
+PHOTO = picture(size=(119, 60))  # resized to 71x36, which leaves a margin of 39
 
 
 def saved(folder, model, processor):
