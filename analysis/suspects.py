@@ -8,6 +8,8 @@ from .arrays import Floats, Ints
 from .class_mix import MixFit, fit_mix
 
 _ROUNDS = 25
+# A few wrong labels among thousands hardly move the likelihood, and would be put down to chance.
+_LEAST_RATE = 0.005
 
 
 @dataclass(frozen=True)
@@ -44,5 +46,8 @@ def fit_label_noise(logits: Floats, labels: Ints, trained: Ints) -> LabelNoise:
         true, drawn = noise.explanations(logits, labels)
         believed = true / (true + drawn)
         clean = fit_mix(logits, labels, shares[0], believed, noise.clean)
-        noise = replace(noise, clean=clean, rate=float(np.clip(1 - believed.mean(), 1e-6, 0.9)))
+        rate = float(np.clip(1 - believed.mean(), _LEAST_RATE, 0.9))
+        noise, before = replace(noise, clean=clean, rate=rate), noise
+        if abs(rate / before.rate - 1) < 0.01 and abs(clean.scale / before.clean.scale - 1) < 0.01:
+            break
     return noise

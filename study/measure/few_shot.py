@@ -10,18 +10,20 @@ from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.probe import ProbeProblem
 from lastlayer.analysis.significance import PairedTest, paired_tests
+from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import take
 from lastlayer.cache.sampling import random_keys, rank_within
 
 from ..fit.confidence import calibration_roles
 from ..fit.fitted import Fitted
 from ..fit.heads import HeadKind
-from ..fit.probes import MixedProbe, training_set
+from ..fit.probes import MixedProbe, is_large, training_set
 from ..rows.design import Design, Role
 from ..rows.study import Examples, probe_rows
 from ..settings import FewShot
 
 _MAX_TEST_ROWS = 20_000
+_SAMPLE_PENALTY = 0.05  # a large study's own is far too weak for a sample of it
 
 
 class Shots(NamedTuple):
@@ -57,10 +59,14 @@ def _right(head: LinearHead, examples: Examples, rows: Ints) -> Mask:
 def _few_shot(examples: Examples, ranks: Ints, shots: tuple[int, ...]) -> list[Shots]:
     design, (train, test), curve = examples.design, _split(examples.design), []
     sizes = np.bincount(design.labels[train], minlength=len(design.classes))
+    features = take(examples.features, test)
+
+    def right_after(rows: Ints) -> Mask:
+        head = fit_ridge(take(examples.features, rows), design.labels[rows], len(sizes))
+        return np.asarray(head.apply(features).argmax(axis=1) == design.labels[test])
+
     for count in sorted(count for count in shots if count <= np.median(sizes)):
-        draws = (train[rank < count] for rank in ranks)
-        heads = (fit_ridge(take(examples.features, d), design.labels[d], len(sizes)) for d in draws)
-        right = np.stack([_right(head, examples, test) for head in heads])
+        right = np.stack(spread(right_after, [train[rank < count] for rank in ranks]))
         each, accuracy = right.mean(axis=1).tolist(), rate(right.mean(axis=0), design.units[test])
         curve.append(
             Shots(count, accuracy, min(each), max(each), int((sizes < count).sum()) or None)
@@ -100,12 +106,15 @@ def _mix_in(examples: Examples, probe: MixedProbe, asked: FewShot) -> list[Mixed
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
     features = np.concatenate([features, take(examples.features, supply)])
     problem = ProbeProblem(features, np.append(labels, design.labels[supply]), len(design.classes))
-    problem.start_from(probe.balanced)
-    heads = {} if Role.TEST in design.cross_validated else {0: probe}
+    # The served probe is the baseline only if it learnt from just these rows.
+    heads = {} if Role.TEST in design.cross_validated or is_large(design) else {0: probe}
+    penalty = _SAMPLE_PENALTY if is_large(design) else probe.penalty
+    if not is_large(design):
+        problem.start_from(probe.balanced)
     for shots in sorted({0, *asked.shifted_shots}):
         if not heads or (rank < shots).sum() > (rank < max(heads)).sum():
             weights = np.append(np.ones(len(labels)), asked.shifted_weight * (rank < shots))
-            heads[shots] = probe.refitted(problem.solve(probe.penalty, weights))
+            heads[shots] = probe.refitted(problem.solve(penalty, weights))
     units = design.units
     plain, *mixed = right = [_right(head, examples, held_out) for head in heads.values()]
     tests = [None, *paired_tests([(one, plain, units[held_out]) for one in mixed])]

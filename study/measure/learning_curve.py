@@ -11,9 +11,9 @@ from lastlayer.cache.matrices import take
 
 from ..fit.fitted import Fitted
 from ..fit.heads import HeadKind
-from ..fit.probes import MixedProbe, training_set
+from ..fit.probes import MixedProbe, is_large, training_set
 from ..rows.design import FEW_TRAINING_ROWS, Role
-from ..rows.study import Examples, probe_rows
+from ..rows.study import Examples
 
 _MAX_TEST_ROWS = 20_000
 
@@ -24,16 +24,17 @@ class CurvePoint(NamedTuple):
 
 
 class LearningCurve(NamedTuple):
-    """`doubled` is the accuracy expected from twice the photos, if the probe would use them."""
+    """`doubled` is the accuracy expected from twice the photos."""
 
     points: list[CurvePoint]
-    doubled: float | None
+    doubled: float
 
 
 def probe_learning_curve(fitted: Fitted) -> LearningCurve | None:
+    """None too for a study so large that each point would cost as much as its whole probe."""
     design = fitted.design
-    train, test = probe_rows(design), design.sample(design.rows(Role.TEST), _MAX_TEST_ROWS)
-    if fitted.probe is None or len(train) < 4 * len(design.classes):
+    train, test = design.rows(Role.TRAIN), design.sample(design.rows(Role.TEST), _MAX_TEST_ROWS)
+    if fitted.probe is None or is_large(design) or len(train) < 4 * len(design.classes):
         return None
     learnt = float(len(train))
     if Role.TEST in design.cross_validated:
@@ -46,8 +47,7 @@ def probe_learning_curve(fitted: Fitted) -> LearningCurve | None:
     if not (points := [point for point in points if point.training_photos < learnt]):
         return None
     points.append(CurvePoint(round(learnt), full))
-    uses_all = len(train) == len(design.rows(Role.TRAIN))
-    return LearningCurve(points, accuracy_when_doubled(points) if uses_all else None)
+    return LearningCurve(points, accuracy_when_doubled(points))
 
 
 def accuracy_when_doubled(points: list[CurvePoint]) -> float:

@@ -79,7 +79,7 @@ def next_steps(figures: Figures) -> list[Step]:
 
 def _more_photos(figures: Figures) -> Step | None:
     curve, now = figures.probe_curve, figures.headline["test_accuracy"]
-    if curve is None or curve.doubled is None or now is None:
+    if curve is None or now is None:
         return None
     gain = curve.doubled - curve.points[-1].accuracy.value
     if figures.fitted.head.kind == HeadKind.OWN:  # the probe must first catch up with it

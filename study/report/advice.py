@@ -81,8 +81,8 @@ def _other_backbone(study: Study) -> Advice:
         sources += ["--study", study.file_name]
     if cache.provenance.sample:
         sources += ["--sample", str(cache.provenance.sample)]
-    reason = f"The backbone is the network that reads the photos. {name} often does better"
-    reason += "".join(f", as does {other}" for other in others)
+    reason = f"The backbone is the network that reads the photos, and another may do better: {name}"
+    reason += "".join(f" or {other}" for other in others)
     commands = (
         command("extract", *sources, "--model", name, "--out", f"{name}.h5"),
         command("compare", study.file_name or "STUDY", f"{name}.h5"),

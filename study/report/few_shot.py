@@ -3,6 +3,7 @@
 from lastlayer.analysis.few_shot import RIDGE_PENALTY
 
 from ..fit.heads import HeadKind
+from ..fit.probes import is_large
 from ..measure.figures import Figures
 from ..measure.learning_curve import LearningCurve
 from ..rows.design import Role
@@ -98,6 +99,8 @@ def mixing_section(figures: Figures) -> Section:
         f"as {figures.fitted.study.settings.few_shot.shifted_weight:g} training photos. Where they "
         "show only some classes, part of a gain is a tilt towards those, paid for on the rest."
     )
+    if is_large(figures.fitted.design):
+        note += " These layers learn from a sample of the training photos."
     table = Table(
         "mixing",
         "With and without them",

@@ -77,7 +77,7 @@ def _decisions(findings: Findings) -> str:
         return ""
     stop = target_stop(fitted, fitted.gate.calibrated, fitted.study.settings.confidence.max_error)
     text = (
-        f"It answers {_share(stop.automatic)} of test photos by itself, passes "
+        f"It answers {_share(stop.automatic)} of the test photos by itself, passes "
         f"{_share(stop.review)} to a person and refuses {_share(stop.refused)} as unlike any class."
     )
     if stop.automatic_error is None:

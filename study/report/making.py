@@ -4,10 +4,9 @@ from lastlayer.analysis.significance import Verdict
 
 from ..fit.fitted import Fitted
 from ..fit.heads import HeadKind
+from ..fit.probes import is_large
 from ..measure.accuracy import role_counts
 from ..measure.figures import Figures
-from ..rows.design import Role
-from ..rows.study import probe_rows
 from .document import Row, Section, Table
 from .publishing import public_recipe
 from .summary import HEAD_TITLES, ROLE_MEANINGS, role_notes
@@ -88,12 +87,12 @@ def heads_section(figures: Figures) -> Section:
 def _probe_notes(fitted: Fitted) -> list[str]:
     if fitted.probe is None:
         return []
-    notes = [
-        f"The probe's weight penalty, {fitted.probe.penalty:g}, was chosen on held-out photos."
-    ]
-    used, there = len(probe_rows(fitted.design)), len(fitted.design.rows(Role.TRAIN))
-    if used < there:
-        notes.append(f"It learnt from a sample of {used:,} of the {there:,} training photos.")
+    how = (
+        "follows the number of photos"
+        if is_large(fitted.design)
+        else "was chosen on held-out photos"
+    )
+    notes = [f"The probe's weight penalty, {fitted.probe.penalty:.2g}, {how}."]
     if views := sum(len(view.rows) for view in fitted.study.examples.views):
         notes.append(f"It also learnt from {views:,} altered views of them.")
     return notes

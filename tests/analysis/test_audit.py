@@ -57,6 +57,13 @@ def test_more_flipped_labels_make_more_suspects():
         assert flipped[found].mean() > 0.9 and found[flipped].mean() > 0.85
 
 
+def test_one_wrong_label_among_thousands_is_suspect():
+    labels = np.arange(5000) % 5
+    logits = 3 * np.eye(5)[labels] + np.random.default_rng(0).normal(size=(5000, 5))
+    logits[0] = [0, 2.8, 0, 0, 0]
+    assert chance_wrong(logits, labels)[0] > 0.5
+
+
 def test_a_rare_and_hard_class_is_not_suspect_for_being_so():
     random = np.random.default_rng(0)
     labels = 1 * (random.random(4000) < 0.05)
