@@ -46,10 +46,17 @@ class LowRank:
 Whitening = Triangular | LowRank
 
 
+def symmetric_axes(matrix: Floats) -> tuple[Floats, Floats]:
+    """As np.linalg.eigh, which would work in float64 and take twice as long."""
+    from scipy.linalg import eigh  # slow to import, and a rerun never needs it
+
+    return eigh(matrix, driver="evd", check_finite=False)  # type: ignore[no-any-return]
+
+
 def principal_axes(x: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues of x^T x, falling, and its axes as rows: as many as the rank, at the most."""
     if len(x) >= x.shape[1]:
-        values, vectors = np.linalg.eigh(x.T @ x)
+        values, vectors = symmetric_axes(x.T @ x)
         return values[::-1].clip(0), vectors.T[::-1]
     values, vectors = np.linalg.eigh(x.astype(np.float64) @ x.T)
     kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .arrays import Floats, Ints, unit_rows
+from .arrays import Floats, Ints, by_blocks, unit_rows
 from .threads import spread
 
 MIN_COSINE = 0.965
@@ -37,7 +37,8 @@ def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
     the ratio test of Lowe (2004). A narrow random sketch proposes the pairs.
     """
     order = np.argsort(sides, kind="stable")
-    unit = unit_rows(features[order] - features.mean(axis=0))
+    centre = features.mean(axis=0)
+    unit = by_blocks(lambda block: unit_rows(block - centre), features[order])
     first, second = _proposals(unit, sides[order])
     cosine = np.einsum("ij,ij->i", unit[first], unit[second])
     close = np.argsort(-cosine, kind="stable")[: np.count_nonzero(cosine >= MIN_COSINE)]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded, sum_blocks
-from .covariance import principal_axes
+from .covariance import principal_axes, symmetric_axes
 from .errors import DataError
 from .heads import LinearHead
 from .threads import spread, stripes
@@ -82,7 +82,7 @@ def shared_rotation(features: Floats) -> Floats | None:
         return None
     centre, scale = standardiser(features)
     x = (features[:: max(len(features) // 4096, 1)] - centre) / scale
-    return np.linalg.eigh(x.T @ x)[1].astype(np.float32)
+    return symmetric_axes(x.T @ x)[1].astype(np.float32)
 
 
 class ProbeProblem:
@@ -126,11 +126,15 @@ class ProbeProblem:
         self._logits = self._times_rows(self._w)
         self._before = self._w, self._logits
 
-    def solve(self, penalty: float, weights: Floats | None = None) -> Probe:
+    def solve(
+        self, penalty: float, weights: Floats | None = None, tolerance: float = TOLERANCE
+    ) -> Probe:
         if not penalty > 0:
             raise DataError(f"the penalty must be above 0, not {penalty}")
         if len(self._present) > 1:
-            self._descend(penalty, balanced_weights(self._labels, weights).astype(np.float32))
+            self._descend(
+                penalty, balanced_weights(self._labels, weights).astype(np.float32), tolerance
+            )
         weight = np.zeros((self._classes, len(self._centre)), np.float32)
         bias = np.full(self._classes, ABSENT_LOGIT, np.float32)
         weight[self._present] = self._w[:, :-1] @ self._to_features
@@ -201,7 +205,7 @@ class ProbeProblem:
         self._w, self._logits = onward
         return at_onward
 
-    def _descend(self, penalty: float, weights: Floats) -> None:
+    def _descend(self, penalty: float, weights: Floats, tolerance: float) -> None:
         loss, p = self._start(penalty, weights)
         gradient = self._gradient(p, penalty, weights)
         history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
@@ -210,7 +214,7 @@ class ProbeProblem:
                 precondition = self._preconditioner(p, penalty, weights)
             direction = _lbfgs_direction(gradient, history, precondition)
             slope = float(np.vdot(gradient, direction))
-            if -slope < TOLERANCE * loss:
+            if -slope < tolerance * loss:
                 return
             change = self._times_rows(direction)
             for _ in range(30):

@@ -174,6 +174,10 @@ def main(cache: str, predictions: str) -> dict[str, float]:
             z[mixed], y[mixed], sample_weight=np.where(train, 1, 3)[mixed]
         )
         figures[f"mixed {shots}"] = model.score(z[shifted & ~supply], y[shifted & ~supply])
+    for parts in (4, 2):
+        part = train & (np.arange(len(y)) % parts == 0)
+        fresh = LogisticRegression(C=chosen * parts, class_weight="balanced", max_iter=2000)
+        figures[f"1/{parts} of the rows"] = fresh.fit(z[part], y[part]).score(z[test], y[test])
     for seed in range(3):
         order = np.random.default_rng(seed).permutation(np.flatnonzero(train))
         for shots in (1, 5, 10, 25):

@@ -1,6 +1,8 @@
 """The `lastlayer` command: run a subcommand and turn its failures into one message."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -39,6 +41,9 @@ def _is_the_users(error: ValueError) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 bad input or a failed check, 2 bad arguments, 130 interrupted."""
     arguments = build_parser().parse_args(argv)
+    if argv is None:  # the process is ours, and collecting among its imports is a tenth of a rerun
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not fail on an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -31,7 +31,10 @@ class Mahalanobis(Gate):
         return across(add, "L2", add("Sub", white, nearest))
 
     def squared(self, block: Floats) -> Floats:
-        white = self.whiten(block)
+        return self.to_nearest(self.whiten(block))
+
+    def to_nearest(self, white: Floats) -> Floats:
+        """The squared distance of whitened rows, which it overwrites."""
         closeness = white @ self.means.T
         closeness -= np.einsum("ij,ij->i", self.means, self.means) / 2
         # Subtracting the winner itself avoids the cancellation in |x|^2 - 2 x.m + |m|^2.

@@ -24,9 +24,10 @@ class RelativeMahalanobis(Gate):
     background: Floats
 
     def apply(self, x: Floats) -> Floats:
-        white = self.classes.whiten(x) - self.centre
+        whitened = self.classes.whiten(x)
+        white = whitened - self.centre
         to_all = np.square(white).sum(axis=1) - np.square(white @ self.background).sum(axis=1)
-        return self.classes.squared(x) - to_all  # type: ignore[no-any-return]
+        return self.classes.to_nearest(whitened) - to_all  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:
         white, nearest = (

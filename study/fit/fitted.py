@@ -162,6 +162,8 @@ def _answer_all(
     head: Head, policies: CrossFit[Policy], scores: Floats
 ) -> tuple[Outcomes, Outcomes]:
     rows = head.examples.design.everything
-    whole = replace(head, linear=fixed(head.linear.whole, len(rows))) if head.linear else head
+    whole = head
+    if head.linear and len(head.linear.fits) > 1:
+        whole = replace(head, linear=fixed(head.linear.whole, len(rows)))
     served = tabulate(whole, fixed(policies.whole, len(rows)), scores[1], rows)
     return tabulate(head, policies, scores[0], rows), served

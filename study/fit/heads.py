@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, each_block
+from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, each_block, loaded
 from lastlayer.analysis.cross_fitting import CrossFit, fixed
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.probe import ABSENT_LOGIT
@@ -17,6 +17,8 @@ from lastlayer.cache.matrices import Lazy, take
 from ..rows.design import Role
 from ..rows.study import Examples, Study
 from .probes import MixedProbe
+
+_HELD_LOGITS = 10_000_000
 
 
 class HeadKind(StrEnum):
@@ -50,6 +52,17 @@ class Head:
 
     def logits(self, rows: Ints) -> Matrix:
         """Each row's from the fit that may judge it."""
+        return self._computed(rows) if self._held is None else self._held[rows]
+
+    @cached_property
+    def _held(self) -> Floats | None:
+        """Every row's, where they are few enough to keep."""
+        design = self.examples.design
+        if len(design.roles) * len(design.classes) > _HELD_LOGITS:
+            return None
+        return loaded(self._computed(design.everything))
+
+    def _computed(self, rows: Ints) -> Matrix:
         examples, width = self.examples, len(self.examples.design.classes)
 
         def read(part: slice) -> Floats:
@@ -64,7 +77,7 @@ class Head:
 
     def at_home(self) -> "Head":
         """This head under home's own class mix, on whose rows it can be calibrated."""
-        if self.linear is None:
+        if self.kind == HeadKind.OWN or self.linear is None:
             return self
         fits = [fit.at_home if isinstance(fit, MixedProbe) else fit for fit in self.linear.fits]
         return replace(self, linear=CrossFit(fits, self.linear.judge))

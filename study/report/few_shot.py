@@ -49,8 +49,6 @@ def _curve_in_words(curve: LearningCurve) -> str:
         f"{briefly(first.accuracy)}, and one trained on {last.training_photos:,} for "
         f"{briefly(last.accuracy)}."
     )
-    if curve.doubled is None:
-        return f"{text} It already has more photos than it uses."
     if curve.doubled - last.accuracy.value < 0.001:
         return f"{text} These photos show no gain from more of the same."
     return f"{text} If that trend holds, twice as many would give about {percent(curve.doubled)}."

@@ -1,6 +1,7 @@
 """When two spellings mean one class, and when they only nearly do."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ _WORDNET = re.compile(r"(n\d{8})(?:[-_ ](.+))?")
 _NEAR = 0.85
 
 
+@functools.lru_cache(maxsize=2**14)
 def key(name: str) -> str:
     """Case, Unicode form, the choice of separator and a final `.0` do not distinguish classes."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
