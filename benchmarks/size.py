@@ -76,7 +76,9 @@ def main(count: int, classes: int, where: str | None) -> None:
                 f"s, peak {usage.ru_maxrss / 1e6:.2f} GB",
                 flush=True,
             )
-        print(json.loads(Path(folder, "results.json").read_text())["sections"]["accuracy"])
+        for row in json.loads(Path(folder, "results.json").read_text())["tables"]["heads"]:
+            if row["rows"] == "test":
+                print(f"  test accuracy, {row['head']}: {row['top_1']['value']:.2%}")
 
 
 if __name__ == "__main__":
