@@ -72,7 +72,7 @@ def fit_discriminant(features: Matrix, labels: Ints, classes: int) -> WhitenedHe
 
 def descend(
     start: WhitenedHead, features: Matrix, labels: Ints, penalty: float, passes: int
-) -> Probe:
+) -> WhitenedHead:
     """`fit_probe`'s objective by stochastic gradient descent, at a rate that falls to zero.
 
     Each class's step is scaled by its own recent gradients, as in Adam (Kingma and Ba, 2015).
@@ -89,7 +89,7 @@ def descend(
         size = np.sqrt(squares / (1 - _MEMORY**step) + 1e-14)
         head.w[:] -= _RATE * left / total / size * velocity
         left -= len(rows)
-    return head.probe(penalty)
+    return head
 
 
 def _batches(features: Matrix, passes: int) -> Iterator[tuple[Ints, Floats]]:

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, Matrix, by_blocks
 from ..heads import LinearHead
 from ..nodes import AddNode
+
+Result = TypeVar("Result")
 
 
 class Gate(ABC):
@@ -40,6 +43,13 @@ class GateInputs:
     validation_rows: int
     head: LinearHead
     unused: LinearHead
+    shared: dict[object, Any] = field(default_factory=dict)
+
+    def once(self, fit: Callable[..., Result], *options: object) -> Result:
+        """`fit(train, labels, *options)`, kept in `shared` for other gates of the same rows."""
+        if (key := (fit, options)) not in self.shared:
+            self.shared[key] = fit(self.train, self.labels, *options)
+        return cast(Result, self.shared[key])
 
 
 class Need(Enum):

@@ -36,7 +36,7 @@ class NearestMean(Gate):
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    nearest = NearestMean(unit_rows(class_means(given.train, given.labels, normalize=True)))
+    nearest = NearestMean(unit_rows(given.once(class_means, True)))
     return WeightedSum([LogOdds(given.unused, given.head, SOFTENING), nearest], [*WEIGHTS])
 
 

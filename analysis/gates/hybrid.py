@@ -41,7 +41,7 @@ class TopLogit(Gate):
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    distance = fit_mahalanobis(given.train, given.labels, normalize=True)
+    distance = given.once(fit_mahalanobis, True)
     # Equal lengths in standardised features, or a class with long weights would always seem near.
     lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
     lengths = np.where(lengths > 0, lengths, 1)

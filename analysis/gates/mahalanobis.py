@@ -64,5 +64,5 @@ def fit_mahalanobis(
     return Mahalanobis(normalize, centre, whitening, whitening.apply(means - centre))
 
 
-METHOD = Method("Mahalanobis", lambda given: fit_mahalanobis(given.train, given.labels))
-NORMALIZED = Method("Mahalanobis++", lambda given: fit_mahalanobis(given.train, given.labels, True))
+METHOD = Method("Mahalanobis", lambda given: given.once(fit_mahalanobis))
+NORMALIZED = Method("Mahalanobis++", lambda given: given.once(fit_mahalanobis, True))

@@ -41,7 +41,7 @@ class RelativeMahalanobis(Gate):
 
 
 def fit(given: GateInputs) -> Gate:
-    classes = fit_mahalanobis(given.train, given.labels)
+    classes = given.once(fit_mahalanobis)
     shares = np.unique(given.labels, return_counts=True)[1] / len(given.labels)
     centre, dtype = shares @ classes.means, classes.means.dtype
     _, spread, axes = np.linalg.svd(np.sqrt(shares)[:, None] * (classes.means - centre), False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.cross_fitting import CrossFit, fixed, jointly
+from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, fixed, jointly
 from lastlayer.analysis.gates.base import GateInputs
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.last_layer import LastLayer, Policy
@@ -161,9 +161,22 @@ def calibrate_on(
 def _answer_all(
     head: Head, policies: CrossFit[Policy], scores: Floats
 ) -> tuple[Outcomes, Outcomes]:
-    rows = head.examples.design.everything
-    whole = head
-    if head.linear and len(head.linear.fits) > 1:
-        whole = replace(head, linear=fixed(head.linear.whole, len(rows)))
+    """Out of sample, and as served. Most rows are judged by the served fit, and answered once."""
+    rows, linear = head.examples.design.everything, head.linear
+    whole, apart = (
+        head,
+        (policies.judge != NO_FOLD) | (scores[0] != scores[1]) & ~np.isnan(scores[0]),
+    )
+    if linear and len(linear.fits) > 1:
+        whole = replace(head, linear=fixed(linear.whole, len(rows)))
+        apart |= linear.judge != NO_FOLD
     served = tabulate(whole, fixed(policies.whole, len(rows)), scores[1], rows)
-    return tabulate(head, policies, scores[0], rows), served
+    again = vars(tabulate(head, policies, scores[0], rows[apart]))
+    judged = Outcomes(
+        **{name: np.where(apart, again[name], one) for name, one in vars(served).items()}
+    )
+    unscored = np.isnan(scores[0])  # training rows that no gate was fitted without
+    judged.gate_score[unscored] = np.nan
+    for decided in (judged.accepted, judged.automatic, judged.covered, judged.set_size):
+        decided[unscored] = 0
+    return judged, served

@@ -1,6 +1,6 @@
 """Fit gates on a study's rows, and score each row by one that did not see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,8 @@ def fit_gates(
 
     def fit(kept: Ints, fold: int) -> Gate:
         its_head = linear.without(fold) if with_training else linear.whole
-        return METHODS[method].fit(gate_inputs(head, its_head, kept))
+        shared = head.shared_by_gates.setdefault(fold if with_training else NO_FOLD, {})
+        return METHODS[method].fit(replace(gate_inputs(head, its_head, kept), shared=shared))
 
     folds = np.where(design.has(Role.OUTSIDE), design.outside_folds, folds)
     gates = cross_fit(fit, rows, folds)

@@ -42,6 +42,11 @@ class Head:
         return np.isin(range(len(design.classes)), trained) | (self.kind == HeadKind.OWN)
 
     @cached_property
+    def shared_by_gates(self) -> dict[int, dict[object, object]]:
+        """`GateInputs.shared`, by the fold of training rows that is left out."""
+        return {}
+
+    @cached_property
     def can_judge(self) -> Mask:
         """For each row, whether it has a class that the fit which judges it can predict."""
         labels = self.examples.design.labels

@@ -29,6 +29,7 @@ _TUNING_ROWS_TIMES_CLASSES = 1_000_000
 _LEAST_PENALTY_TIMES_ROWS = 0.5
 # With so many rows the penalty matters little, and trying several would cost as many fits.
 _LARGE_PENALTY_TIMES_ROWS = 40
+_SHARES_OF_DESCENT = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 _LARGE_WORK, _LARGE_PASSES = 3e8, (3, 12)  # rows times classes times passes, and its bounds
 
 
@@ -146,8 +147,13 @@ def _large_probe(examples: Examples, rows: Ints, effort: float) -> MixedProbe:
     start = fit_discriminant(features, labels, len(design.classes))
     start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
     passes = np.clip(_LARGE_WORK / len(labels) / len(design.classes), *_LARGE_PASSES)
-    probe = descend(start, features, labels, penalty, max(round(effort * passes), 1))
-    mix = mix_of(probe)
+    end = descend(start, features, labels, penalty, max(round(effort * passes), 1))
+    # Where the classes are nearly Gaussian the discriminant is the better, and descent overfits.
+    between = [
+        replace(start, w=start.w + share * (end.w - start.w)).probe(penalty)
+        for share in _SHARES_OF_DESCENT
+    ]
+    probe, mix = min(((one, mix_of(one)) for one in between), key=lambda pair: pair[1].loss)
     return _mixed(examples, _scaled(probe, mix.scale), replace(mix, scale=1.0))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Ints, blocks, unit_rows
+from lastlayer.analysis.arrays import Floats, Ints, each_block, unit_rows
 from lastlayer.analysis.class_order import find_wrong_order
 from lastlayer.analysis.duplicates import Duplicates, find_duplicates
 from lastlayer.analysis.intervals import Estimate, proportion
@@ -100,9 +100,9 @@ def _chance_wrong(head: Head, rows: Ints) -> Floats:
         design.labels[sample],
         design.labels[design.rows(Role.TRAIN)],
     )
-    parts = blocks(head.logits(rows))
+    labels = design.labels[rows]
     return np.concatenate(
-        [noise.chance_wrong(bounded(z), design.labels[rows[at]]) for at, z in parts]
+        each_block(lambda at, z: noise.chance_wrong(bounded(z), labels[at]), head.logits(rows))
     )
 
 

@@ -28,7 +28,7 @@ def test_a_few_passes_reach_scikit_learns_optimum():
     expected, start = model.fit(scale(x), y).predict_proba(scale(x)), fit_discriminant(x, y, 8)
     before, after = (
         np.abs(softmax(probe.logits(x), axis=1) - expected).max(axis=1).mean()
-        for probe in (start.probe(1e-3), descend(start, x, y, 1e-3, 12))
+        for probe in (start.probe(1e-3), descend(start, x, y, 1e-3, 12).probe(1e-3))
     )
     assert after < 0.02 and before > 0.1
 
