@@ -198,7 +198,9 @@ def _scaled(probe: Probe, factor: float) -> Probe:
 
 def _mixed(examples: Examples, probe: Probe, fit: MixFit) -> MixedProbe:
     home = np.log(_home_shares(examples))
-    to_served = 0 * home if examples.class_mix is None else np.log(examples.class_mix) - home
-    shifts = np.stack([fit.power * home + to_served, to_served]) / fit.scale
+    at_home = served = fit.power * home
+    if examples.class_mix is not None:  # a power under 1 is home's quirk, and does not carry over
+        served = max(fit.power - 1, 0) * home + np.log(examples.class_mix)
+    shifts = np.stack([served, served - at_home]) / fit.scale
     shift, away = (shifts - shifts.max(axis=1, keepdims=True)).astype(np.float32)
     return MixedProbe(probe.weight, probe.bias + shift, probe.penalty, -shift, -away)
