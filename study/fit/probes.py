@@ -30,7 +30,7 @@ _LEAST_PENALTY_TIMES_ROWS = 0.5
 # With so many rows the penalty matters little, and trying several would cost as many fits.
 _LARGE_PENALTY_TIMES_ROWS = 40
 _SHARES_OF_DESCENT = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
-_LARGE_WORK, _LARGE_PASSES = 3e8, (3, 12)  # rows times classes times passes, and its bounds
+_ROWS_TO_VISIT, _LARGE_PASSES = 1_700_000, (2, 12)  # it is the number of steps that counts
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _large_probe(examples: Examples, rows: Ints, effort: float) -> MixedProbe:
 
     start = fit_discriminant(features, labels, len(design.classes))
     start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
-    passes = np.clip(_LARGE_WORK / len(labels) / len(design.classes), *_LARGE_PASSES)
+    passes = np.clip(_ROWS_TO_VISIT / len(labels), *_LARGE_PASSES)
     end = descend(start, features, labels, penalty, max(round(effort * passes), 1))
     # Where the classes are nearly Gaussian the discriminant is the better, and descent overfits.
     between = [
