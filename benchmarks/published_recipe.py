@@ -48,9 +48,7 @@ def main() -> None:
             )
             features = session.run(None, {"pixels": batch})[0]
             p = softmax(head.apply(features)[0] / 0.757)
-            distance = np.linalg.norm(
-                (features - gate.centre) @ gate.whitening - gate.means, axis=1
-            ).min()
+            distance = gate.score(features)[0]
             top = [
                 {"label": study.design.classes[n], "probability": float(p[n])}
                 for n in np.argsort(-p)[:5]
