@@ -40,10 +40,8 @@ def fit_mix(
     rare class's few rows already leans away from it, so the power is fitted too.
     """
     spread = float(logits.std(axis=1).mean()) or 1.0
-    z, log_shares = (
-        (logits - logits.max(axis=1, keepdims=True)) / spread,
-        np.log(shares, dtype=logits.dtype),
-    )
+    z = (logits - logits.max(axis=1, keepdims=True)) / spread
+    log_shares = np.log(shares, dtype=logits.dtype)
     w, own = np.ones(len(labels)) if weights is None else weights, (np.arange(len(labels)), labels)
 
     def evaluate(at: Floats) -> tuple[float, Floats]:

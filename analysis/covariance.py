@@ -69,10 +69,8 @@ def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
 
     def sums(rows: slice, block: Floats) -> Floats:
-        order, found = (
-            np.argsort(labels[rows], kind="stable"),
-            np.zeros((len(counts), block.shape[1])),
-        )
+        order = np.argsort(labels[rows], kind="stable")
+        found = np.zeros((len(counts), block.shape[1]))
         present, starts = np.unique(labels[rows][order], return_index=True)
         ordered = (unit_rows(block) if normalize else block)[order]
         for label, members in zip(present, np.split(ordered, starts[1:]), strict=True):

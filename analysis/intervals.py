@@ -71,10 +71,8 @@ def rate(
     """The (weighted) share of true values, or None where there are none to count."""
     if not len(hits := np.asarray(outcomes, float)):
         return None
-    share, n = (
-        float(np.average(hits, weights=weights).clip(0, 1)),
-        effective_rows(hits, groups, weights),
-    )
+    share = float(np.average(hits, weights=weights).clip(0, 1))
+    n = effective_rows(hits, groups, weights)
     return Estimate(share, *wilson_interval(share * n, n), len(hits))
 
 

@@ -93,10 +93,8 @@ def temperature() -> None:
 
     example = open_study()
     rows = example.design.rows(Role.SHIFTED)
-    logits, labels = (
-        own_head(example.examples).logits(example.design.everything)[:][rows],
-        example.design.labels[rows],
-    )
+    logits = own_head(example.examples).logits(example.design.everything)[:][rows]
+    labels = example.design.labels[rows]
     probabilities = np.exp(log_softmax(logits.astype(float), axis=1))
 
     def probmetrics() -> float:

@@ -143,10 +143,8 @@ def one_study(name: str, seed: int) -> tuple[dict[str, float], pd.DataFrame]:
     answers["accepted"] = out["accepted"]
     answers["covered"] = out["accepted"] & out["in_set"][np.arange(len(labels)), labels]
     fitted = fit_study(study)
-    headline, accuracy = (
-        headline_rates(fitted, calibration_variants(fitted)),
-        answers["right"].mean(),
-    )
+    headline = headline_rates(fitted, calibration_variants(fitted))
+    accuracy = answers["right"].mean()
     reported, gap = headline["test_accuracy"], headline["source_gap"]
     figures = {
         "reported": reported.value,

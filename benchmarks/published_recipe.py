@@ -26,11 +26,9 @@ from lastlayer.study.rows.design import Role
 
 def main() -> None:
     study = open_study()
-    backbone, head, train = (
-        backbone_of(study.cache),
-        own_head(study.examples).linear.whole,
-        study.design.rows(Role.TRAIN),
-    )
+    backbone = backbone_of(study.cache)
+    head = own_head(study.examples).linear.whole
+    train = study.design.rows(Role.TRAIN)
     gate = fit_mahalanobis(study.examples.features[:][train], study.design.labels[train])
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(backbone.to_onnx(), path := Path(folder, "float.onnx"))

@@ -58,10 +58,8 @@ def cross_validated(suite: Path) -> None:
         logits, parts = np.empty((len(penalties), len(y), y.max() + 1)), np.empty((len(y), 3))
         with threadpool_limits(threads):
             for fold in (*range(folds.max() + 1), -1):
-                train, model = (
-                    folds != fold,
-                    LogisticRegression(class_weight="balanced", warm_start=True, max_iter=2000),
-                )
+                train = folds != fold
+                model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=2000)
                 scaler = StandardScaler().fit(x[train])
                 z = scaler.transform(x)
                 for place, penalty in enumerate(penalties):

@@ -158,10 +158,8 @@ def main(cache: str, predictions: str) -> dict[str, float]:
         figures[f"outside {name}"] = (cats <= np.percentile(inside, 98)).mean()
 
     z = StandardScaler().fit(x[train]).transform(x)
-    model, least = (
-        LogisticRegression(class_weight="balanced", warm_start=True, max_iter=2000),
-        np.inf,
-    )
+    model = LogisticRegression(class_weight="balanced", warm_start=True, max_iter=2000)
+    least = np.inf
     for penalty in (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4):
         model.set_params(C=1 / (penalty * train.sum())).fit(z[train], y[train])
         if (loss := temperature(model.decision_function(z[validation]), y[validation])[1]) >= least:

@@ -53,10 +53,8 @@ def mapie_cutoff(confidence: np.ndarray, right: np.ndarray) -> float:
 
 
 def error_target(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
-    given, settings = (
-        seventy_percent(labels, seed),
-        Settings(confidence=Confidence(max_error=MAX_ERROR)),
-    )
+    given = seventy_percent(labels, seed)
+    settings = Settings(confidence=Confidence(max_error=MAX_ERROR))
     study = open_study(from_arrays(x[given], labels[given]), settings)
     fresh, judged = ask(study, x[~given]), fit_study(study).judged
     wrong = np.array(study.design.classes)[fresh["logits"].argmax(axis=1)] != labels[~given]

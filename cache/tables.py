@@ -61,10 +61,8 @@ def read_table(
     if "label" in table:
         table["label"] = with_one_spelling(table["label"])
     if "path" in table:
-        paths, root = (
-            table["path"].str.replace("\\", "/").str.removeprefix("./"),
-            path.parent.resolve(),
-        )
+        paths = table["path"].str.replace("\\", "/").str.removeprefix("./")
+        root = path.parent.resolve()
         table["path"] = [listed_path(photo, root) for photo in paths]
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]

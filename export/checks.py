@@ -34,14 +34,10 @@ class Checks:
 
     def last_layer(self, graph: bytes) -> str:
         """`graph` takes features."""
-        rows, session = (
-            self.study.design.sample(self.study.design.everything, _CACHED_ROWS),
-            open_session(graph),
-        )
-        features, keys = (
-            take(self.study.examples.features, rows),
-            [o.name for o in session.get_outputs()],
-        )
+        rows = self.study.design.sample(self.study.design.everything, _CACHED_ROWS)
+        session = open_session(graph)
+        features = take(self.study.examples.features, rows)
+        keys = [o.name for o in session.get_outputs()]
         outputs = dict(zip(keys, session.run(None, {"features": features}), strict=True))
         pair = self._pair(
             [f"row {row}" for row in rows], np.full(len(rows), -1), [outputs], features

@@ -92,10 +92,8 @@ class Model:
         if self.spec is None:
             return self.answer(data)
         with decoding(data, max(self.spec.resize_to), self.spec, self.budget) as photo:
-            batch, picture = (
-                normalise(crop(photo.image, self.spec)[None], self.spec),
-                preview(photo.image),
-            )
+            batch = normalise(crop(photo.image, self.spec)[None], self.spec)
+            picture = preview(photo.image)
         del photo  # its memory is no longer reserved
         return {**self._answers(batch)[0], "preview": picture}
 

@@ -30,10 +30,8 @@ class RelativeMahalanobis(Gate):
         return self.classes.to_nearest(whitened) - to_all  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:
-        white, nearest = (
-            add("Sub", self.classes.whiten_nodes(add, x), self.centre),
-            self.classes.nodes(add, x),
-        )
+        white = add("Sub", self.classes.whiten_nodes(add, x), self.centre)
+        nearest = self.classes.nodes(add, x)
         along = across(add, "SumSquare", add("MatMul", white, self.background))
         return add(
             "Sub", add("Mul", nearest, nearest), add("Sub", across(add, "SumSquare", white), along)

@@ -101,10 +101,8 @@ class OnnxBackbone(Backbone):
         quietly = runtime.onnxruntime.RunOptions()  # type: ignore[attr-defined]
         quietly.log_severity_level = 4
         try:
-            together, apart = (
-                self._session.run(None, {"pixels": trial}, quietly)[0],
-                self.features(trial),
-            )
+            together = self._session.run(None, {"pixels": trial}, quietly)[0]
+            apart = self.features(trial)
         except Exception:  # ONNX Runtime's errors share no narrower base
             return False
         return together.shape == apart.shape and np.allclose(together, apart, 1e-3, 1e-3)

@@ -163,10 +163,8 @@ def _answer_all(
 ) -> tuple[Outcomes, Outcomes]:
     """Out of sample, and as served. Most rows are judged by the served fit, and answered once."""
     rows, linear = head.examples.design.everything, head.linear
-    whole, apart = (
-        head,
-        (policies.judge != NO_FOLD) | (scores[0] != scores[1]) & ~np.isnan(scores[0]),
-    )
+    whole = head
+    apart = (policies.judge != NO_FOLD) | (scores[0] != scores[1]) & ~np.isnan(scores[0])
     if linear and len(linear.fits) > 1:
         whole = replace(head, linear=fixed(linear.whole, len(rows)))
         apart |= linear.judge != NO_FOLD

@@ -63,11 +63,9 @@ def training_set(examples: Examples, rows: Ints) -> tuple[Floats, Ints]:
 
 def tune_probe(examples: Examples) -> CrossFit[MixedProbe]:
     """Cross-fitted if the training rows stand in for validation, and otherwise one fit."""
-    design, train, classes = (
-        examples.design,
-        probe_rows(examples.design),
-        len(examples.design.classes),
-    )
+    design = examples.design
+    train = probe_rows(examples.design)
+    classes = len(examples.design.classes)
     tuning = _tuning_rows(design)
     features, labels = take(examples.features, tuning), design.labels[tuning]
     if is_large(design):

@@ -57,10 +57,8 @@ def _variant(
     head: Head, _: Role | None, fit: Calibrated | None, scores: Floats, coverage: float
 ) -> Variant:
     design = head.examples.design
-    policies, rows = (
-        fit.policies if fit else uncalibrated(design),
-        design.rows(Role.TEST, Role.SHIFTED),
-    )
+    policies = fit.policies if fit else uncalibrated(design)
+    rows = design.rows(Role.TEST, Role.SHIFTED)
     aps = _aps(head, fit, rows, coverage) if fit else None
     return Variant(
         policies.whole.calibrator.temperature, tabulate(head, policies, scores, rows), aps

@@ -78,10 +78,8 @@ def recheck_rows(study: Study) -> Ints:
 
 
 def _compared_rows(study: Study) -> Ints:
-    design, roles = (
-        study.design,
-        (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN),
-    )
+    design = study.design
+    roles = (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN)
     return np.unique(
         np.concatenate([design.sample(design.rows(r), COMPARED_ROWS_A_ROLE) for r in roles])
     )

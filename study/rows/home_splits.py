@@ -71,10 +71,8 @@ def complete_splits(
         donor, share = Role.TRAIN, share or _DEFAULT_SHARES[missing]
         if training_seen:  # then they can neither calibrate nor test it
             donor, share = held_out[0], 0.5
-        pool, leave = (
-            np.flatnonzero(roles == donor),
-            2 if (donor, missing) == (Role.TRAIN, Role.TEST) else 1,
-        )
+        pool = np.flatnonzero(roles == donor)
+        leave = 2 if (donor, missing) == (Role.TRAIN, Role.TEST) else 1
         roles[pool[hold_out(labels[pool], keys[pool], share, leave)]] = missing
         decided.made_splits.append((missing, share, donor))
     _leave_out_leaks(roles, keys, (Role.SHIFTED,), decided)
