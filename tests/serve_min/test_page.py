@@ -43,8 +43,11 @@ def says(page, words):
 
 
 def test_by_keyboard_drop_and_paste(visit):
-    visit.on("filechooser", lambda _: None)  # start intercepting now, or the key press can win
+    # Playwright does not wait for interception to begin, and keys overtake it. A script cannot.
+    visit.on("filechooser", lambda _: None)
+    visit.evaluate("new Promise(requestAnimationFrame)")
     visit.keyboard.press("Tab")
+    assert visit.evaluate("document.activeElement.id") == "choose"
     with visit.expect_file_chooser() as chooser:
         visit.keyboard.press("Enter")
     chooser.value.set_files({"name": "a", "mimeType": "image/jpeg", "buffer": encoded(picture())})
