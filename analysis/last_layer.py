@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from .arrays import Floats, Mask
+from .arrays import Floats, Ints, Mask
 from .conformal import lac_nodes, lac_sets
 from .gates.base import Gate
 from .heads import LinearHead
@@ -52,13 +52,24 @@ class Policy:
     min_confidence: float = 0.0
 
     def answer(self, logits: Floats, score: Floats) -> Answers:
-        gate_score = score - self.allowances[logits.argmax(axis=1)]
+        gate_score = self.gate_score(score, logits.argmax(axis=1))
         return self.decide(logits, self.calibrator.probabilities(logits), gate_score)
 
     def decide(self, logits: Floats, p: Floats, gate_score: Floats) -> Answers:
-        accepted, sure = gate_score <= self.threshold, p.max(axis=1) >= self.min_confidence
-        in_set = lac_sets(p, self.set_thresholds)
-        return Answers(logits, p, in_set, gate_score, accepted, accepted & sure)
+        passed = self.passes(gate_score, p.max(axis=1))
+        return Answers(logits, p, self.in_set(p), gate_score, *passed)
+
+    def gate_score(self, score: Floats, predicted: Ints) -> Floats:
+        return score - self.allowances[predicted]
+
+    def passes(self, gate_score: Floats, confidence: Floats) -> tuple[Mask, Mask]:
+        """Accepted, and answered automatically."""
+        accepted = gate_score <= self.threshold
+        return accepted, accepted & (confidence >= self.min_confidence)
+
+    def in_set(self, p: Floats, classes: Ints | None = None) -> Mask:
+        """`p` is of every class, or of each row's `classes`, among which is its top one."""
+        return lac_sets(p, self.set_thresholds if classes is None else self.set_thresholds[classes])
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, fixed, jointly
+from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.cross_fitting import CrossFit, fixed, jointly
 from lastlayer.analysis.gates.base import GateInputs
 from lastlayer.analysis.heads import LinearHead
 from lastlayer.analysis.last_layer import LastLayer, Policy
@@ -21,8 +21,8 @@ from ..settings import Confidence, Settings
 from . import confidence, gating, heads, probes, thresholds
 from .gating import ScoredGate
 from .heads import Guesses, Head, HeadKind
-from .outcomes import Outcomes, tabulate
-from .policies import ERROR_TARGETS, Limits, fit_limits
+from .outcomes import Outcomes, believe_all, tabulate
+from .policies import ERROR_TARGETS, Limits, SettingRows, fit_limits, score_setting_rows
 from .probes import MixedProbe
 from .thresholds import GateLimit, GateThreshold
 
@@ -33,6 +33,7 @@ class Calibrated:
 
     role: Role
     calibrations: CrossFit[Calibration]
+    setting: SettingRows
     accepted: Mask
     limits: CrossFit[Limits]
     policies: CrossFit[Policy]
@@ -70,6 +71,7 @@ class Fitted:
     head_test: PairedTest | None
     calibrated: Calibrated | None
     gate: Gated | None
+    calibrations: CrossFit[Calibration]
     policies: CrossFit[Policy]
     judged: Outcomes
     served: Outcomes
@@ -100,9 +102,22 @@ def fit_study(study: Study) -> Fitted:
     scores = np.zeros((2, len(design.roles)), np.float32)
     if gate is not None:
         scores = np.stack([gate.scored.out_of_sample, gate.scored.served])
-    policies = calibrated.policies if calibrated else uncalibrated(design)
-    tables, probe = memo(_answer_all, head, policies, scores), tuned.whole if tuned else None
-    return Fitted(study, probe, guesses, head, head_test, calibrated, gate, policies, *tables)
+    calibrations = calibrated.calibrations if calibrated else unscaled(design)
+    policies = calibrated.policies if calibrated else fixed(_plain(design), len(design.roles))
+    judged, served = memo(believe_all, head, calibrations)
+    return Fitted(
+        study=study,
+        probe=tuned.whole if tuned else None,
+        guesses=guesses,
+        head=head,
+        head_test=head_test,
+        calibrated=calibrated,
+        gate=gate,
+        calibrations=calibrations,
+        policies=policies,
+        judged=tabulate(judged, design.labels, policies, scores[0]),
+        served=tabulate(served, design.labels, fixed(policies.whole, len(design.roles)), scores[1]),
+    )
 
 
 def fit_after_head(
@@ -124,19 +139,24 @@ def fit_after_head(
     return calibrated, Gated(method, inputs, scored, with_training, threshold, calibrated, linear)
 
 
-def uncalibrated(design: Design) -> CrossFit[Policy]:
+def unscaled(design: Design) -> CrossFit[Calibration]:
+    return fixed(Calibration(Temperature(1.0), 0, 0, supported=False), len(design.roles))
+
+
+def _plain(design: Design) -> Policy:
     nothing = np.zeros(len(design.classes), np.float32)
-    return fixed(Policy(Temperature(1.0), nothing - 1, math.inf, nothing), len(design.roles))
+    return Policy(Temperature(1.0), nothing - 1, math.inf, nothing)
 
 
 def calibrate_on(
     head: Head, role: Role, threshold: GateThreshold | None, asked: Confidence, memo: Memo
 ) -> Calibrated:
-    design, plain = head.examples.design, uncalibrated(head.examples.design).whole
+    design, plain = head.examples.design, _plain(head.examples.design)
     accepted = threshold.accepted if threshold else np.ones(len(design.roles), bool)
     calibrations = memo(confidence.fit_calibrators, head, role)
     targets = sorted({*ERROR_TARGETS, asked.max_error or ERROR_TARGETS[0]})
-    limits = memo(fit_limits, head, calibrations, role, accepted, asked.coverage, targets)
+    setting = memo(score_setting_rows, head, calibrations, role, asked.coverage)
+    limits = memo(fit_limits, design, setting, role, accepted, asked.coverage, targets)
 
     def policy(fitted: Calibration, limit: Limits, refusal: GateLimit | None) -> Policy:
         gated = (
@@ -155,26 +175,4 @@ def calibrate_on(
 
     refusals = threshold.limits if threshold else fixed(None, len(design.roles))
     policies = jointly(policy, calibrations, limits, refusals)
-    return Calibrated(role, calibrations, accepted, limits, policies)
-
-
-def _answer_all(
-    head: Head, policies: CrossFit[Policy], scores: Floats
-) -> tuple[Outcomes, Outcomes]:
-    """Out of sample, and as served. Most rows are judged by the served fit, and answered once."""
-    rows, linear = head.examples.design.everything, head.linear
-    whole = head
-    apart = (policies.judge != NO_FOLD) | (scores[0] != scores[1]) & ~np.isnan(scores[0])
-    if linear and len(linear.fits) > 1:
-        whole = replace(head, linear=fixed(linear.whole, len(rows)))
-        apart |= linear.judge != NO_FOLD
-    served = tabulate(whole, fixed(policies.whole, len(rows)), scores[1], rows)
-    again = vars(tabulate(head, policies, scores[0], rows[apart]))
-    judged = Outcomes(
-        **{name: np.where(apart, again[name], one) for name, one in vars(served).items()}
-    )
-    unscored = np.isnan(scores[0])  # training rows that no gate was fitted without
-    judged.gate_score[unscored] = np.nan
-    for decided in (judged.accepted, judged.automatic, judged.covered, judged.set_size):
-        decided[unscored] = 0
-    return judged, served
+    return Calibrated(role, calibrations, setting, accepted, limits, policies)

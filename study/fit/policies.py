@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
-from lastlayer.analysis.conformal import Threshold, conformal_threshold, failed_classes, lac_scores
+from lastlayer.analysis.arrays import Floats, Ints, Mask, each_block
+from lastlayer.analysis.conformal import (
+    Threshold,
+    aps_scores,
+    conformal_threshold,
+    failed_classes,
+    lac_scores,
+)
 from lastlayer.analysis.cross_fitting import CrossFit, cross_fit
 from lastlayer.analysis.risk_control import Cutoff, choose_cutoffs
 from lastlayer.analysis.temperature import Calibration
@@ -43,26 +49,57 @@ def set_threshold(scores: Floats, accepted: Mask, coverage: float, sizes: Floats
     return Threshold(found.value, min(round(found.level * share, 9), coverage), len(scores))
 
 
+@dataclass(frozen=True)
+class SettingRows:
+    """The rows that set the limits, as each fold's calibrator sees them: (folds + 1, rows)."""
+
+    rows: Ints
+    correct: Mask
+    confidence: Floats
+    lac: Floats
+    aps: Floats
+
+    def without(self, fold: int) -> tuple[Floats, Floats, Floats]:
+        """LAC scores, confidence and APS scores, by the calibrator that did not see `fold`."""
+        fold = min(fold, len(self.lac) - 1)
+        return self.lac[fold], self.confidence[fold], self.aps[fold]
+
+
+def score_setting_rows(
+    head: Head, calibrations: CrossFit[Calibration], role: Role, coverage: float
+) -> SettingRows:
+    design = head.examples.design
+    sources = by_source(design, setting_rows(head, role, coverage))
+    rows = np.sort(np.concatenate([design.sample(part, CALIBRATION_ROWS) for part in sources]))
+    labels, uniform, correct = design.labels[rows], design.uniform[rows], np.empty(len(rows), bool)
+    confidence, lac, aps = np.empty((3, len(calibrations.fits), len(rows)), np.float32)
+
+    def fill(block: slice, logits: Floats) -> None:
+        correct[block] = logits.argmax(axis=1) == labels[block]
+        for fold, fit in enumerate(calibrations.fits):
+            p = fit.calibrator.probabilities(logits)
+            confidence[fold, block] = p.max(axis=1)
+            lac[fold, block] = lac_scores(p, labels[block])
+            aps[fold, block] = aps_scores(p, labels[block], uniform[block])
+
+    each_block(fill, head.logits(rows), "logits")
+    return SettingRows(rows, correct, confidence, lac, aps)
+
+
 def fit_limits(
-    head: Head,
-    calibrations: CrossFit[Calibration],
-    role: Role,
+    design: Design,
+    setting: SettingRows,
+    _: Role,
     accepted: Mask,
     coverage: float,
     targets: list[float],
 ) -> CrossFit[Limits]:
-    design = head.examples.design
-    sources = by_source(design, setting_rows(head, role, coverage))
-    rows = np.sort(np.concatenate([design.sample(part, CALIBRATION_ROWS) for part in sources]))
-    logits, correct = head.logits(rows)[:], np.zeros(len(design.roles), bool)
-    correct[rows] = logits.argmax(axis=1) == design.labels[rows]
+    rows, correct = setting.rows, np.zeros(len(design.roles), bool)
+    correct[rows] = setting.correct
 
     def fit(kept: Ints, fold: int) -> Limits:
         scores, confidence = np.zeros((2, len(design.roles)), np.float32)
-        for block, z in blocks(logits):
-            p = calibrations.without(fold).calibrator.probabilities(z)
-            scores[rows[block]] = lac_scores(p, design.labels[rows[block]])
-            confidence[rows[block]] = p.max(axis=1)
+        scores[rows], confidence[rows], _ = setting.without(fold)
         parts = by_source(design, kept)
         each = [
             set_threshold(scores[p], accepted[p], coverage, design.unit_sizes[p]) for p in parts

@@ -1,38 +1,32 @@
-"""Calibration, prediction sets and answering selectively."""
+"""Calibration, and answering selectively."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis import calibration, conformal
-from lastlayer.analysis.arrays import Floats, Ints, Mask, blocks
+from lastlayer.analysis import calibration
+from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import CalibrationError
-from lastlayer.analysis.cross_fitting import cross_fit
+from lastlayer.analysis.cross_fitting import CrossFit
 from lastlayer.analysis.intervals import Estimate, auroc, mean, rate
 from lastlayer.analysis.selective import risk_coverage
-from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
+from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME, Calibration
 
-from ..fit.confidence import CALIBRATION_ROWS, calibration_roles
-from ..fit.fitted import Calibrated, Fitted, calibrate_on, uncalibrated
+from ..fit.confidence import calibration_roles, fit_calibrators
+from ..fit.fitted import Fitted, unscaled
 from ..fit.heads import Head
-from ..fit.outcomes import Outcomes, tabulate
-from ..fit.policies import set_threshold
-from ..fit.thresholds import by_source, served_threshold, setting_rows
+from ..fit.outcomes import Beliefs, believe
 from ..rows.design import Role
 from .subsets import Subset, labelled
 
 POOR_RANKING = 0.65
 
 
-@dataclass(frozen=True)
-class Variant:
-    """The test and shifted rows under one role's calibration, and under randomised APS."""
+class Variant(NamedTuple):
+    """The test and shifted rows under one role's calibration."""
 
     temperature: float
-    outcomes: Outcomes
-    aps: tuple[Mask, Ints] | None
+    beliefs: Beliefs
 
 
 Variants = dict[Role | None, Variant]
@@ -40,55 +34,17 @@ Variants = dict[Role | None, Variant]
 
 def calibration_variants(fitted: Fitted) -> Variants:
     """Unscaled, under None, and from each role that can calibrate."""
-    study, head, gate, design = fitted.study, fitted.head, fitted.gate, fitted.design
-    scores, coverage = np.zeros(len(design.roles), np.float32), study.settings.confidence.coverage
-    variants: Variants = {None: study.memo(_variant, head, None, None, scores, 0.0)}
-    for role in calibration_roles(design):
-        threshold, predicted = None, fitted.guesses[head.kind].predicted
-        if gate:
-            scores = gate.scored.out_of_sample
-            threshold = served_threshold(head, scores, predicted, role, study.settings.gate)
-        calibrated = calibrate_on(head, role, threshold, study.settings.confidence, study.memo)
-        variants[role] = study.memo(_variant, head, role, calibrated, scores, coverage)
+    memo, head, variants = fitted.study.memo, fitted.head, Variants()
+    served = fitted.calibrated.role if fitted.calibrated else None
+    for role in (None, *calibration_roles(fitted.design)):
+        fits = unscaled(fitted.design) if role is None else memo(fit_calibrators, head, role)
+        beliefs = fitted.judged if role == served else memo(_reported_beliefs, head, role, fits)
+        variants[role] = Variant(fits.whole.calibrator.temperature, beliefs)
     return variants
 
 
-def _variant(
-    head: Head, _: Role | None, fit: Calibrated | None, scores: Floats, coverage: float
-) -> Variant:
-    design = head.examples.design
-    policies = fit.policies if fit else uncalibrated(design)
-    rows = design.rows(Role.TEST, Role.SHIFTED)
-    aps = _aps(head, fit, rows, coverage) if fit else None
-    return Variant(
-        policies.whole.calibrator.temperature, tabulate(head, policies, scores, rows), aps
-    )
-
-
-def _aps(head: Head, fit: Calibrated, rows: Ints, coverage: float) -> tuple[Mask, Ints]:
-    design = head.examples.design
-    labels, uniform = design.labels, (design.random_keys / 2.0**64).astype(np.float32)
-
-    def probabilities(some: Ints, fold: int) -> Iterator[tuple[Ints, Floats]]:
-        for block, logits in blocks(head.logits(some)):
-            yield some[block], fit.calibrations.without(fold).calibrator.probabilities(logits)
-
-    def threshold(kept: Ints, fold: int) -> tuple[int, float]:
-        scores = [
-            conformal.aps_scores(p, labels[i], uniform[i]) for i, p in probabilities(kept, fold)
-        ]
-        given = fit.accepted[kept], coverage, design.unit_sizes[kept]
-        return fold, set_threshold(np.concatenate(scores), *given).value
-
-    fitting = design.sample(
-        by_source(design, setting_rows(head, fit.role, coverage))[-1], CALIBRATION_ROWS
-    )
-    covered, size = np.zeros(len(labels), bool), np.zeros(len(labels), np.int32)
-    for (fold, limit), places in cross_fit(threshold, fitting, design.folds).judging(rows):
-        for part, p in probabilities(rows[places], fold):
-            covered[part] = conformal.aps_scores(p, labels[part], uniform[part]) <= limit
-            size[part] = conformal.aps_sizes(p, uniform[part], limit)
-    return covered & fit.accepted, size * fit.accepted
+def _reported_beliefs(head: Head, _: Role | None, fits: CrossFit[Calibration]) -> Beliefs:
+    return believe(head, fits, head.examples.design.rows(Role.TEST, Role.SHIFTED))
 
 
 class CalibrationRow(NamedTuple):
@@ -109,7 +65,7 @@ def measure_calibration(fitted: Fitted, variants: Variants) -> list[CalibrationR
     bins, units, found = fitted.study.settings.confidence.bins, fitted.design.units, []
     for subset, mask in labelled(fitted.study).items():
         for role, variant in variants.items():
-            table = variant.outcomes
+            table = variant.beliefs
             given = table.confidence[mask], table.correct[mask]
             by_bin = calibration.reliability(*given, bins)
             which = calibration.bin_numbers(table.confidence, bins)
@@ -124,33 +80,6 @@ def measure_calibration(fitted: Fitted, variants: Variants) -> list[CalibrationR
             losses = mean(each[0], units[mask]), mean(each[1], units[mask])
             found.append(CalibrationRow(subset, role, variant.temperature, *errors, *losses, curve))
     return found
-
-
-class SetsRow(NamedTuple):
-    randomised: bool
-    fitted_on: Role
-    rows: Subset
-    coverage: Estimate | None
-    mean_size: Estimate | None
-    single_class: Estimate | None
-
-
-def measure_sets(fitted: Fitted, variants: Variants) -> list[SetsRow]:
-    design = fitted.design
-    return [
-        SetsRow(
-            bool(aps),
-            role,
-            subset,
-            design.rate(held, m),
-            design.mean(1.0 * size, m),
-            design.rate(size == 1, m),
-        )
-        for role, one in variants.items()
-        if role is not None and one.aps is not None
-        for aps, (held, size) in enumerate([(one.outcomes.covered, one.outcomes.set_size), one.aps])
-        for subset, m in labelled(fitted.study).items()
-    ]
 
 
 class Selective(NamedTuple):

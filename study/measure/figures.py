@@ -11,7 +11,7 @@ from lastlayer.analysis.significance import PairedTest
 
 from ..fit.fitted import Fitted
 from ..rows.design import Role
-from . import accuracy, audit, confidence, few_shot, gates, promises, sweep
+from . import accuracy, audit, confidence, few_shot, gates, promises, sets, sweep
 from .findings import Findings, measure_findings
 from .headline import Rates, headline_rates
 from .learning_curve import LearningCurve, probe_learning_curve
@@ -29,7 +29,7 @@ class Figures(Findings):
     slices: list[accuracy.Slice]
     mistakes: Mistakes
     calibration: list[confidence.CalibrationRow]
-    sets: list[confidence.SetsRow]
+    sets: list[sets.SetsRow]
     error_targets: list[promises.ErrorTarget]
     target_stops: list[promises.TargetStop]
     withheld: Withheld | None
@@ -63,7 +63,7 @@ def measure_study(fitted: Fitted) -> Figures:
         slices=accuracy.by_slice(fitted),
         mistakes=find_mistakes(fitted),
         calibration=confidence.measure_calibration(fitted, variants),
-        sets=confidence.measure_sets(fitted, variants),
+        sets=sets.measure_sets(fitted),
         error_targets=promises.error_targets(fitted, calibrated) if calibrated else [],
         target_stops=promises.target_stops(fitted, calibrated) if calibrated else [],
         withheld=withheld_classes(fitted),

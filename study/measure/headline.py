@@ -7,7 +7,7 @@ from lastlayer.analysis.calibration import calibration_error
 from lastlayer.analysis.intervals import Estimate, rate
 
 from ..fit.fitted import Fitted
-from ..fit.outcomes import Outcomes
+from ..fit.outcomes import Beliefs
 from ..rows.design import Role
 from ..settings import HEADLINE_RATES, Budget
 from .accuracy import source_gap
@@ -22,7 +22,7 @@ def headline_rates(fitted: Fitted, variants: Variants, kept: Mask | bool = True)
     design, judged, bins = fitted.design, fitted.judged, fitted.study.settings.confidence.bins
     test, shifted = design.has(Role.TEST) & kept, design.has(Role.SHIFTED) & kept
 
-    def ece(table: Outcomes, mask: Mask) -> Estimate | None:
+    def ece(table: Beliefs, mask: Mask) -> Estimate | None:
         return calibration_error(
             table.confidence[mask], table.correct[mask], bins, design.units[mask]
         )
@@ -36,8 +36,8 @@ def headline_rates(fitted: Fitted, variants: Variants, kept: Mask | bool = True)
         "shared_accuracy": gap.at_home,
         "shifted_accuracy": gap.accuracy,
         "source_gap": gap.gap,
-        "test_ece_raw": ece(variants[None].outcomes, test),
-        "test_ece": ece(at_home.outcomes, test) if at_home else None,
+        "test_ece_raw": ece(variants[None].beliefs, test),
+        "test_ece": ece(at_home.beliefs, test) if at_home else None,
         "test_ece_served": ece(judged, test),
         "shifted_ece": ece(judged, shifted),
     }

@@ -15,7 +15,7 @@ from lastlayer.cache.matrices import subset
 from ..fit.fitted import Fitted
 from ..fit.gating import fit_gates, out_of_sample
 from ..fit.heads import HeadKind
-from ..fit.outcomes import Outcomes, tabulate
+from ..fit.outcomes import Outcomes, believe, tabulate
 from ..rows.design import Design, Role
 from ..rows.joining import Joined, in_all
 from .subsets import deciding
@@ -84,7 +84,9 @@ def _seen(backbone: int, fitted: Fitted, view: Joined, inside: Ints, outside: In
             fit_gates, fitted.head, gate.linear, gate.method, gate.with_training
         )
         scores = out_of_sample(gates, features, rows)
-    table = tabulate(head, fitted.policies, scores, rows)
+    table = tabulate(
+        believe(head, fitted.calibrations, rows), design.labels, fitted.policies, scores
+    )
     rates = {
         "accuracy": design.rate(table.correct, inside),
         "mean_confidence": design.mean(table.confidence, inside),

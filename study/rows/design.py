@@ -85,6 +85,11 @@ class Design:
     def unit_sizes_in_class(self) -> Floats:
         return _sizes((self.units * len(Role) + self.roles) * (len(self.classes) + 1) + self.labels)
 
+    @cached_property
+    def uniform(self) -> Floats:
+        """For each row, a seeded number from 0 to 1."""
+        return (self.random_keys / 2.0**64).astype(np.float32)
+
     @property
     def everything(self) -> Ints:
         return np.arange(len(self.roles))
