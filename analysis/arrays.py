@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 1024
 
 
 class Matrix(Protocol):
@@ -53,7 +53,7 @@ def each_block(
     function: Callable[[slice, Floats], Result], matrix: Matrix, what: str = "features"
 ) -> list[Result]:
     """`function(rows, block)` for every block, in order, and side by side where threads are on."""
-    runs = stripes(matrix.shape[0], BLOCK_ROWS // 2)
+    runs = stripes(matrix.shape[0], BLOCK_ROWS)
     parts = spread(lambda run: [function(*one) for one in blocks(matrix, what, run)], runs)
     return [result for part in parts for result in part]
 
@@ -62,7 +62,11 @@ def sum_blocks(function: Callable[[slice, Floats], Floats], matrix: Matrix) -> F
     """The sum of `each_block` in float64, without holding every term."""
 
     def total(run: slice) -> Any:
-        return sum(function(*one).astype(np.float64) for one in blocks(matrix, within=run))
+        terms = (function(*one) for one in blocks(matrix, within=run))
+        found = next(terms).astype(np.float64)
+        for term in terms:
+            found += term
+        return found
 
     return np.asarray(sum(spread(total, stripes(matrix.shape[0], BLOCK_ROWS))))
 
@@ -86,7 +90,11 @@ def by_blocks(
 
 
 def loaded(values: Matrix | ArrayLike) -> Floats:
-    return by_blocks(lambda block: block, values)
+    """A checked copy."""
+    matrix = as_matrix(values)
+    copy = np.empty(matrix.shape, np.float64 if matrix[:1].dtype == np.float64 else np.float32)
+    each_block(copy.__setitem__, matrix)
+    return copy
 
 
 def as_labels(labels: ArrayLike, rows: int, classes: int | None = None) -> Ints:

@@ -47,7 +47,9 @@ Whitening = Triangular | LowRank
 
 
 def symmetric_axes(matrix: Floats) -> tuple[Floats, Floats]:
-    """As np.linalg.eigh, which would work in float64 and take twice as long."""
+    """NumPy's lets other threads run, but would work on float32 in float64, at half the speed."""
+    if matrix.dtype == np.float64:
+        return np.linalg.eigh(matrix)
     from scipy.linalg import eigh  # slow to import, and a rerun never needs it
 
     return eigh(matrix, driver="evd", check_finite=False)  # type: ignore[no-any-return]
@@ -66,16 +68,14 @@ def principal_axes(x: Floats) -> tuple[Floats, Floats]:
 
 def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
     """The mean row of each class that has any, in class order."""
+    from scipy.sparse import csc_array  # slow to import, and a rerun never needs it
+
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
 
     def sums(rows: slice, block: Floats) -> Floats:
-        order = np.argsort(labels[rows], kind="stable")
-        found = np.zeros((len(counts), block.shape[1]))
-        present, starts = np.unique(labels[rows][order], return_index=True)
-        ordered = (unit_rows(block) if normalize else block)[order]
-        for label, members in zip(present, np.split(ordered, starts[1:]), strict=True):
-            found[label] = members.sum(axis=0, dtype=np.float64)
-        return found
+        n = len(block)
+        members = csc_array((np.ones(n), labels[rows], np.arange(n + 1)), (len(counts), n))
+        return np.asarray(members @ (unit_rows(block) if normalize else block))
 
     dtype = np.float64 if features[:1].dtype == np.float64 else np.float32
     return (sum_blocks(sums, features) / counts[:, None]).astype(dtype)
@@ -124,8 +124,8 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
         return LowRank(
             (np.sqrt(taken)[:, None] * axes).astype(means.dtype), float(shrinkage * scale) ** -0.5
         )
-    from scipy.linalg import cholesky, lapack  # slow to import, and a rerun never needs it
+    from scipy.linalg import lapack  # slow to import, and a rerun never needs it
 
     values[np.diag_indices(width)] += shrinkage * scale
-    inverse = lapack.dtrtri(cholesky(values, check_finite=False))[0]
+    inverse = lapack.dtrtri(np.linalg.cholesky(values).T)[0]
     return Triangular(inverse.astype(means.dtype, order="C"))

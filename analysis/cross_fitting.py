@@ -1,5 +1,6 @@
 """The one way in which rows both fit a thing and are judged by it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -29,8 +30,12 @@ class CrossFit(Generic[Fit]):
 
     def judging(self, rows: Ints) -> Iterator[tuple[Fit, Ints]]:
         """Each fit, with the places in `rows` of those that it may judge."""
-        for fold in np.unique(judges := self.judge[rows]):
+        for fold in _present(judges := self.judge[rows]):
             yield self.fits[fold], np.flatnonzero(judges == fold)
+
+
+def _present(folds: Ints) -> list[int]:
+    return [int(fold) + NO_FOLD for fold in np.flatnonzero(np.bincount(folds - NO_FOLD))]
 
 
 def fixed(fit: Fit, rows: int) -> CrossFit[Fit]:  # type: ignore[misc]
@@ -44,7 +49,7 @@ def cross_fit(fit: Callable[[Ints, int], Fit], rows: Ints, folds: Ints) -> Cross
     folds: a number for every row of the study; a row of NO_FOLD is in every fit. That row is judged
     by the whole fit, as are rows outside `rows` and a lone fold, which leaves nothing to fit on.
     """
-    present, judge = np.unique(folds[rows]).tolist(), np.full(len(folds), NO_FOLD, np.int16)
+    present, judge = _present(folds[rows]), np.full(len(folds), NO_FOLD, np.int16)
     if len(present) < 2:
         return CrossFit([fit(rows, NO_FOLD)], judge)
     judge[rows], order = folds[rows], sorted({NO_FOLD, *present})
@@ -57,7 +62,7 @@ def jointly(make: Callable[..., Fit], *parts: CrossFit[Any]) -> CrossFit[Fit]:
     """For each row, `make` of the fits that judge it."""
     sizes = [len(part.fits) for part in parts]
     codes = np.ravel_multi_index([part.judge for part in parts], sizes, mode="wrap")
-    used = np.union1d(codes, np.prod(sizes) - 1)  # the last code stands for every whole fit
+    used = sorted({*_present(codes), math.prod(sizes) - 1})  # the last stands for every whole fit
     picks = zip(*np.unravel_index(used, sizes), strict=True)
     fits = [make(*(part.fits[k] for part, k in zip(parts, pick, strict=True))) for pick in picks]
     return CrossFit(fits, np.where(codes == used[-1], NO_FOLD, np.searchsorted(used, codes)))

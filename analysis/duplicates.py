@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .arrays import Floats, Ints, by_blocks, unit_rows
+from .arrays import Floats, Ints, unit_rows
 from .threads import spread
 
 MIN_COSINE = 0.965
@@ -38,7 +38,12 @@ def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
     """
     order = np.argsort(sides, kind="stable")
     centre = features.mean(axis=0)
-    unit = by_blocks(lambda block: unit_rows(block - centre), features[order])
+    unit = np.empty_like(features)
+
+    def fill(top: int) -> None:
+        unit[top : top + _BLOCK] = unit_rows(features[order[top : top + _BLOCK]] - centre)
+
+    spread(fill, range(0, len(unit), _BLOCK))
     first, second = _proposals(unit, sides[order])
     cosine = np.einsum("ij,ij->i", unit[first], unit[second])
     close = np.argsort(-cosine, kind="stable")[: np.count_nonzero(cosine >= MIN_COSINE)]

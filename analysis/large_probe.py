@@ -40,15 +40,26 @@ class WhitenedHead:
 
     def gradient(self, x: Floats, numbers: Ints, weights: Floats) -> Floats:
         """Of the weighted NLL of some rows; `numbers` are their classes' places in `present`."""
+        # Whitening is a product with `axes` for each row, or else two for each class.
+        by_class = 2 * len(self.w) < len(x)
+        w = self.w[:, :-1] @ self.axes.T if by_class else self.w[:, :-1]
 
         def term(run: slice) -> Floats:
-            z = np.ones((run.stop - run.start, self.w.shape[1]), np.float32)
-            np.matmul(x[run] - self.centre, self.axes, out=z[:, :-1])
-            residual = softmax(z @ self.w.T)
+            z = x[run] - self.centre if by_class else (x[run] - self.centre) @ self.axes
+            residual = softmax(z @ w.T + self.w[:, -1])
             residual[np.arange(len(z)), numbers[run]] -= 1
-            return residual.T @ (z * weights[run, None])
+            residual *= weights[run, None]
+            part = np.empty_like(self.w)
+            np.matmul(residual.T, z, out=part[:, :-1])
+            part[:, -1] = residual.sum(axis=0)
+            return part
 
-        return np.asarray(sum(spread(term, stripes(len(x), 256, 4))))
+        gradient, *others = spread(term, stripes(len(x), 256, 4))
+        for other in others:
+            gradient += other
+        if by_class:
+            gradient[:, :-1] = gradient[:, :-1] @ self.axes
+        return gradient
 
 
 def fit_discriminant(features: Matrix, labels: Ints, classes: int) -> WhitenedHead:

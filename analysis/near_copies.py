@@ -40,7 +40,10 @@ def cluster_near_copies(centred: Floats, class_rows: int | None = None) -> Ints:
     unit, n = unit_rows(centred), len(centred)
     if n > MAX_ROWS_AT_ONCE:
         return _in_two_parts(centred, unit, class_rows or n)
-    square = np.sqrt(np.maximum(2 - 2 * (unit @ unit.T), 0))
+    square = unit @ unit.T
+    square *= -2
+    square += 2
+    np.sqrt(np.maximum(square, 0, out=square), out=square)
     distances = squareform(square, checks=False)
     if n < 3 or distances.min() > MAX_LINK:
         return np.arange(n)

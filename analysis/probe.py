@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,12 +77,13 @@ def _rotation(x: Floats) -> Floats:
     return np.ascontiguousarray(axes.T if len(axes) else np.eye(x.shape[1], 1), np.float32)
 
 
-def shared_rotation(features: Floats) -> Floats | None:
+def shared_rotation(features: Matrix) -> Floats | None:
     """One for all folds, as any rotation gives the same optimum. None if their own are quicker."""
-    if 2 * len(features) < features.shape[1]:
+    if 2 * features.shape[0] < features.shape[1]:
         return None
-    centre, scale = standardiser(features)
-    x = (features[:: max(len(features) // 4096, 1)] - centre) / scale
+    x = features[:: max(features.shape[0] // 4096, 1)]
+    centre, scale = standardiser(x)
+    x = (x - centre) / scale
     return symmetric_axes(x.T @ x)[1].astype(np.float32)
 
 
@@ -90,7 +92,8 @@ class ProbeProblem:
 
     L-BFGS runs in the features' principal axes, where each class's curvature is close to a
     diagonal plus one term for the class's mean. Preconditioning with that cuts the steps several
-    times over, and a step is two matrix products.
+    times over, and a step is two matrix products. `rotation` gives the axes, or is False for
+    the features' own.
     """
 
     def __init__(
@@ -98,7 +101,7 @@ class ProbeProblem:
         features: Matrix | ArrayLike,
         labels: ArrayLike,
         classes: int | None,
-        rotation: Floats | None = None,
+        rotation: Floats | Literal[False] | None = None,
     ) -> None:
         x = loaded(features)
         labels = as_labels(labels, len(x), classes)
@@ -108,20 +111,30 @@ class ProbeProblem:
         x -= self._centre
         x /= scale
         x = x.astype(np.float32, copy=False)
-        axes = _rotation(x) if rotation is None else rotation
-        self._to_features, self._from_features = axes.T / scale, axes * scale[:, None]
-        self._z = np.ones((len(x), axes.shape[1] + 1), np.float32)  # the last column is the bias
+        self._scale = scale
+        self._axes = None if rotation is False else _rotation(x) if rotation is None else rotation
+        width = (x if self._axes is None else self._axes).shape[1]
+        self._z = np.ones((len(x), width + 1), np.float32)  # the last column is the bias
         self._stripes = stripes(len(x), max(_STRIPE_VALUES // len(self._present), 256), 4)
-        spread(lambda run: np.matmul(x[run], axes, out=self._z[run, :-1]), stripes(len(x), 1024))
+
+        def rotate(run: slice) -> None:
+            self._z[run, :-1] = self._rotated(x[run])
+
+        spread(rotate, stripes(len(x), 1024))
         self._z_squared = np.square(self._z)
         self._w: Floats = np.zeros((len(self._present), self._z.shape[1]), np.float32)
         self._logits: Floats = np.zeros((len(self._present), len(x)), np.float32)
         self._before = self._w, self._logits
 
+    def _rotated(self, x: Floats) -> Floats:
+        return x if self._axes is None else x @ self._axes
+
     def start_from(self, head: LinearHead) -> None:
         """Begin the next solve at `head`, which changes how long it takes and not its result."""
         weight, bias = head.weight[self._present], head.bias[self._present]
-        self._w = np.column_stack([weight @ self._from_features, bias + weight @ self._centre])
+        self._w = np.column_stack(
+            [self._rotated(weight * self._scale), bias + weight @ self._centre]
+        )
         self._w = self._w.astype(np.float32)
         self._logits = self._times_rows(self._w)
         self._before = self._w, self._logits
@@ -137,7 +150,8 @@ class ProbeProblem:
             )
         weight = np.zeros((self._classes, len(self._centre)), np.float32)
         bias = np.full(self._classes, ABSENT_LOGIT, np.float32)
-        weight[self._present] = self._w[:, :-1] @ self._to_features
+        w = self._w[:, :-1]
+        weight[self._present] = (w if self._axes is None else w @ self._axes.T) / self._scale
         bias[self._present] = self._w[:, -1] - weight[self._present] @ self._centre
         return Probe(weight, bias, penalty)
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from .errors import InputError
 
 BLOCK_ROWS = 8192
-IN_MEMORY_VALUES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,15 @@ def take(matrix: Rows, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         return np.asarray(matrix[index], np.float32)
     if isinstance(matrix, Lazy) and matrix.gather:
         return np.asarray(matrix.gather(index), np.float32)
-    taken = np.empty((len(index), matrix.shape[1]), np.float32)
-    order = np.argsort(index, kind="stable")
-    ordered = index[order]
-    ends = np.flatnonzero(np.diff(ordered // BLOCK_ROWS)) + 1
-    for wanted, places in zip(np.split(ordered, ends), np.split(order, ends), strict=True):
+    if (index[1:] < index[:-1]).any():
+        rising, places = np.unique(index, return_inverse=True)
+        return take(matrix, rising)[places]
+    taken, start = np.empty((len(index), matrix.shape[1]), np.float32), 0
+    for wanted in np.split(index, np.flatnonzero(np.diff(index // BLOCK_ROWS)) + 1):
         if len(wanted):
-            taken[places] = matrix[int(wanted[0]) : int(wanted[-1]) + 1][wanted - wanted[0]]
+            span = matrix[int(wanted[0]) : int(wanted[-1]) + 1]
+            taken[start : start + len(wanted)] = span[wanted - wanted[0]]
+            start += len(wanted)
     return taken
 
 
@@ -78,16 +79,6 @@ def mapped(matrix: Rows, function: Callable[[NDArray[Any]], NDArray[Any]], width
         lambda rows: function(matrix[rows]),
         lambda index: function(take(matrix, index)),
     )
-
-
-def held_if_small(matrix: Rows) -> Rows:
-    """A float32 array where that fits comfortably in memory, else the matrix unchanged."""
-    if matrix.shape[0] * matrix.shape[1] > IN_MEMORY_VALUES:
-        return matrix
-    held = np.empty(matrix.shape, np.float32)
-    for rows in slices(len(held)):
-        held[rows] = matrix[rows]
-    return held
 
 
 def check_finite(block: NDArray[Any], start: int, what: str) -> None:

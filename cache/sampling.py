@@ -22,4 +22,6 @@ def rank_within(strata: ArrayLike, keys: NDArray[np.uint64]) -> NDArray[np.intp]
 def stratified_sample(strata: ArrayLike, keys: NDArray[np.uint64], most: int) -> NDArray[np.intp]:
     """Up to `most` rows, ascending: one of every stratum first, then in proportion."""
     _, codes, sizes = np.unique(np.asarray(strata), return_inverse=True, return_counts=True)
-    return np.sort(np.lexsort((keys, rank_within(codes, keys) / sizes[codes]))[:most])
+    turn = rank_within(codes, keys) / sizes[codes]
+    early = np.flatnonzero(turn <= (np.partition(turn, most)[most] if most < len(turn) else 1))
+    return np.sort(early[np.lexsort((keys[early], turn[early]))[:most]])

@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 
 import lastlayer.analysis
 import lastlayer.cache
-from lastlayer.analysis.threads import using_threads
+from lastlayer.analysis.threads import spread, using_threads
 from lastlayer.cache.matrices import slices
 
 Result = TypeVar("Result")
@@ -38,12 +38,27 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _run(stage: Callable[..., object], inputs: tuple[object, ...]) -> object:
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def threaded(stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
     """With as many threads of our own as BLAS would have used."""
-    blas = ThreadpoolController().select(user_api="blas")
+    blas = _blas()
     count = max((library["num_threads"] for library in blas.info()), default=1)
     with blas.limit(limits=1), using_threads(min(count, _MAX_THREADS)):
         return stage(*inputs)
+
+
+def _digest(matrix: Any) -> str:
+    def of_rows(rows: slice) -> bytes:
+        return hashlib.sha256(np.ascontiguousarray(matrix[rows]).data).digest()
+
+    runs = [*slices(matrix.shape[0])]
+    wide = len(matrix.shape) > 1 and len(runs) > 1
+    parts = threaded(spread, of_rows, runs) if wide else map(of_rows, runs)
+    return hashlib.sha256(str(matrix.shape).encode() + b"".join(parts)).hexdigest()
 
 
 class Memo:
@@ -68,15 +83,12 @@ class Memo:
         tree = json.dumps([_code_digest(), name, _encode(inputs, self._digest)])
         key = hashlib.sha256(tree.encode()).hexdigest()
         if key not in self._results:
-            self._results[key] = self._stored(name, key, lambda: _run(stage, inputs))
+            self._results[key] = self._stored(name, key, lambda: threaded(stage, *inputs))
         return cast(Result, self._results[key])
 
     def _digest(self, matrix: Any) -> str:
         if id(matrix) not in self._digests:
-            digest = hashlib.sha256(str(matrix.shape).encode())
-            for rows in slices(matrix.shape[0]):
-                digest.update(np.ascontiguousarray(matrix[rows]).data)
-            self._digests[id(matrix)] = matrix, digest.hexdigest()  # held, so its id stays its own
+            self._digests[id(matrix)] = matrix, _digest(matrix)  # held, so its id stays its own
         return self._digests[id(matrix)][1]
 
     def _stored(self, name: str, key: str, compute: Callable[[], object]) -> object:
@@ -102,7 +114,8 @@ class Memo:
 
 def _encode(value: Any, name_of: Callable[[Any], str]) -> Any:
     """Our records as JSON and plain arrays, since a pickle could run code when loaded."""
-    kind = type(value)
+    if (kind := type(value)) in (str, int, float, bool):
+        return value
     if isinstance(value, np.generic):
         return value.item()
     if hasattr(value, "shape"):

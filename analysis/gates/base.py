@@ -28,6 +28,13 @@ class Gate(ABC):
     def nodes(self, add: AddNode, x: str) -> str:
         """The same formula in the exported graph."""
 
+    def terms(self, x: Floats) -> list[Floats]:
+        """What it adds to a weighted sum."""
+        return [self.apply(x)]
+
+    def term_nodes(self, add: AddNode, x: str) -> list[str]:
+        return [self.nodes(add, x)]
+
 
 @dataclass(frozen=True)
 class GateInputs:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, unit_rows
+from ..arrays import Floats, Ints, unit_rows
 from ..covariance import class_means
 from ..nodes import AddNode, across, unit_length
 from .base import Gate, GateInputs, Method, Need
@@ -24,8 +24,12 @@ class NearestMean(Gate):
 
     def apply(self, x: Floats) -> Floats:
         unit = unit_rows(x)
+        return self.from_nearest(unit, (unit @ self.directions.T).argmax(axis=1))
+
+    def from_nearest(self, unit: Floats, nearest: Ints) -> Floats:
+        """It overwrites `unit`."""
         # Half the squared chord: the same number, without the cancellation of a cosine near 1.
-        unit -= self.directions[(unit @ self.directions.T).argmax(axis=1)]
+        unit -= self.directions[nearest]
         return np.einsum("ij,ij->i", unit, unit) / 2  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:

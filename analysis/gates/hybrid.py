@@ -5,6 +5,7 @@ but points at none, and the other two parts see that.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,14 +20,25 @@ from .weighted_sum import WeightedSum
 
 
 @dataclass(frozen=True)
-class WhitenedAngle(Gate):
+class DistanceAndAngle:
+    """Both from one whitening and one product with the class means."""
+
     space: Mahalanobis
 
-    def apply(self, x: Floats) -> Floats:
-        return NearestMean(unit_rows(self.space.means)).apply(self.space.whiten(x))
+    @cached_property
+    def _angle(self) -> NearestMean:
+        return NearestMean(unit_rows(self.space.means))
 
-    def nodes(self, add: AddNode, x: str) -> str:
-        return NearestMean(unit_rows(self.space.means)).nodes(add, self.space.whiten_nodes(add, x))
+    def terms(self, x: Floats) -> list[Floats]:
+        white, means = self.space.whiten(x), self.space.means
+        products, lengths = white @ means.T, np.sqrt(np.einsum("ij,ij->i", means, means))
+        nearest = (products / np.where(lengths > 0, lengths, 1)).argmax(axis=1)
+        angle = self._angle.from_nearest(unit_rows(white), nearest)
+        return [np.sqrt(self.space.to_nearest(white, products)), angle]
+
+    def term_nodes(self, add: AddNode, x: str) -> list[str]:
+        white = self.space.whiten_nodes(add, x)
+        return [self.space.distance_nodes(add, white), self._angle.nodes(add, white)]
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ def fit(given: GateInputs) -> WeightedSum:
     lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
     lengths = np.where(lengths > 0, lengths, 1)
     margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
-    return WeightedSum([distance, WhitenedAngle(distance), TopLogit(margins)], [1 / 3] * 3)
+    return WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
 
 
 METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.VALIDATION))

@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from ..arrays import loaded
 from ..heads import LinearHead
-from ..probe import fit_probe
+from ..probe import ProbeProblem
 from . import blend, hybrid
 from .base import GateInputs, Method, Need
 from .weighted_sum import WeightedSum
 
 ROWS_A_SIDE = 1000
-_PENALTY = 0.2
+_PENALTY, _TOLERANCE = 0.2, 1e-7
 # The probe knows only the kinds of outside photo that it saw, so it gets the smaller say.
 _WEIGHT = 0.3
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    sides = [loaded(side) for side in (given.bank, given.outside)]
-    sides = [side[:: -(-len(side) // ROWS_A_SIDE)] for side in sides]
-    probe = fit_probe(np.concatenate(sides), np.repeat([0, 1], [*map(len, sides)]), _PENALTY)
+    sides = [side[:: -(-side.shape[0] // ROWS_A_SIDE)] for side in (given.bank, given.outside)]
+    labels = np.repeat([0, 1], [*map(len, sides)])
+    # So strong a penalty takes few steps, which cost less than finding the principal axes.
+    problem = ProbeProblem(np.concatenate(sides), labels, 2, rotation=False)
+    probe = problem.solve(_PENALTY, tolerance=_TOLERANCE)
     inside = LinearHead(probe.weight[:1] - probe.weight[1:], probe.bias[:1] - probe.bias[1:])
     default = hybrid.fit(given) if blend.METHOD.lacks(given) else blend.fit(given)
     weights = [(1 - _WEIGHT) * weight for weight in default.scales]

@@ -25,21 +25,23 @@ class Mahalanobis(Gate):
         return np.sqrt(by_blocks(self.squared, x, len(self.centre)))
 
     def nodes(self, add: AddNode, x: str) -> str:
-        white = self.whiten_nodes(add, x)
+        return self.distance_nodes(add, self.whiten_nodes(add, x))
+
+    def squared(self, block: Floats) -> Floats:
+        white = self.whiten(block)
+        return self.to_nearest(white, white @ self.means.T)
+
+    def to_nearest(self, white: Floats, products: Floats) -> Floats:
+        """The squared distance of whitened rows. It overwrites them and `products`, with means."""
+        products -= np.einsum("ij,ij->i", self.means, self.means) / 2
+        # Subtracting the winner itself avoids the cancellation in |x|^2 - 2 x.m + |m|^2.
+        white -= self.means[products.argmax(axis=1)]
+        return np.einsum("ij,ij->i", white, white)  # type: ignore[no-any-return]
+
+    def distance_nodes(self, add: AddNode, white: str) -> str:
         closeness = LinearHead(self.means, -np.square(self.means).sum(axis=1) / 2).nodes(add, white)
         nearest = add("Gather", self.means, add("ArgMax", closeness, axis=1, keepdims=0))
         return across(add, "L2", add("Sub", white, nearest))
-
-    def squared(self, block: Floats) -> Floats:
-        return self.to_nearest(self.whiten(block))
-
-    def to_nearest(self, white: Floats) -> Floats:
-        """The squared distance of whitened rows, which it overwrites."""
-        closeness = white @ self.means.T
-        closeness -= np.einsum("ij,ij->i", self.means, self.means) / 2
-        # Subtracting the winner itself avoids the cancellation in |x|^2 - 2 x.m + |m|^2.
-        white -= self.means[closeness.argmax(axis=1)]
-        return np.einsum("ij,ij->i", white, white)  # type: ignore[no-any-return]
 
     def whiten_nodes(self, add: AddNode, x: str) -> str:
         centred = add("Sub", unit_length(add, x) if self.normalize else x, self.centre)

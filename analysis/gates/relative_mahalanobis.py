@@ -27,7 +27,8 @@ class RelativeMahalanobis(Gate):
         whitened = self.classes.whiten(x)
         white = whitened - self.centre
         to_all = np.square(white).sum(axis=1) - np.square(white @ self.background).sum(axis=1)
-        return self.classes.to_nearest(whitened) - to_all  # type: ignore[no-any-return]
+        to_nearest = self.classes.to_nearest(whitened, whitened @ self.classes.means.T)
+        return to_nearest - to_all  # type: ignore[no-any-return]
 
     def nodes(self, add: AddNode, x: str) -> str:
         white = add("Sub", self.classes.whiten_nodes(add, x), self.centre)

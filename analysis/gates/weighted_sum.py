@@ -1,6 +1,7 @@
 """Several gates as one."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -9,26 +10,39 @@ from ..nodes import AddNode
 from .base import Gate
 
 
+class Part(Protocol):
+    """A gate, or several scores that share their costly step."""
+
+    def terms(self, x: Floats) -> list[Floats]: ...
+
+    def term_nodes(self, add: AddNode, x: str) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class WeightedSum(Gate):
-    """offset + sum_i scales_i parts_i(x).
+    """offset + sum_i scales_i term_i(x), over the terms of all `parts`.
 
     A method returns one with its weights as the scales, and the study standardises it.
     """
 
-    parts: list[Gate]
+    parts: list[Part]
     scales: list[float]
     offset: float = 0.0
 
     def apply(self, x: Floats) -> Floats:
-        scaled = [k * part.apply(x) for k, part in zip(self.scales, self.parts, strict=True)]
+        scaled = [k * term for k, term in zip(self.scales, self.unscaled(x).T, strict=True)]
         return np.sum(scaled, axis=0) + self.offset  # type: ignore[no-any-return]
 
+    def unscaled(self, x: Floats) -> Floats:
+        """(rows, width) to (rows, terms)."""
+        return np.stack([term for part in self.parts for term in part.terms(x)]).T
+
     def nodes(self, add: AddNode, x: str) -> str:
-        pairs = zip(self.scales, self.parts, strict=True)
-        return add("Sum", *(add("Mul", part.nodes(add, x), k) for k, part in pairs), self.offset)
+        terms = [term for part in self.parts for term in part.term_nodes(add, x)]
+        scaled = [add("Mul", term, k) for k, term in zip(self.scales, terms, strict=True)]
+        return add("Sum", *scaled, self.offset)
 
     def standardised(self, scores: Floats) -> "WeightedSum":
-        """scores: (rows, parts), of inside rows that did not fit the parts."""
+        """scores: `unscaled`, of inside rows that did not fit the parts."""
         scales = self.scales / np.where(scores.std(axis=0) > 0, scores.std(axis=0), 1)
         return WeightedSum(self.parts, scales.tolist(), -float(scales @ scores.mean(axis=0)))

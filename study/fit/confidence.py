@@ -19,7 +19,7 @@ CALIBRATION_ROWS = 20_000
 
 
 def can_cross_fit(design: Design, rows: Ints) -> bool:
-    return len(np.unique(design.units[rows])) >= MIN_UNITS_TO_CROSS_FIT
+    return bool(np.count_nonzero(np.bincount(design.units[rows])) >= MIN_UNITS_TO_CROSS_FIT)
 
 
 def calibration_roles(design: Design) -> list[Role]:
@@ -49,10 +49,14 @@ def choose_calibration_role(head: Head, asked: str, memo: Memo) -> Role | None:
         return Role.VALIDATION
     home, shifted = fits = [memo(fit_calibrators, head, role).whole for role in roles]
     drop = home.right / (home.right + home.wrong) - shifted.right / (shifted.right + shifted.wrong)
-    logits = head.logits(_usable(head, Role.VALIDATION))[:]
-    before, after = (fit.calibrator.probabilities(logits).max(axis=1).mean() for fit in fits)
+    before, after = memo(_confidence_at_home, head, fits)
     suits_home = -MAX_SOFTENING_AT_HOME <= after - before <= MAX_SHARPENING_AT_HOME
     return Role.SHIFTED if abs(drop) <= MAX_SHIFTED_DROP and suits_home else Role.VALIDATION
+
+
+def _confidence_at_home(head: Head, fits: list[Calibration]) -> list[float]:
+    logits = head.logits(_usable(head, Role.VALIDATION))[:]
+    return [float(fit.calibrator.probabilities(logits).max(axis=1).mean()) for fit in fits]
 
 
 def _usable(head: Head, role: Role) -> Ints:

@@ -1,10 +1,11 @@
 """Fit gates on a study's rows, and score each row by one that did not see it."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Matrix
+from lastlayer.analysis.arrays import Floats, Ints, Matrix, by_blocks
 from lastlayer.analysis.cross_fitting import NO_FOLD, CrossFit, cross_fit, jointly
 from lastlayer.analysis.gates import METHODS, default_method
 from lastlayer.analysis.gates.base import Gate, GateInputs, Need
@@ -62,10 +63,10 @@ def fit_gates(
     if not isinstance(gates.whole, WeightedSum):
         return gates
     inside = design.sample(design.rows(Role.VALIDATION), BANK_ROWS)
-    scores = np.empty((len(design.roles), len(gates.whole.parts)))
+    scores = np.empty((len(design.roles), len(gates.whole.scales)))
     for gate, places in gates.judging(inside):
-        block = subset(features, inside[places])[:]
-        scores[inside[places]] = np.transpose([part.score(block) for part in gate.parts])  # type: ignore[attr-defined]
+        block = subset(features, inside[places])
+        scores[inside[places]] = by_blocks(cast(WeightedSum, gate).unscaled, block)
     spreads = cross_fit(lambda kept, _: scores[kept], inside, design.folds)
     return jointly(WeightedSum.standardised, gates, spreads)
 

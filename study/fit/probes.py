@@ -14,15 +14,14 @@ from lastlayer.analysis.probe import (
     ABSENT_LOGIT,
     PENALTIES,
     Probe,
-    fit_probe,
+    ProbeProblem,
     probe_path,
-    shared_rotation,
 )
 from lastlayer.analysis.temperature import can_calibrate
 from lastlayer.cache.matrices import stacked, subset, take
 
 from ..rows.design import Design, Role
-from ..rows.study import Examples, probe_rows
+from ..rows.study import Examples, most_probe_rows
 
 _TUNING_ROWS_TIMES_CLASSES = 1_000_000
 # A weaker penalty than this over the number of rows only takes longer.
@@ -58,25 +57,24 @@ def training_set(examples: Examples, rows: Ints) -> tuple[Floats, Ints]:
     for view in examples.views:
         parts.append(view.features[kept := np.isin(view.rows, rows)])
         origins.append(view.rows[kept])
-    return np.concatenate(parts), examples.design.labels[np.concatenate(origins)]
+    features = np.concatenate(parts) if examples.views else parts[0]
+    return features, examples.design.labels[np.concatenate(origins)]
 
 
 def tune_probe(examples: Examples) -> CrossFit[MixedProbe]:
     """Cross-fitted if the training rows stand in for validation, and otherwise one fit."""
     design = examples.design
-    train = probe_rows(examples.design)
-    classes = len(examples.design.classes)
+    train, classes = design.rows(Role.TRAIN), len(design.classes)
+    if is_large(design):
+        return fixed(_large_probe(examples, train, 1), len(design.roles))
     tuning = _tuning_rows(design)
     features, labels = take(examples.features, tuning), design.labels[tuning]
-    if is_large(design):
-        return fixed(_large_probe(examples, design.rows(Role.TRAIN), 1), len(design.roles))
     if Role.VALIDATION not in design.cross_validated:
-        path = probe_path(*training_set(examples, train), classes=classes)
+        path = probe_path(*training_set(examples, train), PENALTIES, classes, examples.rotation)
         probe, mix = _best(examples, ((one, one.apply(features)) for one in path), labels)
         return fixed(_mixed(examples, probe, mix), len(design.roles))
     penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
-
-    rotation = shared_rotation(take(examples.features, train))
+    rotation = examples.rotation
 
     def fit_path(rows: Ints, _: int) -> list[Probe]:
         return [*probe_path(*training_set(examples, rows), penalties, classes, rotation)]
@@ -111,15 +109,15 @@ def cross_fit_probe(examples: Examples, tuned: CrossFit[MixedProbe]) -> CrossFit
             return probe
         if is_large(design):  # these only audit the labels, so a quarter of the passes will do
             return _large_probe(examples, rows, 0.25)
-        given = training_set(examples, rows)
-        return probe.refitted(fit_probe(*given, probe.penalty, classes=len(design.classes)))
+        problem = ProbeProblem(*training_set(examples, rows), len(probe.bias), examples.rotation)
+        return probe.refitted(problem.solve(probe.penalty))
 
     return cross_fit(fit, design.rows(Role.TRAIN), design.folds)
 
 
 def is_large(design: Design) -> bool:
     """Whether the training rows are too many to be held, so that they are streamed."""
-    return len(probe_rows(design)) < len(design.rows(Role.TRAIN))
+    return most_probe_rows(design) < len(design.rows(Role.TRAIN))
 
 
 def _tuning_rows(design: Design) -> Ints:

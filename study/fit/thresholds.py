@@ -35,8 +35,9 @@ def needs_training_scores(design: Design, *levels: float) -> bool:
 def setting_rows(head: Head, role: Role, level: float) -> Ints:
     """Home's held-out rows, and the shifted ones too where that is the `role`."""
     design = head.examples.design
-    rows: Ints = np.union1d(home_rows(design, level), design.rows(role))
-    return rows[head.can_judge[rows]]
+    setting = design.has(role)
+    setting[home_rows(design, level)] = True
+    return np.flatnonzero(setting & head.can_judge)
 
 
 def by_source(design: Design, rows: Ints) -> list[Ints]:

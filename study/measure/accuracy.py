@@ -15,6 +15,7 @@ from lastlayer.cache.errors import InputError
 from ..fit.fitted import Fitted
 from ..fit.heads import HeadKind
 from ..rows.design import Role
+from ..rows.splits import places_by
 from ..rows.study import Study
 from .subsets import Subset, balancing, binned, labelled, shared_with
 
@@ -30,10 +31,17 @@ class RoleCount(NamedTuple):
 
 
 def role_counts(study: Study) -> list[RoleCount]:
-    table = study.cache.rows[["source", "label"]].assign(role=study.design.roles)
+    sources, names = pd.factorize(study.cache.rows["source"], sort=True)
+    labels, spellings = pd.factorize(study.cache.rows["label"])
+    roles, named = study.design.roles, spellings != ""
     return [
-        RoleCount(str(source), Role(role), len(part), part["label"][part["label"] != ""].nunique())  # type: ignore[arg-type]
-        for (role, source), part in table.groupby(["role", "source"])
+        RoleCount(
+            source=str(names[sources[rows[0]]]),
+            role=Role(roles[rows[0]]),
+            rows=len(rows),
+            classes=int(np.count_nonzero(np.bincount(labels[rows], minlength=len(named))[named])),
+        )
+        for rows in places_by(roles * len(names) + sources)
     ]
 
 
@@ -157,11 +165,12 @@ def by_slice(fitted: Fitted) -> list[Slice]:
 def _slices(values: pd.Series) -> dict[SliceValue, Mask]:
     """One slice for each value, or for each quarter of a column with many numbers."""
     empty = (values.isna() | (values == "")).to_numpy()
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float)
-    distinct = sorted(values[~empty].unique())
-    if len(distinct) > 12 and values.name != "label" and np.isfinite(numbers[~empty]).all():
-        edges = np.unique(np.nanquantile(numbers, np.linspace(0, 1, 5))).tolist()
-        return dict([*binned(numbers, edges).items(), (None, empty)])
+    distinct = sorted(values[~empty].unique().tolist())
+    if len(distinct) > 12 and values.name != "label":
+        numbers = pd.to_numeric(values, errors="coerce").to_numpy(float)
+        if np.isfinite(numbers[~empty]).all():
+            edges = np.unique(np.nanquantile(numbers, np.linspace(0, 1, 5))).tolist()
+            return dict([*binned(numbers, edges).items(), (None, empty)])
     if len(distinct) > _MAX_SLICE_VALUES:
         raise InputError(
             f"the column {values.name!r} has {len(distinct):,} values, above the limit of "

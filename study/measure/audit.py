@@ -71,18 +71,20 @@ def suspect_labels(fitted: Fitted) -> tuple[list[Suspect], int]:
     """Labels that are likelier wrong than right, the likeliest first, and how many were checked."""
     judged, study = fitted.judged, fitted.study
     rows = np.flatnonzero(fitted.head.can_judge & ~fitted.design.has(Role.LEAKED))
-    chance = study.memo(_chance_wrong, fitted.head, rows)
+    disputed = rows[~judged.correct[rows]]
+    chance = study.memo(_chance_wrong, fitted.head, rows, disputed)
     order = np.argsort(-chance, kind="stable")[: np.count_nonzero(chance > 0.5)]
     looked_at = set(study.decisions.corrections.rows if study.decisions.corrections else ())
     found = [
         Suspect(row, int(judged.predicted[row]), float(judged.label_probability[row]), wrong)
-        for row, wrong in zip(rows[order].tolist(), chance[order].tolist(), strict=True)
+        for row, wrong in zip(disputed[order].tolist(), chance[order].tolist(), strict=True)
         if row not in looked_at
     ]
     return found, len(rows)
 
 
-def _chance_wrong(head: Head, rows: Ints) -> Floats:
+def _chance_wrong(head: Head, rows: Ints, asked: Ints) -> Floats:
+    """For the rows `asked`, from the noise among all `rows`."""
     design, head = head.examples.design, head.at_home()
     sample = design.sample(
         rows, max(_NOISE_ROWS_TIMES_CLASSES // len(design.classes), 2 * len(design.classes))
@@ -100,9 +102,9 @@ def _chance_wrong(head: Head, rows: Ints) -> Floats:
         design.labels[sample],
         design.labels[design.rows(Role.TRAIN)],
     )
-    labels = design.labels[rows]
+    labels = design.labels[asked]
     return np.concatenate(
-        each_block(lambda at, z: noise.chance_wrong(bounded(z), labels[at]), head.logits(rows))
+        each_block(lambda at, z: noise.chance_wrong(bounded(z), labels[at]), head.logits(asked))
     )
 
 

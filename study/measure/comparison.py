@@ -8,14 +8,13 @@ import numpy as np
 
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import held_if_small
 
 from ..fit.fitted import Fitted, fit_study
 from ..rows.design import Design, Role
 from ..rows.joining import Joined, by_backbone, in_all, is_revision, join, same_photos
 from ..rows.photo_names import label_names
 from ..rows.roles import assign_roles
-from ..rows.study import Study, open_study, study_of
+from ..rows.study import Study, held_if_small, open_study, study_of
 from .changes import AnswerChanges, DataChanges, answer_changes, data_changes
 from .confidence import calibration_variants
 from .headline import Rates, headline_rates

@@ -105,7 +105,8 @@ def _mix_in(examples: Examples, probe: MixedProbe, asked: FewShot) -> list[Mixed
     rank = rank_within(design.labels[supply], design.random_keys[supply])
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
     features = np.concatenate([features, take(examples.features, supply)])
-    problem = ProbeProblem(features, np.append(labels, design.labels[supply]), len(design.classes))
+    every_label = np.append(labels, design.labels[supply])
+    problem = ProbeProblem(features, every_label, len(design.classes), examples.rotation)
     # The served probe is the baseline only if it learnt from just these rows.
     heads = {} if Role.TEST in design.cross_validated or is_large(design) else {0: probe}
     penalty = _SAMPLE_PENALTY if is_large(design) else probe.penalty

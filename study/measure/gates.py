@@ -77,21 +77,18 @@ def recheck_rows(study: Study) -> Ints:
     return np.flatnonzero(mask)
 
 
-def _compared_rows(study: Study) -> Ints:
-    design = study.design
+def _compared_rows(design: Design) -> Mask:
     roles = (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN)
-    return np.unique(
-        np.concatenate([design.sample(design.rows(r), COMPARED_ROWS_A_ROLE) for r in roles])
-    )
+    return design.sample_of_each(roles, COMPARED_ROWS_A_ROLE)
 
 
 def score_all(fitted: Fitted, gate: Gated) -> dict[str, Floats]:
     """Out-of-sample scores by method: of every row for two, and of a sample for the others."""
-    design, sample, scores = fitted.design, _compared_rows(fitted.study), {}
+    design, sample, scores = fitted.design, _compared_rows(fitted.design), {}
     train = design.has(Role.TRAIN)
     for name, method in METHODS.items():
-        rows = np.flatnonzero(~train) if name == BASELINE else sample
-        rows = np.union1d(rows, np.flatnonzero(train & gate.with_training))
+        scored = ~train if name == BASELINE else sample
+        rows = np.flatnonzero(scored | train & gate.with_training)
         if name == gate.method:
             scores[name] = gate.scored.out_of_sample
         elif not method.lacks(gate.inputs):
@@ -110,7 +107,7 @@ def _scores(
 def compare_gates(fitted: Fitted, gate: Gated, scores: dict[str, Floats]) -> Gates:
     study, design, asked = fitted.study, fitted.design, fitted.study.settings.gate
     masks, recheck, predicted = gated(study), recheck_rows(study), fitted.judged.predicted
-    sample = np.isin(design.everything, _compared_rows(study))
+    sample = _compared_rows(design)
     shown = {
         one: mask & sample for one, mask in masks.items() if one != UNLABELLED and not one.source
     }
@@ -163,7 +160,8 @@ def _by_class(
     order = np.argsort(
         [-accepted[part].sum() / max(len(part), 1) for part in ranked], kind="stable"
     )
-    names = study.cache.rows[["label", "source"]].iloc[[groups[n][0] for n in order]].to_numpy()
+    firsts = [groups[n][0] for n in order]
+    names = zip(*(study.cache.rows[one].iloc[firsts] for one in ("label", "source")), strict=True)
     return {
         short_name(label or source): groups[n]
         for n, (label, source) in zip(order, names, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lastlayer.analysis.arrays import Ints
 from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.probe import ProbeProblem, shared_rotation
+from lastlayer.analysis.probe import ProbeProblem
 from lastlayer.cache.matrices import take
 
 from ..fit.fitted import Fitted
@@ -62,7 +62,6 @@ def accuracy_when_doubled(points: list[CurvePoint]) -> float:
 def _on_parts(examples: Examples, probe: MixedProbe, train: Ints, test: Ints) -> list[CurvePoint]:
     """Parts are whole folds. With few rows each part takes its turn, which evens out luck."""
     design, features, points = examples.design, take(examples.features, test), []
-    rotation = shared_rotation(take(examples.features, train))
     for parts in (4, 2):
         part_of = (design.fold_places * parts).astype(int)
         right, turns, sizes = np.zeros(len(test)), np.zeros(len(test)), []
@@ -70,7 +69,9 @@ def _on_parts(examples: Examples, probe: MixedProbe, train: Ints, test: Ints) ->
             rows = train[part_of[train] == part]
             if len(np.unique(design.labels[rows])) < 2:
                 continue
-            problem = ProbeProblem(*training_set(examples, rows), len(probe.bias), rotation)
+            problem = ProbeProblem(
+                *training_set(examples, rows), len(probe.bias), examples.rotation
+            )
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
             unseen = (design.roles[test] != Role.TRAIN) | (part_of[test] != part)
             answers = probe.refitted(fit).logits(features).argmax(axis=1)

@@ -32,9 +32,7 @@ class SetsRow(NamedTuple):
 def measure_sets(fitted: Fitted) -> list[SetsRow]:
     """On a bounded sample: a set's size takes all of a row's logits, whenever a threshold moves."""
     study, design, found = fitted.study, fitted.design, []
-    sample = np.zeros(len(design.roles), bool)
-    for role in (Role.TEST, Role.SHIFTED):
-        sample[design.sample(design.rows(role), CALIBRATION_ROWS)] = True
+    sample = design.sample_of_each((Role.TEST, Role.SHIFTED), CALIBRATION_ROWS)
     masks = {subset: mask & sample for subset, mask in labelled(study).items()}
     for role in calibration_roles(design):
         given = _calibrated_on(fitted, role), study.settings.confidence.coverage

@@ -9,7 +9,6 @@ from ..fit.fitted import Fitted
 from ..fit.outcomes import Outcomes
 from ..measure.figures import Figures
 from ..rows.design import Role
-from ..rows.photo_names import public_paths
 from .document import Gallery, Row, Section, Table
 from .galleries import answered
 from .words import listed, percent
@@ -71,7 +70,7 @@ def drift_section(figures: Figures) -> Section:
         for one in drift.signals
     ]
     first = [(source, int(row)) for source in drifted for row in verdicts[source][1]]
-    paths = public_paths(figures.fitted.study.cache.rows).to_numpy()
+    paths = figures.fitted.study.paths.to_numpy()
     photos = [answered(figures.fitted, row) for _, row in first]
     said = [f"{source}: {drift.in_words()}" for source, (drift, _) in verdicts.items()]
     method = (

@@ -3,7 +3,6 @@
 from ..measure.figures import Figures
 from ..rows.design import Role
 from ..rows.names import short_name
-from ..rows.photo_names import public_paths
 from ..rows.study import Study
 from .document import ConfusionMatrix, Gallery, MatrixCell, Photo, Row, Section, Table
 from .galleries import galleries, gallery
@@ -17,7 +16,7 @@ _SUSPECTS_SHOWN = 300
 def describe_photos(study: Study, rows: list[int]) -> list[Row]:
     if not rows:
         return []
-    paths = public_paths(study.cache.rows).iloc[rows]
+    paths = study.paths.iloc[rows]
     listed = study.cache.rows.iloc[rows]
     names, labels = listed["source"].astype(str) + "/" + paths, listed["label"]
     return [

@@ -2,7 +2,7 @@
 
 import html
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from ..rows.study import Study
 from .album import album
 from .document import Advice, Problem, Section, Term
 from .plots import lay_out
-from .tables import as_frame, heading, shown_rows, write_csv
+from .tables import heading, shown_rows, write_frame, write_table
 from .words import value_and_range
 
 RESULTS_VERSION = 1
@@ -76,9 +76,11 @@ def write_page(
     results["tables"] = {table.name: table.rows for table in tables}
     text = json.dumps(results, default=_as_json, indent=1, allow_nan=False)
     (draft / "tables").mkdir()
-    for name, frame in ({table.name: as_frame(table) for table in tables} | frames).items():
+    for table in tables:
+        write_table(table, draft / "tables" / f"{table.name}.csv")
+    for name, frame in frames.items():
         if len(frame):
-            write_csv(frame, draft / "tables" / f"{name}.csv")
+            write_frame(frame, draft / "tables" / f"{name}.csv")
     (draft / "results.json").write_text(text + "\n", encoding="utf-8")
     store = draft.with_name(MEMO_FOLDER) / "thumbnails.zip"
     (draft / page.name).write_text(_render(page, study, store), encoding="utf-8")
@@ -86,7 +88,7 @@ def write_page(
 
 
 def _as_json(cell: Any) -> object:
-    return cell.key if isinstance(cell, Term) else asdict(cell)
+    return cell.key if isinstance(cell, Term) else vars(cell)
 
 
 def _summary(page: Page) -> str:
@@ -108,6 +110,7 @@ def _render(page: Page, study: Study, store: Path) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a template is rendered once, and folding its constants takes longer
     )
     environment.globals |= {
         "gallery_number": lambda gallery: numbers[id(gallery)],

@@ -1,5 +1,6 @@
 """A table as the page shows it, and as a CSV file holds it."""
 
+import csv
 import math
 import re
 from pathlib import Path
@@ -80,7 +81,7 @@ def _pieces(text: str) -> list[str]:
     return re.split(r"(?<=[_./])(?=[^\W_])", text) if re.search(r"\S{21}", text) else [text]
 
 
-def as_frame(table: Table) -> pd.DataFrame:
+def write_table(table: Table, path: Path) -> None:
     records, columns = [], table.columns
     for row in table.rows:
         record: dict[str, object] = {}
@@ -91,10 +92,14 @@ def as_frame(table: Table) -> pd.DataFrame:
             else:
                 record[name] = cell.key if isinstance(cell, Term) else cell
         records.append(record)
-    return pd.DataFrame(records, dtype=object)
+    header = list(dict.fromkeys(name for record in records for name in record))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(defused, header))
+        writer.writerows([defused(record.get(name)) for name in header] for record in records)
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def write_frame(frame: pd.DataFrame, path: Path) -> None:
     safe = frame.apply(_as_text).rename(columns=defused)
     safe.to_csv(path, index=False, lineterminator="\n")
 
@@ -102,5 +107,5 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 def _as_text(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
-    formulas = {cell: safe for cell in column.unique() if (safe := defused(cell)) is not cell}
+    formulas = {cell: safe for cell in set(column.tolist()) if (safe := defused(cell)) is not cell}
     return column.map(lambda cell: formulas.get(cell, cell)) if formulas else column

@@ -19,7 +19,7 @@ from ..fit.outcomes import Outcomes
 from ..measure.comparison import compare
 from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
-from ..rows.photo_names import label_names, public_paths
+from ..rows.photo_names import label_names
 from ..rows.study import Study
 from . import accuracy, audit, confidence, drift, few_shot, gates, making, mistakes, sweep, targets
 from .advice import advise
@@ -175,5 +175,5 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
     extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]
     extra = extra.rename(columns={name: f"{name} (given)" for name in columns})
     return pd.concat(
-        [cache.rows["source"], public_paths(cache.rows), pd.DataFrame(columns), extra], axis=1
+        [cache.rows["source"], fitted.study.paths, pd.DataFrame(columns), extra], axis=1
     )

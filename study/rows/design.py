@@ -1,5 +1,6 @@
 """What each row is for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cached_property
@@ -95,7 +96,7 @@ class Design:
         return np.arange(len(self.roles))
 
     def has(self, *roles: Role) -> Mask:
-        wanted = np.isin(range(len(Role)), roles)
+        wanted = np.array([role in roles for role in Role])
         wanted[Role.TRAIN] |= wanted[self.cross_validated].any()
         return wanted[self.roles]
 
@@ -117,6 +118,12 @@ class Design:
         if len(rows) <= most:
             return rows
         return rows[stratified_sample(self.labels[rows], self.random_keys[rows], most)]
+
+    def sample_of_each(self, roles: Sequence[Role], most: int) -> Mask:
+        sampled = np.zeros(len(self.roles), bool)
+        for role in roles:
+            sampled[self.sample(self.rows(role), most)] = True
+        return sampled
 
     def plain_split(self) -> tuple[Ints, Ints]:
         """Training rows and test rows apart, for an experiment that does not cross-validate."""

@@ -95,5 +95,5 @@ def _leave_out_leaks(
     """A row is no evidence of anything that its own unit helped to fit."""
     for role in checked:
         fitting = roles <= min(role - 1, Role.VALIDATION)
-        if (leaking := (roles == role) & np.isin(keys, keys[fitting])).any():
+        if (leaking := (roles == role) & pd.Index(keys).isin(keys[fitting])).any():
             roles[leaking], decided.leaked[role] = Role.LEAKED, int(leaking.sum())

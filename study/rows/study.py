@@ -1,23 +1,29 @@
 """A study: a cache, its settings, and its rows with their roles."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Ints, Matrix
+from lastlayer.analysis.arrays import Floats, Ints, Matrix, loaded
 from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.probe import shared_rotation
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import held_if_small, take
+from lastlayer.cache.matrices import subset, take
 
-from ..memo import Memo
+from ..memo import Memo, threaded
 from ..settings import Settings, read_settings, unknown
 from .design import Design, Role
 from .home_splits import Decisions
 from .names import ClassIndex, match_outputs
+from .photo_names import public_paths
 from .roles import assign_roles, column
 
+_IN_MEMORY_VALUES = 200_000_000
 _PROBE_ROWS_TIMES_CLASSES = 20_000_000
 _MAX_PROBE_ROWS = 100_000
 
@@ -46,6 +52,11 @@ class Examples:
     views: list[View]
     class_mix: Floats | None
 
+    @cached_property
+    def rotation(self) -> Floats | None:
+        """For every probe on these rows."""
+        return shared_rotation(subset(self.features, probe_rows(self.design)))
+
 
 @dataclass(frozen=True)
 class Study:
@@ -62,6 +73,11 @@ class Study:
     @property
     def design(self) -> Design:
         return self.examples.design
+
+    @cached_property
+    def paths(self) -> pd.Series:
+        """As others may read them."""
+        return public_paths(self.cache.rows)
 
 
 def open_study(
@@ -82,6 +98,13 @@ def open_study(
     design, decisions = assign_roles(cache, settings, features, memo)
     study = study_of(cache, settings, features, design, decisions, memo)
     return study if isinstance(source, Cache) else replace(study, file_name=Path(source or "").name)
+
+
+def held_if_small(features: Matrix) -> Matrix:
+    """A float32 array where that fits comfortably in memory."""
+    if math.prod(features.shape) > _IN_MEMORY_VALUES:
+        return features
+    return threaded(loaded, features).astype(np.float32, copy=False)
 
 
 def study_of(
@@ -122,9 +145,13 @@ def _class_mix(settings: Settings, design: Design) -> Floats | None:
     return shares / shares.sum()  # type: ignore[no-any-return]
 
 
-def probe_rows(design: Design) -> Ints:
+def most_probe_rows(design: Design) -> int:
     most = max(_PROBE_ROWS_TIMES_CLASSES // len(design.classes), 5 * len(design.classes))
-    return design.sample(design.rows(Role.TRAIN), min(most, _MAX_PROBE_ROWS))
+    return min(most, _MAX_PROBE_ROWS)
+
+
+def probe_rows(design: Design) -> Ints:
+    return design.sample(design.rows(Role.TRAIN), most_probe_rows(design))
 
 
 def _view(cache: Cache, design: Design, path: Path) -> View:

@@ -3,7 +3,9 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from sklearn.covariance import LedoitWolf
-from sklearn.preprocessing import normalize
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
 
 from helpers import clusters
 from lastlayer.analysis import auroc, fit_mahalanobis, fit_probe
@@ -72,8 +74,11 @@ def naive_hybrid(queries):
 
 
 def naive_learned(queries):
-    probe = fit_probe(np.concatenate([X[::3], STRANGERS]), np.repeat([0, 1], [800, 40]), 0.2)
-    return 0.7 * naive_blend(queries) + 0.3 * np.diff(probe.logits(queries))[:, 0]
+    x, outside = np.concatenate([X[::3], STRANGERS]), np.repeat([0, 1], [800, 40])
+    # Two rows of weights, each half of the one here, bear half of its penalty.
+    model = LogisticRegression(C=2 / (0.2 * len(x)), class_weight="balanced", tol=1e-10)
+    probe = make_pipeline(StandardScaler(), model).fit(x, outside)
+    return 0.7 * naive_blend(queries) + 0.3 * probe.decision_function(queries)
 
 
 NAIVE = {
@@ -93,7 +98,7 @@ NAIVE = {
 
 @pytest.mark.parametrize("name", METHODS)
 def test_gate_equals_its_formula(name):
-    tolerance = 1e-4 if name in ("vim", "learned") else 1e-8
+    tolerance = {"vim": 1e-4, "learned": 1e-3}.get(name, 1e-8)
     assert METHODS[name].fit(INPUTS).score(QUERIES) == pytest.approx(
         NAIVE[name](QUERIES), abs=tolerance
     )
@@ -154,7 +159,7 @@ def test_wrong_width_quotes_both():
 
 def test_a_sum_is_standardised_part_by_part():
     gate = METHODS["hybrid"].fit(INPUTS)
-    inside, asked = (np.transpose([p.score(x) for p in gate.parts]) for x in (HELD_OUT, QUERIES))
+    inside, asked = (gate.unscaled(x) for x in (HELD_OUT, QUERIES))
     expected = ((asked - inside.mean(axis=0)) / inside.std(axis=0)).mean(axis=1)
     assert gate.standardised(inside).score(QUERIES) == pytest.approx(expected)
 
