@@ -108,9 +108,11 @@ def _batches(features: Matrix, passes: int) -> Iterator[tuple[Ints, Floats]]:
     n, random = features.shape[0], np.random.default_rng(0)
     starts = np.arange(0, n, _RUN)
     loads = -(-len(starts) // _RUNS_IN_MEMORY)
+    x = np.empty((min(n, _RUN * _RUNS_IN_MEMORY), features.shape[1]), np.float32)
     for first in np.concatenate([random.permutation(loads) for _ in range(passes)]):
         runs = [slice(start, min(start + _RUN, n)) for start in starts[first::loads].tolist()]
-        x = np.concatenate([features[run] for run in runs], dtype=np.float32)
+        for place, run in enumerate(runs):  # only the last can be short
+            x[place * _RUN :][: run.stop - run.start] = features[run]
         rows = np.concatenate([np.arange(run.start, run.stop) for run in runs])
         for batch in np.array_split(random.permutation(len(rows)), -(-len(rows) // _BATCH)):
             yield rows[batch], x[batch]

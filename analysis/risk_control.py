@@ -34,12 +34,13 @@ def choose_cutoffs(
     """
     if not len(confidence):
         return [Cutoff(NEVER) for _ in targets]
-    ordered = np.sort(confidence)[::-1]
+    order = np.argsort(-confidence)
+    ordered = confidence[order]
     values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS + 1).astype(int)[1:]])[::-1]
     values[-1] = 0
-    taken = [confidence >= value for value in values]
-    errors = np.array([1 - correct[rows].mean() for rows in taken])
-    sizes, found = _effective_sizes(correct, groups, taken), []
+    counts = np.searchsorted(-ordered, -values, "right")
+    errors = 1 - correct[order].cumsum()[counts - 1] / counts
+    sizes, found = _effective_sizes(correct[order], groups[order], counts), []
     for target in targets:
         roomy = _passes(_ERRORS_AT_FIRST_STEP, sizes, target)
         start = int(roomy.argmax()) if roomy.any() else len(values) - 1
@@ -51,14 +52,16 @@ def choose_cutoffs(
     return found
 
 
-def _effective_sizes(correct: Mask, groups: Ints, taken: list[Mask]) -> Floats:
-    """Each selection's rows over its design effect, 1 + (group size - 1) correlation.
+def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
+    """For each count, that many first rows over their design effect, 1 + mates correlation.
 
     The correlation comes from all rows, since the surest hold too few errors to show it.
     """
     groups = np.unique(groups, return_inverse=True)[1]
-    counts = np.array([rows.sum() for rows in taken])
-    mates = np.array([np.square(np.bincount(groups[rows])).sum() for rows in taken]) / counts - 1
+    by_group, earlier = np.argsort(groups, kind="stable"), np.empty_like(groups)
+    sizes = np.bincount(groups)
+    earlier[by_group] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    mates = 2 * earlier.cumsum()[counts - 1] / counts  # a row and each earlier one of its group
     effect = len(correct) / effective_rows(1.0 * correct, groups)
     return counts / (1 + (effect - 1) * mates / (mates[-1] or 1))  # type: ignore[no-any-return]
 

@@ -10,11 +10,11 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numpy as np
+import scipy
 from threadpoolctl import ThreadpoolController
 
 import lastlayer.analysis
@@ -34,7 +34,7 @@ def _code_digest() -> str:
     for package in (lastlayer.analysis.__file__, lastlayer.cache.__file__, __file__):
         for source in sorted(Path(package).parent.rglob("*.py")):
             digest.update(source.read_bytes())
-    digest.update(str([metadata.version(n) for n in ("numpy", "scipy")]).encode())
+    digest.update(f"{np.__version__} {scipy.__version__}".encode())
     return digest.hexdigest()
 
 

@@ -16,14 +16,12 @@ from lastlayer.cache.errors import InputError
 
 from ..fit.fitted import Fitted, fit_study
 from ..fit.outcomes import Outcomes
-from ..measure.comparison import compare
 from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
 from ..rows.photo_names import label_names
 from ..rows.study import Study
 from . import accuracy, audit, confidence, drift, few_shot, gates, making, mistakes, sweep, targets
 from .advice import advise
-from .comparison import comparison_page
 from .folder import writing
 from .headline import in_plain_words, leading_rates
 from .page import MEMO_FOLDER, Card, Page, Written, write_page
@@ -112,6 +110,9 @@ def compare_caches(
     `first` gives other backbones and views their roles. A later state of its own backbone's
     photos is fitted by itself.
     """
+    from ..measure.comparison import compare  # a rerun of the report is quicker without these
+    from .comparison import comparison_page
+
     names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
     for study in (first, *others):
         if isinstance(study, Study):

@@ -9,7 +9,7 @@ from lastlayer.analysis import conformal_threshold
 from lastlayer.analysis.class_mix import fit_mix
 from lastlayer.analysis.conformal import failed_classes, interpolated_threshold
 from lastlayer.analysis.intervals import accepted_at, auroc, effective_rows, rate
-from lastlayer.analysis.risk_control import NEVER, choose_cutoffs
+from lastlayer.analysis.risk_control import NEVER, _effective_sizes, choose_cutoffs
 from lastlayer.analysis.significance import paired_tests
 
 RANDOM = np.random.default_rng
@@ -97,6 +97,18 @@ def test_a_cutoff_exceeds_its_target_at_most_one_time_in_ten(groups, size):
 
     errors = np.array([error(seed) for seed in range(300)])
     assert (errors > 0.05).mean() <= 0.11 and np.median(errors) > 0.025
+
+
+def test_the_surest_rows_count_for_less_the_more_groups_they_share():
+    luck, groups = scores(RANDOM(0), 30, 10)
+    order, counts = RANDOM(1).permutation(300), np.array([1, 20, 150, 300])
+    correct, groups = luck[order] < 1, groups[order]
+    mates = np.array([(groups[:n] == groups[:n, None]).sum() / n - 1 for n in counts])
+    correlation = (300 / effective_rows(1.0 * correct, groups) - 1) / 9
+    expected = counts / (1 + mates * correlation)
+    assert correlation > 0.1 and _effective_sizes(correct, groups, counts) == pytest.approx(
+        expected
+    )
 
 
 def test_a_target_out_of_reach_says_what_it_takes():

@@ -33,6 +33,17 @@ def test_a_few_passes_reach_scikit_learns_optimum():
     assert after < 0.02 and before > 0.1
 
 
+@pytest.mark.parametrize("rows", [12, 1000])  # the rows are whitened, or else the classes' weights
+def test_the_gradient_equals_its_formula(rows):
+    x, y = lumpy(1000)
+    head, weights = fit_discriminant(x, y, 8), np.linspace(0, 1, rows, dtype=np.float32)
+    x, y = x[:: len(x) // rows][:rows], y[:: len(y) // rows][:rows]
+    z = np.column_stack([(x - head.centre) @ head.axes, np.ones(rows)])
+    residual = softmax(z @ head.w.T, axis=1) - np.eye(8)[y]
+    expected = np.einsum("i,ik,ij->kj", weights, residual, z)
+    assert head.gradient(x, y, weights) == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_study_too_large_to_hold_still_learns_from_every_row(monkeypatch):
     cache, settings = from_arrays(*lumpy(30_000)), Settings(splits=Splits(near_copies=False))
     whole = fit_study(open_study(cache, settings))

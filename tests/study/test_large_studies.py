@@ -1,0 +1,69 @@
+"""What keeps a large study quick must not change its answers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from helpers import clusters, make_cache
+from lastlayer.cache import from_arrays
+from lastlayer.cache.sampling import stratified_sample
+from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study.fit.heads import Head
+from lastlayer.study.measure import sets
+from lastlayer.study.memo import Memo
+from lastlayer.study.rows.design import Role
+from lastlayer.study.settings import Confidence, Gate, Splits
+
+NAMES = ["ant", "bee", "cow", "doe"]
+SPLIT = Settings(splits=Splits(validation=0.3, test=0.3))
+
+
+def test_the_table_of_outcomes_is_the_layers_own_answer():
+    x, y = clusters(6, 300, noise=1.3)
+    x[y == 2] += np.random.default_rng(0).normal(size=(300, 16)) * 2
+    settings = Settings(confidence=Confidence(max_error=0.02), gate=Gate("mahalanobis", 0.95))
+    fitted = fit_study(open_study(from_arrays(x, y), settings))
+    policy, table = fitted.layer.policy, fitted.served
+    assert len(set(policy.set_thresholds)) > 1 and policy.allowances.any()
+    answers = fitted.layer.answer(x.astype(np.float32))
+    covered = answers.in_set[np.arange(len(y)), y] & answers.accepted
+    assert table.gate_score == pytest.approx(answers.gate_score, abs=1e-4)
+    assert table.confidence == pytest.approx(answers.probabilities.max(axis=1), abs=1e-5)
+    for name in ("accepted", "automatic"):
+        assert (getattr(table, name) != getattr(answers, name)).sum() <= 1  # one may lie on a limit
+    assert (table.covered != covered).sum() <= 1
+    assert table.automatic.mean() < table.accepted.mean() < 1
+
+
+def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, monkeypatch):
+    cache, asked, logits = make_cache(NAMES, shifted=130, outside=80, own=NAMES), [], Head.logits
+    monkeypatch.setattr(sets, "CALIBRATION_ROWS", 50)
+    measure_study(fit_study(open_study(cache, SPLIT, Memo(tmp_path))))
+    monkeypatch.setattr(Head, "logits", lambda head, rows: asked.extend(rows) or logits(head, rows))
+    other = replace(SPLIT, gate=Gate(accept=0.9), confidence=Confidence(max_error=0.07))
+    figures = measure_study(fit_study(open_study(cache, other, Memo(tmp_path))))
+    assert len(set(asked)) == 100
+    assert {one.coverage.n for one in figures.sets} == {50}
+    assert figures.headline["set_coverage"].n == len(figures.fitted.design.rows(Role.TEST)) > 50
+
+
+def test_adaptive_sets_cover_as_asked():
+    cache = make_cache(NAMES, each=3000, noise=3, own=NAMES)
+    settings = replace(SPLIT, confidence=Confidence(coverage=0.8))
+    shortest, adaptive = sets.measure_sets(fit_study(open_study(cache, settings)))
+    assert adaptive.randomised and adaptive.coverage.value == pytest.approx(0.8, abs=0.025)
+    assert 1 < adaptive.mean_size.value < 2 and adaptive.mean_size != shortest.mean_size
+
+
+@pytest.mark.parametrize("most", [1, 7, 40, 199, 200, 500])
+def test_a_sample_takes_the_classes_in_turn(most):
+    random = np.random.default_rng(most)
+    labels, keys = random.geometric(0.4, 200), random.permutation(200).astype(np.uint64)
+
+    def turn(row):
+        mates = keys[labels == labels[row]]
+        return (mates < keys[row]).mean(), keys[row]
+
+    expected = sorted(sorted(range(200), key=turn)[:most])
+    assert stratified_sample(labels, keys, most).tolist() == expected
