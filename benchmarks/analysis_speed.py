@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -119,42 +120,32 @@ def temperature() -> None:
 
 
 def study() -> None:
-    with tempfile.TemporaryDirectory() as out:
-        first, _ = timed(lambda: process(*LASTLAYER, "report", "--out", out))
-        results = json.loads(Path(out, "results.json").read_text())
-        script = Path(__file__).with_name("sklearn_study.py")
-        theirs, printed = timed(
-            lambda: process(
-                sys.executable, script, EXAMPLE_CACHE, Path(out, "tables/predictions.csv")
-            )
-        )
-        show("Whole study, as a process", first, "a scikit-learn script", theirs)
-        figures, headline, tables = json.loads(printed), results["headline"], results["tables"]
-        ours = {
-            name: headline[name]["value"]
-            for name in (
-                "test_accuracy",
-                "shifted_accuracy",
-                "test_ece_raw",
-                "test_ece",
-                "shifted_ece",
-            )
-        }
-        ours["temperature"] = headline["temperature"]
-        ours["probe"] = next(
-            row["top_1"]["value"] for row in tables["heads"] if row["head"] == "probe"
-        )
-        ours |= {
-            f"AUROC {row['gate'].removesuffix(' (served)')}": row["auroc"]["value"]
-            for row in tables["gates"]
-        }
-        agree(
-            f"largest difference in {len(ours)} figures",
-            max(abs(ours[k] - figures[k]) for k in ours),
-            5e-3,
-        )
-        for change in (["--accept", "0.95"], ["--accept", "0.95", "--bins", "10"]):
-            again, _ = timed(
-                lambda change=change: process(*LASTLAYER, "report", "--out", out, *change)
-            )
-            show(f"Rerun after changing {change[-2]}", again, "the first run", first)
+    """The best of three alternating rounds."""
+    script, rounds = Path(__file__).with_name("sklearn_study.py"), []
+    changes = ["--accept", "0.95"], ["--accept", "0.95", "--bins", "10"]
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as out:
+            report = partial(process, *LASTLAYER, "report", "--out", out)
+            first, _ = timed(report)
+            results = json.loads(Path(out, "results.json").read_text())
+            reruns = [timed(partial(report, *change))[0] for change in changes]
+            roles = Path(out, "tables/predictions.csv")
+            theirs, printed = timed(partial(process, sys.executable, script, EXAMPLE_CACHE, roles))
+        rounds.append([first, theirs, *reruns])
+    first, theirs, *reruns = np.min(rounds, axis=0)
+    show("Whole study, as a process", first, "a scikit-learn script", theirs)
+    _agree_on_figures(results, json.loads(printed))
+    for change, again in zip(changes, reruns, strict=True):
+        show(f"Rerun after changing {change[-2]}", again, "the first run", first)
+
+
+def _agree_on_figures(results: dict, figures: dict[str, float]) -> None:
+    headline, tables = results["headline"], results["tables"]
+    rates = ("test_accuracy", "shifted_accuracy", "test_ece_raw", "test_ece", "shifted_ece")
+    ours = {name: headline[name]["value"] for name in rates}
+    ours["temperature"] = headline["temperature"]
+    ours["probe"] = next(row["top_1"]["value"] for row in tables["heads"] if row["head"] == "probe")
+    for row in tables["gates"]:
+        ours[f"AUROC {row['gate'].removesuffix(' (served)')}"] = row["auroc"]["value"]
+    largest = max(abs(ours[name] - figures[name]) for name in ours)
+    agree(f"largest difference in {len(ours)} figures", largest, 5e-3)

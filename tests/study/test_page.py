@@ -186,7 +186,7 @@ def test_a_notebook_shows_the_page(page, written):
     frame = page.frame_locator("iframe")
     frame.get_by_role("link", name="Its mistakes").click()
     frame.locator("#confusion .wrong").first.click()
-    assert frame.locator("dialog img").first.is_visible()
+    frame.locator("dialog img").first.wait_for()  # it has no size until it is decoded
 
 
 def test_a_rerun_decodes_only_a_photo_that_has_changed(cache, tmp_path, monkeypatch):
