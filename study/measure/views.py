@@ -76,7 +76,9 @@ def compare_views(backbones: dict[int, tuple[Fitted, list[Joined]]]) -> Views:
 
 
 def _seen(backbone: int, fitted: Fitted, view: Joined, inside: Ints, outside: Ints) -> Seen:
-    features, rows = subset(view.cache.features, view.places), np.union1d(inside, outside)
+    rows = np.union1d(inside, outside)
+    # A head answers every row at once. The view's first photo stands in for those it lacks.
+    features = subset(view.cache.features, view.places.clip(0))
     head = replace(fitted.head, examples=replace(fitted.head.examples, features=features))
     scores, gate, design = np.zeros(len(view.places), np.float32), fitted.gate, fitted.design
     if gate:

@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 from helpers import clusters, make_cache
-from lastlayer.cache import from_arrays
+from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.cache.sampling import stratified_sample
-from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study import (
+    Settings,
+    compare_caches,
+    fit_study,
+    measure_study,
+    open_study,
+    write_report,
+)
 from lastlayer.study.fit.heads import Head
 from lastlayer.study.measure import sets
 from lastlayer.study.memo import Memo
@@ -46,6 +53,28 @@ def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, m
     assert len(set(asked)) == 100
     assert {one.coverage.n for one in figures.sets} == {50}
     assert figures.headline["set_coverage"].n == len(figures.fitted.design.rows(Role.TEST)) > 50
+
+
+def test_features_on_disk_give_what_those_in_memory_do(tmp_path, monkeypatch):
+    cache = make_cache(NAMES, shifted=130, outside=80, own=NAMES)
+
+    def noisy(**recipe):
+        noise = np.random.default_rng(0).normal(size=cache.features.shape).astype(np.float32)
+        made = replace(cache.provenance, recipe=replace(cache.provenance.recipe, **recipe))
+        return replace(cache, features=cache.features + noise, provenance=made)
+
+    def results(first, *others, out):
+        compared = compare_caches(open_study(first), others, out / "compared")
+        return write_report(open_study(first), out).results["tables"], compared.results["tables"]
+
+    sample, most = np.arange(1, 1080, 3), np.arange(5, 1080)
+    caches = [cache, noisy(view={"blur": 1}).select(sample), noisy(model="other").select(most)]
+    for number, one in enumerate(caches):
+        write_cache(one, tmp_path / f"{number}.h5")
+    expected = results(*caches, out=tmp_path / "memory")
+    monkeypatch.setattr("lastlayer.study.rows.study._IN_MEMORY_VALUES", 0)
+    stored = [read_cache(tmp_path / f"{number}.h5") for number in range(3)]
+    assert results(*stored, out=tmp_path / "disk") == expected and expected[1]["views"]
 
 
 def test_adaptive_sets_cover_as_asked():
