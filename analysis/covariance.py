@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -46,13 +47,19 @@ class LowRank:
 Whitening = Triangular | LowRank
 
 
+def _scipy() -> Any:
+    """Imported late, as a rerun needs neither part, and in one order, lest two threads clash."""
+    import scipy.linalg
+    import scipy.sparse
+
+    return scipy
+
+
 def symmetric_axes(matrix: Floats) -> tuple[Floats, Floats]:
     """NumPy's lets other threads run, but would work on float32 in float64, at half the speed."""
     if matrix.dtype == np.float64:
         return np.linalg.eigh(matrix)
-    from scipy.linalg import eigh  # slow to import, and a rerun never needs it
-
-    return eigh(matrix, driver="evd", check_finite=False)  # type: ignore[no-any-return]
+    return _scipy().linalg.eigh(matrix, driver="evd", check_finite=False)  # type: ignore[no-any-return]
 
 
 def principal_axes(x: Floats) -> tuple[Floats, Floats]:
@@ -68,8 +75,7 @@ def principal_axes(x: Floats) -> tuple[Floats, Floats]:
 
 def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
     """The mean row of each class that has any, in class order."""
-    from scipy.sparse import csc_array  # slow to import, and a rerun never needs it
-
+    csc_array = _scipy().sparse.csc_array
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
 
     def sums(rows: slice, block: Floats) -> Floats:
@@ -124,8 +130,6 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
         return LowRank(
             (np.sqrt(taken)[:, None] * axes).astype(means.dtype), float(shrinkage * scale) ** -0.5
         )
-    from scipy.linalg import lapack  # slow to import, and a rerun never needs it
-
     values[np.diag_indices(width)] += shrinkage * scale
-    inverse = lapack.dtrtri(np.linalg.cholesky(values).T)[0]
+    inverse = _scipy().linalg.lapack.dtrtri(np.linalg.cholesky(values).T)[0]
     return Triangular(inverse.astype(means.dtype, order="C"))

@@ -15,16 +15,16 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 import numpy as np
 import scipy
-from threadpoolctl import ThreadpoolController
 
 import lastlayer.analysis
 import lastlayer.cache
-from lastlayer.analysis.threads import spread, using_threads
+from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
+
+from .threads import threaded
 
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")
-_MAX_THREADS = 8
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
@@ -36,19 +36,6 @@ def _code_digest() -> str:
             digest.update(source.read_bytes())
     digest.update(f"{np.__version__} {scipy.__version__}".encode())
     return digest.hexdigest()
-
-
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def threaded(stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
-    """With as many threads of our own as BLAS would have used."""
-    blas = _blas()
-    count = max((library["num_threads"] for library in blas.info()), default=1)
-    with blas.limit(limits=1), using_threads(min(count, _MAX_THREADS)):
-        return stage(*inputs)
 
 
 def _digest(matrix: Any) -> str:

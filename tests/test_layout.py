@@ -35,8 +35,8 @@ def test_folders_import_only_what_they_may(folder):
 
 
 def test_a_study_flows_from_rows_to_fit_to_figures_to_words():
-    stages = ["settings", "memo", "rows", "fit", "measure", "report"]
-    for place, stage in enumerate(stages[2:], 2):
+    stages = ["settings", "threads", "memo", "rows", "fit", "measure", "report"]
+    for place, stage in enumerate(stages[3:], 3):
         for path in (ROOT / "study" / stage).glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.level == 2:

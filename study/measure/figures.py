@@ -11,6 +11,7 @@ from lastlayer.analysis.significance import PairedTest
 
 from ..fit.fitted import Fitted
 from ..rows.design import Role
+from ..threads import second_lane
 from . import accuracy, audit, confidence, few_shot, gates, promises, sets, sweep
 from .findings import Findings, measure_findings
 from .headline import Rates, headline_rates
@@ -50,9 +51,15 @@ def measure_study(fitted: Fitted) -> Figures:
     variants = confidence.calibration_variants(fitted)
     findings = measure_findings(fitted, variants)
     at_home = variants.get(Role.VALIDATION)
-    scores = gates.score_all(fitted, gate) if gate else {}
     sources = pd.factorize(study.cache.rows["source"])[0]
-    pairs = study.memo(audit.duplicate_pairs, study.examples, sources)
+    with second_lane() as lane:
+        scoring = gates.start_scoring(fitted, gate, lane) if gate else {}
+        pairs = study.memo(audit.duplicate_pairs, study.examples, sources)
+        withheld = withheld_classes(fitted)
+        probe_curve = probe_learning_curve(fitted)
+        shots = few_shot.few_shot_curve(fitted)
+        mixing = few_shot.mixing(fitted)
+        scores = {method: one.result() for method, one in scoring.items()}
     single = ~np.isin(study.design.everything, [pairs.first, pairs.second])
     return Figures(
         **vars(findings),
@@ -66,12 +73,12 @@ def measure_study(fitted: Fitted) -> Figures:
         sets=sets.measure_sets(fitted),
         error_targets=promises.error_targets(fitted, calibrated) if calibrated else [],
         target_stops=promises.target_stops(fitted, calibrated) if calibrated else [],
-        withheld=withheld_classes(fitted),
+        withheld=withheld,
         gates=gates.compare_gates(fitted, gate, scores) if gate else None,
         sweep=sweep.sweep_threshold(fitted, gate, scores) if gate else None,
-        probe_curve=probe_learning_curve(fitted),
-        learning_curve=few_shot.few_shot_curve(fitted),
-        mixing=few_shot.mixing(fitted),
+        probe_curve=probe_curve,
+        learning_curve=shots,
+        mixing=mixing,
         near_copies=audit.near_copies(study.design),
         duplicates=pairs,
         without_duplicates=(

@@ -1,5 +1,6 @@
 """All gates side by side."""
 
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,19 +83,20 @@ def _compared_rows(design: Design) -> Mask:
     return design.sample_of_each(roles, COMPARED_ROWS_A_ROLE)
 
 
-def score_all(fitted: Fitted, gate: Gated) -> dict[str, Floats]:
-    """Out-of-sample scores by method: of every row for two, and of a sample for the others."""
-    design, sample, scores = fitted.design, _compared_rows(fitted.design), {}
-    train = design.has(Role.TRAIN)
-    for name, method in METHODS.items():
-        scored = ~train if name == BASELINE else sample
-        rows = np.flatnonzero(scored | train & gate.with_training)
-        if name == gate.method:
-            scores[name] = gate.scored.out_of_sample
-        elif not method.lacks(gate.inputs):
-            given = fitted.head, gate.linear, name, rows, gate.with_training
-            scores[name] = fitted.study.memo(_scores, *given)
-    return scores
+def start_scoring(fitted: Fitted, gate: Gated, lane: Executor) -> dict[str, Future[Floats]]:
+    """By each method that the study has the rows for."""
+    possible = [name for name, method in METHODS.items() if not method.lacks(gate.inputs)]
+    return {name: lane.submit(_remembered_scores, fitted, gate, name) for name in possible}
+
+
+def _remembered_scores(fitted: Fitted, gate: Gated, method: str) -> Floats:
+    """Out of sample: of every row for two methods, and of a sample for the others."""
+    if method == gate.method:
+        return gate.scored.out_of_sample
+    train = fitted.design.has(Role.TRAIN)
+    scored = ~train if method == BASELINE else _compared_rows(fitted.design)
+    rows = np.flatnonzero(scored | train & gate.with_training)
+    return fitted.study.memo(_scores, fitted.head, gate.linear, method, rows, gate.with_training)
 
 
 def _scores(

@@ -72,6 +72,8 @@ def _on_parts(examples: Examples, probe: MixedProbe, train: Ints, test: Ints) ->
             problem = ProbeProblem(
                 *training_set(examples, rows), len(probe.bias), examples.rotation
             )
+            if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
+                problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
             unseen = (design.roles[test] != Role.TRAIN) | (part_of[test] != part)
             answers = probe.refitted(fit).logits(features).argmax(axis=1)

@@ -15,8 +15,9 @@ from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import subset, take
 
-from ..memo import Memo, threaded
+from ..memo import Memo
 from ..settings import Settings, read_settings, unknown
+from ..threads import threaded
 from .design import Design, Role
 from .home_splits import Decisions
 from .names import ClassIndex, match_outputs

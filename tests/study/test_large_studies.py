@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from helpers import clusters, make_cache
 from lastlayer.cache import from_arrays, read_cache, write_cache
@@ -75,6 +76,16 @@ def test_features_on_disk_give_what_those_in_memory_do(tmp_path, monkeypatch):
     monkeypatch.setattr("lastlayer.study.rows.study._IN_MEMORY_VALUES", 0)
     stored = [read_cache(tmp_path / f"{number}.h5") for number in range(3)]
     assert results(*stored, out=tmp_path / "disk") == expected and expected[1]["views"]
+
+
+def test_results_do_not_depend_on_the_threads_and_blas_gets_its_own_back(tmp_path):
+    cache, results = make_cache(NAMES, each=700, shifted=130, outside=80), []
+    for count in (1, 3):
+        with threadpool_limits(count, "blas"):
+            before = threadpool_info()
+            results.append(write_report(open_study(cache), tmp_path / str(count)).results)
+            assert threadpool_info() == before
+    assert results[0] == results[1]
 
 
 def test_adaptive_sets_cover_as_asked():
