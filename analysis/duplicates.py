@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .arrays import Floats, Ints, unit_rows
+from .arrays import Floats, Ints, Matrix, by_blocks, each_block, loaded, sum_blocks, unit_rows
 from .threads import spread
 
 MIN_COSINE = 0.965
@@ -29,22 +29,17 @@ class Duplicates:
     complete: bool
 
 
-def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
+def find_duplicates(features: Matrix, sides: Ints) -> Duplicates:
     """Rows on different `sides` that are far closer to each other than to anything else.
 
     A cosine alone means something else for every backbone and subject: all clock faces are close.
     So a pair must also lie at a fraction of the distance from each row to its fourth neighbour,
     the ratio test of Lowe (2004). A narrow random sketch proposes the pairs.
     """
-    order = np.argsort(sides, kind="stable")
-    centre = features.mean(axis=0)
-    unit = np.empty_like(features)
-
-    def fill(top: int) -> None:
-        unit[top : top + _BLOCK] = unit_rows(features[order[top : top + _BLOCK]] - centre)
-
-    spread(fill, range(0, len(unit), _BLOCK))
-    first, second = _proposals(unit, sides[order])
+    unit = loaded(features)
+    centre = sum_blocks(lambda _, block: block.sum(axis=0), unit).astype(unit.dtype) / len(unit)
+    each_block(lambda rows, block: unit.__setitem__(rows, unit_rows(block - centre)), unit)
+    first, second = _proposals(unit, sides)
     cosine = np.einsum("ij,ij->i", unit[first], unit[second])
     close = np.argsort(-cosine, kind="stable")[: np.count_nonzero(cosine >= MIN_COSINE)]
     complete = len(close) <= _MAX_CANDIDATES
@@ -54,7 +49,7 @@ def find_duplicates(features: Floats, sides: Ints) -> Duplicates:
     near, far = _neighbour_distances(unit, rows)
     crowd = near[places].reshape(2, -1).min(axis=0, initial=2)
     alone = _distance(cosine) < _ratio_limit(near, far) * crowd
-    return Duplicates(order[first[alone]], order[second[alone]], cosine[alone], complete)
+    return Duplicates(first[alone], second[alone], cosine[alone], complete)
 
 
 def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
@@ -62,8 +57,9 @@ def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
     sketch = unit
     if unit.shape[1] > _SKETCH_WIDTH:
         axes = np.linalg.qr(np.random.default_rng(0).normal(size=(unit.shape[1], _SKETCH_WIDTH)))[0]
-        sketch = unit_rows(unit @ axes.astype(unit.dtype))
-    starts = np.flatnonzero(np.diff(sides)) + 1
+        sketch = by_blocks(lambda block: unit_rows(block @ axes.astype(unit.dtype)), unit)
+    order = np.argsort(sides, kind="stable")
+    sketch, starts = sketch[order], np.flatnonzero(np.diff(sides[order])) + 1
 
     def search(start: int, end: int, top: int) -> Ints:
         cosines = sketch[top : min(top + _BLOCK, start)] @ sketch[start:end].T
@@ -74,7 +70,7 @@ def _proposals(unit: Floats, sides: Ints) -> tuple[Ints, Ints]:
     later = pairwise([*starts, len(sides)])
     tasks = [(start, end, top) for start, end in later for top in range(0, start, _BLOCK)]
     pairs = [np.empty((2, 0), np.intp), *spread(lambda task: search(*task), tasks)]
-    first, second = np.concatenate(pairs, axis=1)
+    first, second = order[np.concatenate(pairs, axis=1)]
     return first, second
 
 

@@ -11,7 +11,7 @@ from lastlayer.analysis.duplicates import Duplicates, find_duplicates
 from lastlayer.analysis.intervals import Estimate, proportion
 from lastlayer.analysis.probe import ABSENT_LOGIT
 from lastlayer.analysis.suspects import fit_label_noise
-from lastlayer.cache.matrices import take
+from lastlayer.cache.matrices import subset, take
 
 from ..fit.fitted import Fitted
 from ..fit.heads import Guesses, Head, HeadKind
@@ -29,7 +29,7 @@ def duplicate_pairs(examples: Examples, sources: Ints) -> Duplicates:
     sides = sources * len(Role) + np.minimum(design.roles, Role.SHIFTED)
     used = np.flatnonzero(~design.has(Role.IGNORED))
     rows = design.sample(used, MAX_NEAR_DUPLICATE_ROWS)
-    near = find_duplicates(take(examples.features, rows), sides[rows])
+    near = find_duplicates(subset(examples.features, rows), sides[rows])
     table = pd.DataFrame({"content": design.copies[used], "side": sides[used], "row": used})
     table = table[table.duplicated("content", keep=False)]
     pairs = table.drop_duplicates(["content", "side"]).merge(table, on="content")

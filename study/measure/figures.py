@@ -1,6 +1,6 @@
 """Every figure of a study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -55,34 +55,34 @@ def measure_study(fitted: Fitted) -> Figures:
     with second_lane() as lane:
         scoring = gates.start_scoring(fitted, gate, lane) if gate else {}
         pairs = study.memo(audit.duplicate_pairs, study.examples, sources)
-        withheld = withheld_classes(fitted)
-        probe_curve = probe_learning_curve(fitted)
-        shots = few_shot.few_shot_curve(fitted)
-        mixing = few_shot.mixing(fitted)
+        single = ~np.isin(study.design.everything, [pairs.first, pairs.second])
+        figures = Figures(
+            **vars(findings),
+            validation_temperature=at_home.temperature if at_home else None,
+            heads=accuracy.by_head(fitted),
+            head_tests=accuracy.own_against_probe(fitted),
+            classes=accuracy.by_class(fitted),
+            slices=accuracy.by_slice(fitted),
+            mistakes=find_mistakes(fitted),
+            calibration=confidence.measure_calibration(fitted, variants),
+            sets=sets.measure_sets(fitted),
+            error_targets=promises.error_targets(fitted, calibrated) if calibrated else [],
+            target_stops=promises.target_stops(fitted, calibrated) if calibrated else [],
+            withheld=withheld_classes(fitted),
+            gates=None,
+            sweep=None,
+            probe_curve=probe_learning_curve(fitted),
+            learning_curve=few_shot.few_shot_curve(fitted),
+            mixing=few_shot.mixing(fitted),
+            near_copies=audit.near_copies(study.design),
+            duplicates=pairs,
+            without_duplicates=(
+                findings.headline if single.all() else headline_rates(fitted, variants, single)
+            ),
+            suspects=audit.suspect_labels(fitted),
+        )
         scores = {method: one.result() for method, one in scoring.items()}
-    single = ~np.isin(study.design.everything, [pairs.first, pairs.second])
-    return Figures(
-        **vars(findings),
-        validation_temperature=at_home.temperature if at_home else None,
-        heads=accuracy.by_head(fitted),
-        head_tests=accuracy.own_against_probe(fitted),
-        classes=accuracy.by_class(fitted),
-        slices=accuracy.by_slice(fitted),
-        mistakes=find_mistakes(fitted),
-        calibration=confidence.measure_calibration(fitted, variants),
-        sets=sets.measure_sets(fitted),
-        error_targets=promises.error_targets(fitted, calibrated) if calibrated else [],
-        target_stops=promises.target_stops(fitted, calibrated) if calibrated else [],
-        withheld=withheld,
-        gates=gates.compare_gates(fitted, gate, scores) if gate else None,
-        sweep=sweep.sweep_threshold(fitted, gate, scores) if gate else None,
-        probe_curve=probe_curve,
-        learning_curve=shots,
-        mixing=mixing,
-        near_copies=audit.near_copies(study.design),
-        duplicates=pairs,
-        without_duplicates=(
-            findings.headline if single.all() else headline_rates(fitted, variants, single)
-        ),
-        suspects=audit.suspect_labels(fitted),
-    )
+    if gate is None:
+        return figures
+    compared = gates.compare_gates(fitted, gate, scores)
+    return replace(figures, gates=compared, sweep=sweep.sweep_threshold(fitted, gate, scores))
