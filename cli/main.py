@@ -44,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and collecting among its imports is a tenth of a rerun
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # idle threads spin for 2^n cycles
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name must not fail on an ASCII terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

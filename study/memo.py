@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib
 import json
+import math
 import zipfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -21,10 +22,11 @@ import lastlayer.cache
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
 
-from .threads import threaded
+from .threads import alone, threaded
 
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")
+_VALUES_WORTH_THREADS = 500_000
 _UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
@@ -67,10 +69,17 @@ class Memo:
         if stage.__closure__:
             raise TypeError(f"{stage.__name__} could read more than its inputs")
         name = "-".join([stage.__name__, *(str(i) for i in inputs if isinstance(i, str | Enum))])
-        tree = json.dumps([_code_digest(), name, _encode(inputs, self._digest)])
+        sizes = [0]
+
+        def digest(matrix: Any) -> str:
+            sizes.append(math.prod(matrix.shape))
+            return self._digest(matrix)
+
+        tree = json.dumps([_code_digest(), name, _encode(inputs, digest)])
         key = hashlib.sha256(tree.encode()).hexdigest()
         if key not in self._results:
-            self._results[key] = self._stored(name, key, lambda: threaded(stage, *inputs))
+            run = threaded if max(sizes) >= _VALUES_WORTH_THREADS else alone
+            self._results[key] = self._stored(name, key, lambda: run(stage, *inputs))
         return cast(Result, self._results[key])
 
     def _digest(self, matrix: Any) -> str:

@@ -33,6 +33,12 @@ def threaded(stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
         return stage(*inputs)
 
 
+def alone(stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
+    """On one thread, for work so small that threads would only queue for the interpreter."""
+    with _blas().limit(limits=1):
+        return stage(*inputs)
+
+
 @contextlib.contextmanager
 def second_lane() -> Iterator[Executor]:
     """Runs work in order beside the caller's, so that each fills the other's serial stretches."""
