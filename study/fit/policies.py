@@ -1,6 +1,7 @@
 """Prediction sets and confidence cut-offs, for the photos that the gate accepts."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,20 +50,19 @@ def set_threshold(scores: Floats, accepted: Mask, coverage: float, sizes: Floats
     return Threshold(found.value, min(round(found.level * share, 9), coverage), len(scores))
 
 
-@dataclass(frozen=True)
-class SettingRows:
-    """The rows that set the limits, as each fold's calibrator sees them: (folds + 1, rows)."""
-
-    rows: Ints
-    correct: Mask
+class Scores(NamedTuple):
     confidence: Floats
     lac: Floats
     aps: Floats
 
-    def without(self, fold: int) -> tuple[Floats, Floats, Floats]:
-        """LAC scores, confidence and APS scores, by the calibrator that did not see `fold`."""
-        fold = min(fold, len(self.lac) - 1)
-        return self.lac[fold], self.confidence[fold], self.aps[fold]
+
+@dataclass(frozen=True)
+class SettingRows:
+    """The rows that set the limits, with the scores of them all under each fold's calibrator."""
+
+    rows: Ints
+    correct: Mask
+    scores: CrossFit[Scores]
 
 
 def score_setting_rows(
@@ -72,18 +72,18 @@ def score_setting_rows(
     sources = by_source(design, setting_rows(head, role, coverage))
     rows = np.sort(np.concatenate([design.sample(part, CALIBRATION_ROWS) for part in sources]))
     labels, uniform, correct = design.labels[rows], design.uniform[rows], np.empty(len(rows), bool)
-    confidence, lac, aps = np.empty((3, len(calibrations.fits), len(rows)), np.float32)
+    each = [Scores(*np.empty((3, len(rows)), np.float32)) for _ in calibrations.fits]
 
     def fill(block: slice, logits: Floats) -> None:
         correct[block] = logits.argmax(axis=1) == labels[block]
-        for fold, fit in enumerate(calibrations.fits):
+        for fit, scores in zip(calibrations.fits, each, strict=True):
             p = fit.calibrator.probabilities(logits)
-            confidence[fold, block] = p.max(axis=1)
-            lac[fold, block] = lac_scores(p, labels[block])
-            aps[fold, block] = aps_scores(p, labels[block], uniform[block])
+            scores.confidence[block] = p.max(axis=1)
+            scores.lac[block] = lac_scores(p, labels[block])
+            scores.aps[block] = aps_scores(p, labels[block], uniform[block])
 
     each_block(fill, head.logits(rows), "logits")
-    return SettingRows(rows, correct, confidence, lac, aps)
+    return SettingRows(rows, correct, CrossFit(each, calibrations.judge))
 
 
 def fit_limits(
@@ -99,7 +99,8 @@ def fit_limits(
 
     def fit(kept: Ints, fold: int) -> Limits:
         scores, confidence = np.zeros((2, len(design.roles)), np.float32)
-        scores[rows], confidence[rows], _ = setting.without(fold)
+        seen = setting.scores.without(fold)
+        scores[rows], confidence[rows] = seen.lac, seen.confidence
         parts = by_source(design, kept)
         each = [
             set_threshold(scores[p], accepted[p], coverage, design.unit_sizes[p]) for p in parts

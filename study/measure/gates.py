@@ -86,15 +86,16 @@ def _compared_rows(design: Design) -> Mask:
 def start_scoring(fitted: Fitted, gate: Gated, lane: Executor) -> dict[str, Future[Floats]]:
     """By each method that the study has the rows for."""
     possible = [name for name, method in METHODS.items() if not method.lacks(gate.inputs)]
-    return {name: lane.submit(_remembered_scores, fitted, gate, name) for name in possible}
+    sample = _compared_rows(fitted.design)
+    return {name: lane.submit(_remembered_scores, fitted, gate, name, sample) for name in possible}
 
 
-def _remembered_scores(fitted: Fitted, gate: Gated, method: str) -> Floats:
-    """Out of sample: of every row for two methods, and of a sample for the others."""
+def _remembered_scores(fitted: Fitted, gate: Gated, method: str, sample: Mask) -> Floats:
+    """Out of sample: of every row for two methods, and of `sample` for the others."""
     if method == gate.method:
         return gate.scored.out_of_sample
     train = fitted.design.has(Role.TRAIN)
-    scored = ~train if method == BASELINE else _compared_rows(fitted.design)
+    scored = ~train if method == BASELINE else sample
     rows = np.flatnonzero(scored | train & gate.with_training)
     return fitted.study.memo(_scores, fitted.head, gate.linear, method, rows, gate.with_training)
 

@@ -85,7 +85,7 @@ def _sets(head: Head, _: Role, fit: Calibrated, coverage: float, rows: Ints) -> 
 
 def _fit_aps(design: Design, fit: Calibrated, coverage: float) -> CrossFit[float]:
     def threshold(kept: Ints, fold: int) -> float:
-        scores = fit.setting.without(fold)[2][np.searchsorted(fit.setting.rows, kept)]
+        scores = fit.setting.scores.without(fold).aps[np.searchsorted(fit.setting.rows, kept)]
         return set_threshold(scores, fit.accepted[kept], coverage, design.unit_sizes[kept]).value
 
     return cross_fit(threshold, by_source(design, fit.setting.rows)[-1], design.folds)
