@@ -1,0 +1,1 @@
+"""A classifier on a frozen backbone's features that says how sure it is and refuses the unknown."""
