@@ -1,6 +1,7 @@
 """A static site that runs an exported graph in the browser."""
 
 import base64
+import contextlib
 import hashlib
 import io
 import json
@@ -17,6 +18,7 @@ from typing import Any
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import formats, pixels
 from lastlayer.serve_min.model import GRAPH_NAME, TOP
+from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest
 from lastlayer.serve_min.visitors import PAGE_FOLDER, about
 
 SITE_NAME = "web"
@@ -41,8 +43,17 @@ The other scripts are part of lastlayer, under the MIT licence. The backbone's w
 """
 
 
-def fetch_runtime() -> dict[str, bytes]:
-    """ONNX Runtime Web's files, by their names in the site."""
+def has_site(folder: Path) -> bool:
+    """Whether an earlier export left a site there, which the next one must keep up to date."""
+    about_file = f"{SITE_NAME}/about.json"
+    return about_file in Manifest(folder / MANIFEST_NAME).files and (folder / about_file).exists()
+
+
+def fetch_runtime(folder: Path | None = None) -> dict[str, bytes]:
+    """ONNX Runtime Web's files by name: from the site in an exported `folder`, or else from npm."""
+    if folder and has_site(folder):
+        with contextlib.suppress(FileNotFoundError):  # it has another version
+            return {name: (folder / SITE_NAME / name).read_bytes() for name in _RUNTIME_FILES}
     registry = os.environ.get("npm_config_registry") or os.environ.get("NPM_CONFIG_REGISTRY")  # noqa: SIM112
     package = f"onnxruntime-web/-/onnxruntime-web-{RUNTIME_VERSION}.tgz"
     address = f"{(registry or _PUBLIC_REGISTRY).rstrip('/')}/{package}"

@@ -1,14 +1,11 @@
 """Which files under a folder are photos."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from .errors import ServingError
+from .outputs import MANIFEST_NAME, Manifest
 
-# Every output folder has one: {"command": ..., "files": {relative path: SHA-256}}.
-MANIFEST_NAME = ".lastlayer.json"
 _MAP_SUFFIX = ".map.png"  # what `explain` draws, which may have no manifest beside it
 _SUFFIXES = {
     *("", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".heic", ".heif", ".hif", ".avif"),
@@ -35,7 +32,7 @@ def files_under(
     real = folder.resolve()
     if real in above:
         return
-    written |= _listed_in_manifest(folder)
+    written |= {folder / name for name in Manifest(folder / MANIFEST_NAME).files}
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         path = Path(entry.path)
         if is_litter(entry.name) or entry.name.endswith(_MAP_SUFFIX) or path in written:
@@ -44,16 +41,3 @@ def files_under(
             yield from files_under(path, above | {real}, written)
         elif entry.is_file() or entry.is_symlink():
             yield path
-
-
-def _listed_in_manifest(folder: Path) -> set[Path]:
-    manifest = folder / MANIFEST_NAME
-    try:
-        return {folder / name for name in json.loads(manifest.read_bytes())["files"]}
-    except FileNotFoundError:
-        return set()
-    except (ValueError, KeyError, TypeError) as error:
-        raise ServingError(
-            f"{manifest} is damaged, so the files that lastlayer wrote there cannot be told from "
-            "photos: delete it and them"
-        ) from error

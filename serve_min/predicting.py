@@ -10,6 +10,7 @@ from pathlib import Path
 from .batches import answer_files, find_inputs
 from .errors import ServingError
 from .model import Answer, Model
+from .outputs import writing_file
 from .spreadsheets import defused
 
 _COLUMNS = ("path", "decision", "label", "confidence", "prediction_set", "gate_score", "error")
@@ -36,9 +37,10 @@ def predict(model: Model, paths: list[Path], as_json: bool, table: Path | None) 
 
 @contextlib.contextmanager
 def _writing_rows(table: Path) -> Iterator[Callable[[dict[str, object]], None]]:
-    if table.is_file() and table.suffix.casefold() != ".csv":  # as after `--csv *.jpg`
-        raise ServingError(f"--csv would replace {table}, which is not a .csv file")
-    with table.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    with (
+        writing_file(table, "predict") as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         writer = csv.DictWriter(file, _COLUMNS)
         writer.writeheader()
         yield lambda row: writer.writerow({name: defused(cell) for name, cell in row.items()})

@@ -15,7 +15,7 @@ from typing import Any
 
 from lastlayer.cache.drafts import sole_draft
 from lastlayer.cache.errors import InputError
-from lastlayer.serve_min.finding import MANIFEST_NAME
+from lastlayer.serve_min.outputs import MANIFEST_NAME
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from lastlayer.serve_min.errors import ServingError
-from lastlayer.serve_min.finding import MANIFEST_NAME, files_under, named_like_a_photo
+from lastlayer.serve_min.finding import files_under, named_like_a_photo
+from lastlayer.serve_min.outputs import MANIFEST_NAME
 
 
 def write(folder, *names, listed=False):
@@ -11,7 +12,7 @@ def write(folder, *names, listed=False):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     if listed:
-        manifest = {"command": "report", "files": dict.fromkeys(names, "0" * 64)}
+        manifest = {"files": {name: {"command": "report", "digests": []} for name in names}}
         (folder / MANIFEST_NAME).write_text(json.dumps(manifest))
 
 
