@@ -18,7 +18,7 @@ def top_class_map(
     backbone: TimmBackbone, weight: NDArray[Any], bias: NDArray[Any], batch: NDArray[np.float32]
 ) -> tuple[int, NDArray[np.float32], NDArray[np.float32]]:
     """The head's top class for one photo, the photo's features, and the class's map."""
-    layers, features = _forward(backbone, torch.from_numpy(batch))
+    layers, features = _forward(backbone, torch.from_numpy(batch).requires_grad_())
     logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
     top = int(logits.argmax())
     coarse = _coarse_map(backbone, layers, logits[top] - logits.mean())

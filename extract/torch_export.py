@@ -19,6 +19,8 @@ def to_onnx(network: torch.nn.Module, spec: Preprocessing) -> onnx.ModelProto:
     """Convert `network`, which maps `pixels` to `features`, with a dynamic batch."""
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # a second to import
 
+    # With gradients, an attention bias gets a memory layout that the converter cannot follow.
+    network.requires_grad_(False)
     try:
         with _quiet():
             program: Any = torch.onnx.export(
