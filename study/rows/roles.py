@@ -1,6 +1,6 @@
 """Give each row its role and its class."""
 
-import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,19 @@ from ..settings import Settings, unknown
 from .corrections import apply_corrections, read_corrections
 from .design import Design, Role
 from .home_splits import Decisions, complete_splits, given_splits
-from .names import ClassIndex, key, short_name
+from .names import (
+    ClassIndex,
+    alias_lines,
+    as_displayed,
+    as_toml,
+    check_minus_one,
+    check_one_label_each,
+    check_spelling,
+    in_natural_order,
+    key,
+    placeholders,
+    short_name,
+)
 from .splits import fold_places, linked, near_copies, unit_keys
 
 MAX_NEAR_COPY_ROWS = 50_000  # of a cache that does not fit in memory
@@ -38,12 +50,19 @@ def assign_roles(
     at_home = (rows["source"] == home.name).to_numpy()
     given = _aliased(rows["label"], settings.aliases)
     roles = _named_roles(cache, given, settings)
+    decided = Decisions(home.name)
     roles[(roles == _UNDECIDED) & (given == "").to_numpy()] = Role.UNLABELLED
+    classed = given[roles == _UNDECIDED].groupby(rows["source"], observed=True)
+    counts = {str(source): Counter(own.tolist()) for source, own in classed}
+    for name, no_label in _check_labels(counts, home.name, settings.aliases).items():
+        roles[(roles == _UNDECIDED) & (rows["source"] == name) & given.isin(no_label)] = (
+            Role.UNLABELLED
+        )
+        decided.foreign_classes.append((Role.UNLABELLED, name, no_label))
     teaching = at_home & (roles == _UNDECIDED)
     class_labels = _classes(given[teaching], rows["split"][teaching], home.name)
     index = ClassIndex(class_labels)
     labels = np.full(len(rows), -1)
-    decided = Decisions(home.name)
     for source in cache.sources:
         open_rows = (rows["source"] == source.name).to_numpy() & (roles == _UNDECIDED)
         if source is not home:
@@ -107,7 +126,9 @@ def _spellings(labels: pd.Series) -> dict[str, set[str]]:
 
 
 def _aliased(labels: pd.Series, aliases: dict[str, str]) -> pd.Series:
-    spellings = _spellings(labels)
+    """An alias to "" takes the label away."""
+    labels = labels.map({label: as_displayed(label) for label in labels.unique()})
+    spellings = _spellings(labels) | {"": {""}}
     renamed: dict[str, str] = {}
     for name, target in aliases.items():
         for wanted in (name, target):
@@ -116,6 +137,31 @@ def _aliased(labels: pd.Series, aliases: dict[str, str]) -> pd.Series:
         meant = target if target in spellings[key(target)] else min(spellings[key(target)])
         renamed |= dict.fromkeys(spellings[key(name)], meant)
     return labels.map(renamed).fillna(labels) if renamed else labels
+
+
+def _check_labels(
+    counts: dict[str, Counter[str]], home: str, aliases: dict[str, str]
+) -> dict[str, list[str]]:
+    """Stop at labels that may not be classes. Returns, by source, those that say "no label".
+
+    counts: by source, the number of photos of each label.
+    An alias's target is a class however it looks, and so, in a later source, is a class of home.
+    """
+    classes, confirmed, found = Counter[str](), set(map(key, aliases.values())), {}
+    for source in sorted(counts, key=lambda source: source != home):
+        labels = classes + counts[source]
+        sure = {label for label in labels if confirmed & {key(label), key(short_name(label))}}
+        no_label = [label for label in placeholders(labels) if label not in sure]
+        for label in no_label:
+            del labels[label]
+        check_one_label_each(labels, sure, source)
+        if source == home:
+            check_minus_one(no_label, labels)
+            check_spelling(labels, sure, source)
+            classes, confirmed = labels, confirmed | set(map(key, labels))
+        if no_label:
+            found[source] = no_label
+    return found
 
 
 def _named_roles(cache: Cache, labels: pd.Series, settings: Settings) -> Ints:
@@ -149,7 +195,7 @@ def _check_no_collision(labels: pd.Series, splits: pd.Series, source: str) -> No
             raise InputError(
                 f"{source} has both {other!r} and {label!r}, which would count as one class. "
                 "Rename one, or join them in a STUDY.toml under [aliases]: "
-                f"{_toml(label)} = {_toml(other)}"
+                f"{as_toml(label)} = {as_toml(other)}"
             )
 
 
@@ -167,7 +213,7 @@ def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
     _check_no_near_miss(
         [spelling[name] for name in sorted(spelling.keys() - trained)], known, source
     )
-    return [spelling[name] for name in sorted(spelling)]
+    return in_natural_order(spelling.values())
 
 
 def _relate(
@@ -192,15 +238,10 @@ def _relate(
     return found
 
 
-def _toml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> None:
-    if near := {_toml(label): _toml(name) for label in labels if (name := index.nearly(label))}:
-        aliases = "".join(f"  {label} = {name}\n" for label, name in near.items())
+    if near := {label: name for label in labels if (name := index.nearly(label))}:
         raise InputError(
             f"classes in {source} nearly match home classes. For those that are the same, add to a "
-            f"STUDY.toml that names the cache:\n  [aliases]\n{aliases}"
-            f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(near)}]"
+            f"STUDY.toml that names the cache:\n{alias_lines(near)}\n"
+            f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(map(as_toml, near))}]"
         )
