@@ -56,13 +56,19 @@ def write_photos(folder: Path) -> None:
 
 
 def save_random_weights(name: str, path: Path) -> None:
-    """With batch statistics from noise, without which a deep network's features vanish."""
+    """As initialised, many networks give all photos the same features, which would test nothing.
+
+    So parameters that start near zero are raised, and batch statistics are taken from noise.
+    """
     torch.manual_seed(0)
     model = timm.create_model(name)
     for layer in model.modules():
         if hasattr(layer, "running_mean"):
             layer.momentum = 1.0
     with torch.no_grad():
+        for tensor in model.parameters():
+            if tensor.abs().max() < 1e-3:
+                tensor.normal_(std=0.1)
         model.train()(torch.randn(4, 3, side_of(name), side_of(name)))
     save_file({key: value.clone().contiguous() for key, value in model.state_dict().items()}, path)
 

@@ -1,8 +1,11 @@
 """The cache on disk. docs/cache.md gives the format."""
 
 import contextlib
+import io
 import json
 import os
+import re
+import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,6 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from .drafts import Draft, sole_draft
 from .errors import InputError
 from .matrices import Rows, check_finite, slices
 from .paths import located, stored_path, without_home
@@ -27,7 +29,7 @@ from .records import (
 )
 
 FORMAT = "lastlayer-cache"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NUMBERS = {"box_fraction": "<f8", "width": "<i4", "height": "<i4"}
 # Text of one length compresses and reads fast, but pads every cell to the longest.
 _LONGEST_PADDED_TEXT = 256
@@ -62,6 +64,12 @@ def read_cache(path: str | Path) -> Cache:
     return cache
 
 
+def is_cache(path: Path) -> bool:
+    with contextlib.suppress(OSError), _open(path) as file:
+        return str(file.attrs.get("format")) == FORMAT
+    return False
+
+
 def close_cache(cache: Cache) -> None:
     """Let go of the file that `read_cache` opened; Windows cannot replace it until then."""
     if isinstance(cache.features, h5py.Dataset) and cache.features.id.valid:
@@ -69,9 +77,9 @@ def close_cache(cache: Cache) -> None:
 
 
 def _open(path: Path) -> h5py.File:
-    """We never write in place, so reading needs no lock.
+    """A cache is never written in place, so it can be read without a lock.
 
-    The usual way comes first because HDF5 refuses one process the same file in both ways.
+    Locking is tried first, because HDF5 will not open a file both with and without in one process.
     """
     try:
         return h5py.File(path, "r")
@@ -102,6 +110,7 @@ def _read(file: h5py.File, folder: Path) -> Cache:
     if (group := file.get("outputs")) is not None:
         layer = [group[name][:] for name in ("weight", "bias") if name in group]
         outputs = Outputs(_read_column(group["name"]), _read_column(group["wordnet_id"]), *layer)
+        outputs = replace(outputs, zero_shot=bool(group.attrs.get("zero_shot")))
     return Cache(
         rows=pd.DataFrame(columns),
         features=file["features"],
@@ -109,7 +118,7 @@ def _read(file: h5py.File, folder: Path) -> Cache:
             Source(**source | {"root": found(source["root"])})
             for source in json.loads(file.attrs["sources"])
         ],
-        provenance=_with_model_folder(Provenance(**made)),
+        provenance=_with_bare_model_name(Provenance(**made)),
         outputs=outputs,
         stored_logits=file.get("logits"),
         skipped=pd.DataFrame({key: _read_column(file["skipped"][key]) for key in SKIPPED_COLUMNS}),
@@ -118,9 +127,11 @@ def _read(file: h5py.File, folder: Path) -> Cache:
     )
 
 
-def _with_model_folder(made: Provenance) -> Provenance:
-    """Format 1 spelled a local model's whole path in its name."""
+def _with_bare_model_name(made: Provenance) -> Provenance:
+    """Earlier formats kept a hub revision in the model's name, and format 1 a folder's path."""
     name = made.recipe.model
+    if found := re.fullmatch(r"(hf[-_]hub:.+)@(.+)", name):
+        return replace(made, recipe=replace(made.recipe, model=found[1], revision=found[2]))
     if made.checkpoint or not (made.recipe.from_photos and name.startswith(LOCAL_MODEL)):
         return made
     folder = Path(name.removeprefix(LOCAL_MODEL)).resolve()
@@ -137,17 +148,45 @@ def _read_column(column: h5py.Dataset) -> Any:
 
 
 def write_cache(cache: Cache, path: str | Path, *, overwrite: bool = False) -> None:
-    """Write `cache` whole or not at all; a file already at `path` survives any failure."""
-    with sole_draft(Path(path)) as draft:
-        if not overwrite and draft.target.exists():
-            raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
+    """Write `cache` whole or not at all. `overwrite` replaces another cache, and no other file."""
+    path = Path(path).resolve()
+    if path.exists() and not (overwrite and is_cache(path)):
+        raise InputError(f"{path} exists; choose another name, or overwrite it if it is a cache")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
         write_draft(cache, draft)
-        draft.publish()
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def write_draft(cache: Cache, draft: Draft) -> None:
-    with draft.open() as stream, h5py.File(stream, "w") as file:
-        _write(cache, file, draft.target.parent)
+def write_draft(cache: Cache, draft: Path) -> None:
+    """Write to a file that the caller will rename within its folder."""
+    with _DeferringFile(draft, "w+") as stream:
+        with h5py.File(stream, "w") as file:
+            _write(cache, file, draft.parent)
+        if error := stream.failure:
+            raise OSError(f"cannot write a cache in {draft.parent}: {error.strerror}") from error
+        os.fsync(stream.fileno())
+
+
+class _DeferringFile(io.FileIO):
+    """Keeps a write error until HDF5 has closed the file; told of a full disk, HDF5 can crash."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.failure else super().truncate(size)
 
 
 def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
@@ -165,6 +204,7 @@ def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
     if cache.outputs is not None:
         _write_column(file, "outputs/name", cache.outputs.names)
         _write_column(file, "outputs/wordnet_id", cache.outputs.wordnet_ids)
+        file["outputs"].attrs["zero_shot"] = cache.outputs.zero_shot
         if has_layer:
             file["outputs/weight"], file["outputs/bias"] = cache.outputs.weight, cache.outputs.bias
     for name in ROW_COLUMNS:

@@ -32,7 +32,7 @@ def merge_shards(paths: Sequence[Path]) -> Cache:
 
 
 def _check_complete(paths: Sequence[Path], shards: list[Cache]) -> None:
-    first = shards[0].provenance
+    first, head = shards[0].provenance, shards[0].outputs
     seen: dict[int, Path] = {}
     total = 0
     for path, shard in zip(paths, shards, strict=True):
@@ -46,6 +46,8 @@ def _check_complete(paths: Sequence[Path], shards: list[Cache]) -> None:
             differences.append(f"one of {total} shards against one of {count}")
         if shard.compact != shards[0].compact:
             differences.append("only one of them is compact")
+        if (shard.outputs and shard.outputs.names) != (head and head.names):
+            differences.append("their --names or --classes differ")
         if made.listing_digest != first.listing_digest:
             differences.append("their sources list different photos or columns")
         if differences:

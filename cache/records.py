@@ -29,9 +29,13 @@ _SPLIT_WORDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
-    """Everything that decides a photo's features. Rows of different recipes are never mixed."""
+    """Everything that decides a photo's features. Rows of different recipes are never mixed.
+
+    Weights are the same if either digest is: `weights_digest` covers the tensors and their names,
+    and `tensors_digest` the tensors alone. `revision` is the hub commit to fetch them from.
+    """
 
     model: str
     weights_digest: str = ""
@@ -39,6 +43,11 @@ class Recipe:
     view: dict[str, Any] = field(default_factory=dict)
     precision: str = "float32"
     trained_with: dict[str, Any] = field(default_factory=dict)
+    tensors_digest: str = ""
+    revision: str = ""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and not self.differences(other)
 
     @property
     def from_photos(self) -> bool:
@@ -52,6 +61,9 @@ class Recipe:
         return replace(self, view=other.view, preprocessing=theirs)
 
     def differences(self, other: "Recipe") -> list[str]:
+        if self.tensors_digest and self.tensors_digest == other.tensors_digest:
+            other = replace(other, weights_digest=self.weights_digest)
+        other = replace(other, tensors_digest=self.tensors_digest, revision=self.revision)
         return [
             f"{name}: {ours or 'none'} against {theirs or 'none'}"
             for name, ours, theirs in _unequal(asdict(self), asdict(other))
@@ -59,7 +71,7 @@ class Recipe:
 
 
 def _unequal(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """Of a preprocessing, only the fields that differ."""
+    """Each differing field with its two values. A preprocessing is compared field by field."""
     for name in ours | theirs:
         one, other = ours.get(name), theirs.get(name)
         if name == "preprocessing" and one and other:
@@ -83,10 +95,10 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Source:
-    """One body of photos.
+    """One folder or table of photos.
 
-    `aliases` and `unseen` are a reader's knowledge of how its classes relate to those of a home
-    source with the layout `beside`.
+    `aliases` and `unseen` apply when the home source has the layout `beside`: they are this
+    source's other names for home's classes, and its classes that home lacks.
     """
 
     name: str
@@ -104,17 +116,21 @@ class Source:
 
 @dataclass(frozen=True)
 class Outputs:
-    """The backbone's own outputs and, where it is linear, the layer that makes them."""
+    """The backbone's own outputs and, where it is linear, the layer that makes them.
+
+    zero_shot: `names` are the user's classes, and the layer is a text tower's reading of them.
+    """
 
     names: list[str]
     wordnet_ids: list[str]
     weight: NDArray[np.float32] | None = None
     bias: NDArray[np.float32] | None = None
+    zero_shot: bool = False
 
 
 @dataclass(frozen=True)
 class Cache:
-    """`rows` has ROW_COLUMNS, then any extra columns as text; the matrices go row for row."""
+    """`rows` has ROW_COLUMNS, then any extra columns as text. The matrices have the same rows."""
 
     rows: pd.DataFrame
     features: Rows

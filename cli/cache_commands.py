@@ -56,7 +56,7 @@ def _add_header(parser: argparse.ArgumentParser) -> None:
 
 def _add_cache_output(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--out", type=Path, required=required, metavar="CACHE")
-    parser.add_argument("--overwrite", action="store_true", help="replace what is at --out")
+    parser.add_argument("--overwrite", action="store_true", help="replace the cache at --out")
 
 
 def _add_extract(parser: argparse.ArgumentParser) -> None:
@@ -132,31 +132,36 @@ def extract(arguments: Namespace) -> None:
 
 def import_(arguments: Namespace) -> None:
     from lastlayer.cache import import_files
-    from lastlayer.cache.array_files import file_and_name
-    from lastlayer.cache.drafts import refuse_an_input
     from lastlayer.cache.headers import group_remarks, parse_headers
 
     given = (arguments.features, arguments.labels, arguments.logits, arguments.classes)
-    refuse_an_input(arguments.out, [file_and_name(path)[0] for path in given if path])
     cache = import_files(*given, arguments.model, parse_headers(arguments.header))
-    _write(cache, arguments)
+    _write(cache, "import", arguments)
     for remark in group_remarks(cache.rows[cache.extra_columns]):
         print(remark)
 
 
 def merge(arguments: Namespace) -> None:
     from lastlayer.cache import merge_shards
-    from lastlayer.cache.drafts import refuse_an_input
+    from lastlayer.cache.errors import InputError
 
-    refuse_an_input(arguments.out, arguments.shards)
-    _write(merge_shards(arguments.shards), arguments)
+    cache, out = merge_shards(arguments.shards), arguments.out
+    if out.exists() and any(map(out.samefile, arguments.shards)):
+        raise InputError(f"--out would replace the shard {out}; choose another name")
+    _write(cache, "merge", arguments)
 
 
-def _write(cache: "Cache", arguments: Namespace) -> None:
-    from lastlayer.cache import write_cache
+def _write(cache: "Cache", command: str, arguments: Namespace) -> None:
+    from lastlayer.cache.errors import InputError
+    from lastlayer.cache.hdf5 import is_cache, write_draft
+    from lastlayer.serve_min.outputs import writing_file
 
-    write_cache(cache, arguments.out, overwrite=arguments.overwrite)
-    _describe(cache, arguments.out)
+    out = arguments.out
+    with writing_file(out, command, recognise=is_cache) as draft:
+        if is_cache(out) and not arguments.overwrite:
+            raise InputError(f"{out} exists; choose another name, or replace it with --overwrite")
+        write_draft(cache, draft)
+    _describe(cache, out)
 
 
 def info(arguments: Namespace) -> None:
@@ -174,6 +179,7 @@ def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
         "model": made.recipe.model,
         "checkpoint": made.checkpoint,
         "weights digest": made.recipe.weights_digest,
+        "revision": made.recipe.revision,
         "preprocessing": _listed(made.recipe.preprocessing or {}),
         "trained with": _listed(made.recipe.trained_with),
         "view": _listed(made.recipe.view),

@@ -18,7 +18,7 @@ _ROUTINE_LOSS, _ROUTINE_SHARE = 5, 0.1
 
 def earlier_cache(out: Path, overwrite: bool) -> Cache | None:
     try:
-        return read_cache(out) if out.exists() else None
+        return read_cache(out) if out.exists() and out.stat().st_size else None
     except InputError as error:
         if overwrite:
             return None

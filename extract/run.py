@@ -3,26 +3,23 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from lastlayer.cache import Cache, Outputs, Provenance, read_cache
-from lastlayer.cache.drafts import refuse_an_input, sole_draft
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.hdf5 import close_cache, write_draft
+from lastlayer.cache.hdf5 import close_cache, is_cache, write_draft
 from lastlayer.cache.matrices import Lazy, Rows, take
-from lastlayer.cache.paths import located
 from lastlayer.cache.records import ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
 from lastlayer.cache.tables import read_class_list
+from lastlayer.serve_min.outputs import writing_file
 from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
@@ -56,8 +53,8 @@ def extract_photos(
     device = "cluster"
     if not options.scheduler:
         device = choose_device(options.device, options.precision, options.model)
-    _refuse_inputs(out, photos, options)
-    with sole_draft(out) as draft, open_journal(draft.target) as journal:
+    with ExitStack() as until_renamed, writing_file(out, "extract", recognise=is_cache) as draft:
+        journal = until_renamed.enter_context(open_journal(out.resolve()))
         with ExitStack() as reading:
             if earlier := guard.earlier_cache(out, options.overwrite):
                 reading.callback(close_cache, earlier)
@@ -69,16 +66,7 @@ def extract_photos(
                 raise OSError(
                     f"{error}. Earlier work is kept; the same command resumes."
                 ) from error
-        draft.publish()
     return replace(done, cache=read_cache(out))
-
-
-def _refuse_inputs(out: Path, photos: Photos, options: Options) -> None:
-    refuse_an_input(out, [*photos.given, options.checkpoint, options.classes])
-    if out.is_file() and not h5py.is_hdf5(out):
-        model = located(re.sub(r"^(local-dir|hf):", "", options.model), Path())
-        refuse_an_input(out, [model, *model.glob("*"), *map(Path, options.trained_with)])
-        refuse_an_input(out, photos.rows["file"])
 
 
 @dataclass(frozen=True)

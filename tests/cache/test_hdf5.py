@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from helpers import make_cache
-from lastlayer.cache import FORMAT_VERSION, from_arrays, read_cache, write_cache
+from lastlayer.cache import FORMAT_VERSION, Recipe, from_arrays, read_cache, write_cache
 from lastlayer.cache.matrices import BLOCK_ROWS, Lazy, stacked, take
 
 NAMES = ["007", "NA", "é/ß", "=1+1"]
@@ -30,6 +30,20 @@ def test_everything_comes_back_and_plain_h5py_reads_it(tmp_path):
         assert file["rows/label"].asstr()[-1] == "=1+1"
 
 
+def test_a_zero_shot_head_stays_one(tmp_path):
+    cache = make_cache(NAMES, own=NAMES)
+    write_cache(replace(cache, outputs=replace(cache.outputs, zero_shot=True)), tmp_path / "c.h5")
+    assert read_cache(tmp_path / "c.h5").outputs.zero_shot and not cache.outputs.zero_shot
+
+
+def test_weights_are_the_same_if_either_digest_is():
+    recipe = Recipe("net", "named", tensors_digest="tensors", revision="abc")
+    assert recipe == replace(recipe, weights_digest="renamed", revision="def")
+    assert recipe == Recipe("net", "named") != Recipe("net", "other")
+    other = replace(recipe, weights_digest="other", tensors_digest="others")
+    assert recipe.differences(other) == ["weights digest: named against other"]
+
+
 def test_compact_recomputes_logits(tmp_path):
     cache = make_cache(NAMES, own=NAMES)
     write_cache(replace(cache, compact=True), tmp_path / "c.h5")
@@ -43,7 +57,7 @@ def test_a_failed_or_unasked_write_leaves_the_old_file(tmp_path):
     write_cache(make_cache(), path)
     before = path.read_bytes()
     huge = replace(from_arrays([[1.0], [1e9]], ["a", "b"]), compact=True)
-    with pytest.raises(ValueError, match="--overwrite"):
+    with pytest.raises(ValueError, match="exists"):
         write_cache(huge, path)
     with pytest.raises(ValueError, match="overflows float16"):
         write_cache(huge, path, overwrite=True)

@@ -12,13 +12,12 @@ import pytest
 
 from helpers import make_cache, run
 from lastlayer.cache import read_cache, write_cache
-from lastlayer.cache.drafts import sole_draft
 
 HOLD_DRAFT = """
 from pathlib import Path
-from lastlayer.cache.drafts import sole_draft
-with sole_draft(Path(sys.argv[1])) as draft:
-    draft.path.write_text("half a cache")
+from lastlayer.serve_min.outputs import writing_file
+with writing_file(Path(sys.argv[1]), "import") as draft:
+    draft.write_text("half a cache")
     print(flush=True), input()
 """
 HOLD_FOR_WRITING = "import h5py; file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()"
@@ -63,19 +62,6 @@ def test_a_second_writer_is_turned_away_and_a_killed_one_is_cleared(
     assert run(*importing, "--out", out) == 0 and list(folder.iterdir()) == [out]
 
 
-@pytest.mark.filterwarnings("ignore:flock not supported")
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
-def test_writers_take_turns_on_a_file_system_without_locks(tmp_path, monkeypatch, number):
-    def no_locks(*_):
-        raise OSError(number, os.strerror(number))
-
-    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", no_locks)
-    with sole_draft(out := tmp_path / "c.h5"), pytest.raises(OSError, match="another command"):
-        write_cache(make_cache(), out)
-    write_cache(make_cache(), out)
-    assert list(tmp_path.iterdir()) == [out]
-
-
 def test_a_cache_opens_while_another_program_holds_it(tmp_path, hold):
     write_cache(cache := make_cache(), tmp_path / "c.h5")
     hold(HOLD_FOR_WRITING, tmp_path / "c.h5")
@@ -92,15 +78,21 @@ def test_a_refusal_by_the_system_is_not_called_damage(tmp_path, monkeypatch, cap
     assert capsys.readouterr().err.endswith(f"c.h5: {os.strerror(errno.ESTALE)}\n")
 
 
-def test_import_and_merge_never_replace_an_input(tmp_path, importing, capsys):
+def test_only_a_cache_is_ever_overwritten(tmp_path, importing, capsys):
     cache = make_cache()
     shard = replace(cache, provenance=replace(cache.provenance, shard=[1, 1]))
     write_cache(shard, part := tmp_path / "part.h5")
+    with h5py.File(theirs := tmp_path / "theirs.h5", "w") as file:
+        file["features"] = np.eye(2)
     for command, out in [
-        (importing, importing[2]),
         (importing, importing[4]),
+        (importing, theirs),
+        (["merge", part], theirs),
         (["merge", part], part),
     ]:
         before = out.read_bytes()
         assert run(*command, "--out", out, "--overwrite") == 1
-        assert "replace the input" in capsys.readouterr().err and out.read_bytes() == before
+        assert "would replace" in capsys.readouterr().err and out.read_bytes() == before
+    with pytest.raises(ValueError, match="exists"):
+        write_cache(cache, theirs, overwrite=True)
+    assert [run(*importing, "--out", part, *more) for more in ([], ["--overwrite"])] == [1, 0]

@@ -15,11 +15,11 @@ pytest.importorskip("timm")
 from helpers import TINY_MODEL, run, write_photos
 from interrupted import extract_committing_often, extract_with_file_limit
 from lastlayer.cache import read_cache
-from lastlayer.cache.drafts import sole_draft
 from lastlayer.extract.journal import Journal, open_journal
 from lastlayer.extract.options import Options
 from lastlayer.extract.run import extract_photos
 from lastlayer.extract.sources import list_photos
+from lastlayer.serve_min.outputs import sole_writer
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_a_full_disk_keeps_earlier_work(job, processes, tmp_path, limit):
 
 
 def test_a_second_extractor_and_an_early_report_are_told(job, tmp_path, capsys):
-    with sole_draft(tmp_path / "c.h5"), open_journal(tmp_path / "c.h5"):
+    with sole_writer(tmp_path / "c.h5"), open_journal(tmp_path / "c.h5"):
         assert run(*job[0], "--out", tmp_path / "c.h5") == 1
         assert run("report", tmp_path / "c.h5") == 1
     message = capsys.readouterr().err

@@ -130,7 +130,7 @@ def test_no_input_is_overwritten(tmp_path, tiny, checkpoint, capsys):
     for out in (listing, link, photo, checkpoint):
         before = out.read_bytes()
         assert run("extract", listing, "--out", out, *tiny, "--overwrite", "--no-check") == 1
-        assert "replace the input" in capsys.readouterr().err and out.read_bytes() == before
+        assert "would replace it" in capsys.readouterr().err and out.read_bytes() == before
 
 
 def test_the_old_cache_is_closed_when_it_is_replaced_as_windows_requires(
