@@ -1,15 +1,17 @@
-"""Which column of a user's table holds the paths, the labels and the splits."""
+"""Which columns of a user's table hold the paths, labels and splits, whatever it was read from."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 
 import pandas as pd
 
 from .errors import InputError
-from .records import split_name
+from .records import ROW_COLUMNS, split_name
 
-Headers = Mapping[str, str]  # our name for a column, to the user's
-# For each of our columns its other names, the likelier ones first.
+Headers = Mapping[str, str]  # from a standard column's name to the user's name for it
+BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
+# Other names of the standard columns, the likelier ones first.
 OTHER_NAMES = {
     "path": (
         {"filename", "file", "fname", "filepath", "image", "imagepath", "imagename", "imagefile"}
@@ -28,65 +30,87 @@ _GROUP = re.compile(
     r"|lesion|slide|specimen|individual|animal|plant|product|scene|track|group)"
     r"(id|uid|name|no|number)?"
 )
-_MARKS = {"true": "1", "false": "0", "": "0"}
+_AROUND_A_SPLIT = re.compile("^(is|in|for)|(set|image|split)$")
+_FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "": "0"}
+_MIN_ONE_HOT_SHARE = 0.8  # of rows with exactly one 1
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+_STANDARD = {_plain(name): name for name in (*ROW_COLUMNS, *BOX_COLUMNS, "group", "true_label")}
+
+
+def column_name(cell: str) -> str:
+    """`Box fraction` is the standard column `box_fraction`. Any other name stays as typed."""
+    return _STANDARD.get(_plain(cell), cell.strip())
+
+
 def parse_headers(settings: Sequence[str]) -> dict[str, str]:
     headers = {}
     for setting in settings:
-        ours, _, theirs = setting.partition("=")
-        if ours not in OTHER_NAMES or not theirs:
+        standard, _, own = setting.partition("=")
+        if standard not in OTHER_NAMES or not own:
             wanted = ", ".join(f"{name}=COLUMN" for name in OTHER_NAMES)
             raise InputError(f"--header takes {wanted}, not {setting!r}")
-        headers[ours] = theirs
+        headers[standard] = own
     return headers
 
 
-def candidates(names: Sequence[str], ours: str, headers: Headers) -> list[str]:
-    """The likeliest of `names` for our column; more than one leaves it open."""
-    named = [{_plain(headers[ours])}] if ours in headers else []
-    others = () if named else OTHER_NAMES.get(ours, ())
-    for spellings in (*named, {_plain(ours)}, *others):
+def candidates(names: Sequence[str], standard: str, headers: Headers) -> list[str]:
+    """The likeliest of `names` for a standard column. Several are equally likely."""
+    asked = [{_plain(headers[standard])}] if standard in headers else []
+    others = () if asked else OTHER_NAMES.get(standard, ())
+    for spellings in (*asked, {_plain(standard)}, *others):
         if found := [name for name in names if _plain(name) in spellings]:
             return found
     return []
 
 
-def with_our_columns(
-    table: pd.DataFrame,
-    wanted: Sequence[str],
+def find_column(names: Sequence[str], standard: str, headers: Headers, where: str) -> str | None:
+    found = candidates(names, standard, headers)
+    if len(found) > 1:
+        raise InputError(
+            f"in {where}, the {standard} could be the column {' or '.join(map(repr, found))}: "
+            f'choose, as in --header {standard}="{found[0]}"'
+        )
+    if not found and standard in headers:
+        raise InputError(
+            f"{where} has no column named {headers[standard]!r}, only {', '.join(names)}"
+        )
+    return found[0] if found else None
+
+
+def with_standard_columns(
+    own: pd.DataFrame,
+    wanted: Iterable[str],
     headers: Headers,
     where: str,
     say: Callable[[str], None],
 ) -> pd.DataFrame:
-    """`table` with each `wanted` column that it has under another name. Every choice is said."""
-    own, chosen = table, []
-    for ours in wanted:
+    """A table of text, with each `wanted` column that it has in another form. Says which."""
+    table, unused, chosen = own.copy(), list(own.columns), []
+    for standard in wanted:
         names = list(own.columns)
-        if ours == "split" and ours not in headers:  # a "set" may as well be a collection's name
-            names = [name for name in names if name == ours or _holds_splits(own[name])]
-        found = candidates(names, ours, headers)
-        if len(found) > 1:
-            raise InputError(
-                f"in {where}, the {ours} could be the column {' or '.join(map(repr, found))}: "
-                f'choose, as in --header {ours}="{found[0]}"'
-            )
-        if not found and ours in headers:
-            raise InputError(
-                f"{where} has no column named {headers[ours]!r}, only {', '.join(own.columns)}"
-            )
-        if found and found != [ours]:
-            table = table.assign(**{ours: own[found[0]]})
-            chosen.append(f"{ours} from the column {found[0]!r}")
-        elif not found and ours == "label" and (marks := _one_hot(own)) is not None:
-            table = table.assign(label=marks.idxmax(axis=1))
-            chosen.append(f"label from the one-hot columns {', '.join(marks.columns)}")
+        if standard == "split" and standard not in headers:  # a "set" may name a collection
+            names = [name for name in names if name == standard or _holds_splits(own[name])]
+        used = [name] if (name := find_column(names, standard, headers, where)) else []
+        if name:
+            table[standard] = own[name]
+        if standard == "label" and not name and (used := _one_hot_columns(own)):
+            table["label"] = [";".join(compress(used, row)) for row in _flags(own[used]).to_numpy()]
+        if standard == "split" and (flagged := _split_flags(own[used or unused])):
+            table["split"], used = _flagged_splits(own, flagged, bool(name), where), list(flagged)
+        if used and used != [standard]:
+            chosen.append(f"{standard} from {', '.join(map(repr, used))}")
+        unused = [name for name in unused if name not in used]
     if chosen:
         say(f"{where}: {'; '.join(chosen)}")
+    if "label" in table:
+        table["label"] = with_one_spelling(table["label"])
+    if "split" in table:
+        table["split"] = [split_name(word) or word for word in table["split"]]
     return table
 
 
@@ -94,13 +118,43 @@ def _holds_splits(column: pd.Series) -> bool:
     return any(map(split_name, column.unique()))
 
 
-def _one_hot(table: pd.DataFrame) -> pd.DataFrame | None:
-    """The columns of ones and zeros, if each row has a one in exactly one of them."""
+def _flags(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns that hold only yes and no, in any spelling, as booleans."""
     numbers = table.apply(
-        lambda column: pd.to_numeric(column.str.casefold().replace(_MARKS), errors="coerce")
+        lambda column: pd.to_numeric(column.str.casefold().replace(_FLAG_WORDS), errors="coerce")
     )
-    marks = numbers.loc[:, numbers.isin([0, 1]).all() & numbers.any()]
-    return marks if marks.shape[1] > 1 and (marks.sum(axis=1) == 1).all() else None
+    flags: pd.DataFrame = numbers.loc[:, numbers.isin([0, 1]).all() & numbers.any()] == 1
+    return flags
+
+
+def _one_hot_columns(table: pd.DataFrame) -> list[str]:
+    """A column such as `train` is among them if it completes the rows: then it is a class."""
+    flags = _flags(table)
+    choices = flags.drop(columns=list(_split_flags(table))), flags
+    shares = [(choice.sum(axis=1) == 1).mean() * (choice.shape[1] > 1) for choice in choices]
+    best = choices[shares.index(max(shares))]
+    return list(best.columns) if max(shares) >= _MIN_ONE_HOT_SHARE else []
+
+
+def _split_flags(table: pd.DataFrame) -> dict[str, str]:
+    """The yes-or-no columns that are named for a split, such as `is_valid`, and their splits."""
+    words = {name: _AROUND_A_SPLIT.sub("", _plain(name)) for name in table.columns}
+    named = {name: split for name, word in words.items() if (split := split_name(word))}
+    return {name: named[name] for name in _flags(table[list(named)]).columns} if named else {}
+
+
+def _flagged_splits(
+    table: pd.DataFrame, flagged: Mapping[str, str], asked_for: bool, where: str
+) -> pd.Series:
+    splits = pd.Series("test" if "train" in flagged.values() else "train", table.index)
+    for name, flag in _flags(table[list(flagged)]).items():
+        if flagged[str(name)] == "val" and flag.mean() > 0.5 and not asked_for:
+            raise InputError(
+                f"in {where}, {name} is true in most rows, so it may not mark a validation split. "
+                f'If it does, add --header split="{name}". If not, rename the column'
+            )
+        splits[flag] = flagged[str(name)]
+    return splits
 
 
 def without_point_zero(label: str) -> str:
@@ -115,13 +169,14 @@ def with_one_spelling(labels: pd.Series) -> pd.Series:
 
 
 def group_remarks(extra: pd.DataFrame) -> list[str]:
-    """For each column that is named like a group and whose values repeat, how to use it."""
+    """For each column that is named like a group and is not kept together, how to use it."""
+    apart = pd.Series(extra.index.astype(str), extra.index)
+    groups = extra["group"].where(extra["group"] != "", apart) if "group" in extra else apart
     return [
         f"the column {name!r} looks like a group. Photos of one group on both sides of a split "
         "would flatter the model. To keep them together, add to a STUDY.toml:\n"
         f'  [splits]\n  group = "{name}"'
         for name, values in extra.items()
-        if "group" not in extra
-        and _GROUP.fullmatch(_plain(str(name)))
-        and 1 < values[values != ""].nunique() < (values != "").sum()
+        if _GROUP.fullmatch(_plain(str(name)))
+        and 1 < len(spread := groups.groupby(values[values != ""]).nunique()) < spread.sum()
     ]

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .array_files import read_array
 from .errors import InputError
-from .headers import Headers, with_one_spelling
+from .file_names import are_masks, copy_groups
+from .headers import Headers, with_standard_columns
 from .matrices import check_finite, slices
 from .paths import listed_path, without_home
 from .records import (
@@ -22,7 +23,6 @@ from .records import (
     Recipe,
     Source,
     package_versions,
-    split_name,
 )
 from .tables import check_filled, check_paths_differ, number_column, read_class_list, read_table
 
@@ -51,10 +51,7 @@ def from_arrays(
     for name, values in texts.items():
         if len(values) != len(texts["label"]):
             raise InputError(f"{len(values)} values of {name} for {len(texts['label'])} labels")
-    table = pd.DataFrame(texts)
-    table["label"] = with_one_spelling(table["label"])
-    if "split" in table:
-        table["split"] = [split_name(word) or word for word in table["split"]]
+    table = with_standard_columns(pd.DataFrame(texts), ["split"], {}, "the columns", print)
     if "path" in table:
         table["path"] = [listed_path(path, None) for path in table["path"]]
     as_array = None if logits is None else np.asarray(logits)
@@ -137,8 +134,11 @@ def _build(
         for block in slices(len(features))
         for row in np.ascontiguousarray(features[block], "<f4")
     ]
+    if "path" in table and "group" not in rows and (groups := copy_groups(rows)).any():
+        rows["group"] = groups
     extra = [name for name in rows.columns if name not in ROW_COLUMNS]
-    return Cache(
+    masks = are_masks(rows["path"], rows["source"] + "/" + rows["label"]).to_numpy()
+    cache = Cache(
         rows=rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True),
         features=features,
         sources=[Source(name, "imported", root) for name in _home_first(rows)],
@@ -147,11 +147,13 @@ def _build(
         ),
         outputs=None if logits is None else _outputs(features, logits, classes),
         stored_logits=logits,
+        skipped=rows.loc[masks, ["source", "path"]].assign(reason="a mask, not a photo"),
     )
+    return cache.select(np.flatnonzero(~masks)) if masks.any() else cache
 
 
 def _home_first(rows: pd.DataFrame) -> list[str]:
-    """In order of appearance, except that sources with training rows lead."""
+    """The sources with training rows, then the others, each in order of appearance."""
     trained = set(rows["source"][rows["split"] == "train"])
     return sorted(rows["source"].unique(), key=lambda name: name not in trained)
 

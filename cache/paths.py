@@ -1,12 +1,14 @@
-"""Paths as a cache stores them: able to move with it, and silent about whose home they are in."""
+"""Paths as a cache stores them: relative, so that it can move, and without the user's name."""
 
 import functools
 import os
 from pathlib import Path
 
+ABSOLUTE = r"/|~/|[A-Za-z]:/"  # how a listed path begins if it does not start at its source
+
 
 def stored_path(path: Path, folder: Path) -> str:
-    """`path` from the cache's `folder`, or from `~` where that would spell out the home folder."""
+    """`path` relative to the cache's `folder`, or to `~` if that would name the home folder."""
     if (private := _from_home(path)) and not _from_home(folder):
         return private
     try:
@@ -17,7 +19,7 @@ def stored_path(path: Path, folder: Path) -> str:
 
 
 def listed_path(path: str, root: Path | None) -> str:
-    """A photo's path as its table gives it, or from `~` where that spells out the home folder."""
+    """A photo's path as its table gives it, or relative to `~` if it names the home folder."""
     if os.path.isabs(path):  # noqa: PTH117 (a Path for each of a million rows is slow)
         return _from_home(Path(path)) or path
     if path.startswith("../") and root and not _from_home(root):
@@ -51,5 +53,5 @@ def _homes() -> tuple[Path, ...]:
 
 @functools.cache
 def _spellings(home: str) -> tuple[Path, ...]:
-    """A home may be a link. A container's is often `/`, which names nobody."""
+    """The home folder with and without links resolved. None if it is `/`, as in a container."""
     return (Path(home).resolve(), Path(home)) if Path(home).parent.parts and Path(home).name else ()

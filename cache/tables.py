@@ -11,16 +11,22 @@ import numpy as np
 import pandas as pd
 
 from .errors import InputError
-from .headers import OTHER_NAMES, Headers, candidates, with_one_spelling, with_our_columns
+from .file_names import PHOTO_NAME
+from .headers import OTHER_NAMES, Headers, candidates, column_name, with_standard_columns
 from .paths import listed_path
-from .records import split_name
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
-_KNOWN = (
-    *("path", "label", "split", "source", "group", "box_fraction", "width", "height", "digest"),
-    *("xmin", "ymin", "xmax", "ymax"),
+_DELIMITERS = ",;\t| "
+_MAX_TITLE_LINES = 20
+_GAP = r"(?:\s*[,;|]\s*|\s+)"
+_LINES_WITHOUT_HEADER = (
+    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?{_GAP}"?(?P<label>[^,;|\t]*?)"?'),
+    re.compile(rf'(?P<label>-?\d+){_GAP}"?(?P<path>{PHOTO_NAME})"?'),
+    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?'),
+)
+_NUMBERED_CLASSES = (
+    re.compile(r"(?P<number>\d+)[.)]?[\s:,;=]+(?P<name>.+)"),
+    re.compile(r"(?P<name>.+?)[\s:,;=]+(?P<number>\d+)"),
 )
 
 
@@ -35,8 +41,17 @@ def read_text(path: Path) -> str:
 
 
 def read_class_list(path: Path) -> list[str]:
-    """One class name a line, in the order of a model's outputs."""
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    """One class name a line, in the order of a model's outputs or with its number: `0 apple`."""
+    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    for pattern in _NUMBERED_CLASSES:
+        found = filter(None, map(pattern.fullmatch, lines))
+        names = {int(line["number"]): line["name"].strip("'\",") for line in found}
+        # In `grade 1`, `grade 2` the numbers are part of the names.
+        if names and len(set(names.values())) == len(lines) and min(names) <= 1:
+            numbers = sorted(names)
+            if numbers[-1] - numbers[0] == len(lines) - 1:
+                return [names[number] for number in numbers]
+    return lines
 
 
 def read_table(
@@ -51,31 +66,46 @@ def read_table(
     The `wanted` columns are found under the names in `headers`, or under their usual other names.
     """
     headers = headers or {}
+    text = read_text(path)
     if path.suffix.casefold() == ".jsonl":
-        own = _read_json_lines(path)
+        own = _read_json_lines(text, path)
+    elif re.search(rf"{PHOTO_NAME}\b", text.lstrip().partition("\n")[0]):
+        own = _read_without_header(text, path)
     else:
-        own = _read_csv(path, required, headers, say)
-    table = with_our_columns(own, wanted, headers, path.name, say)
+        own = _read_csv(text, path, required, headers, say)
+    table = with_standard_columns(own, wanted, headers, path.name, say)
     if required not in table:
         raise _no_column(path, required, headers, ",".join(own.columns))
-    if "label" in table:
-        table["label"] = with_one_spelling(table["label"])
     if "path" in table:
         paths = table["path"].str.replace("\\", "/").str.removeprefix("./")
         root = path.parent.resolve()
         table["path"] = [listed_path(photo, root) for photo in paths]
-    if "split" in table:
-        table["split"] = [split_name(word) or word for word in table["split"]]
     return table
 
 
-def _read_json_lines(path: Path) -> pd.DataFrame:
+def _read_without_header(text: str, path: Path) -> pd.DataFrame:
+    """Lines such as `a/1.jpg 0`, as Caffe and its heirs list photos."""
     records = {}
-    for line, text in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip(" \t,;"):
+            continue
+        found = next(filter(None, (p.fullmatch(line.strip()) for p in _LINES_WITHOUT_HEADER)), None)
+        if not found or re.fullmatch(r"[-\d.]+( +[-\d.]+)+", found.groupdict().get("label", "")):
+            raise InputError(
+                f"{path}, line {number}: {line[:80]!r} is not a photo and one label. Save the list "
+                "as a CSV with a header line, such as path,label"
+            )
+        records[number] = found.groupdict()
+    return pd.DataFrame(list(records.values()), index=list(records)).fillna("")
+
+
+def _read_json_lines(text: str, path: Path) -> pd.DataFrame:
+    records = {}
+    for line, record in enumerate(text.split("\n"), 1):
         try:
-            if text.strip():
-                fields = json.loads(text).items()
-                records[line] = {_column_name(name): _cell(value) for name, value in fields}
+            if record.strip():
+                fields = json.loads(record).items()
+                records[line] = {column_name(name): _cell(value) for name, value in fields}
         except (json.JSONDecodeError, AttributeError) as error:
             raise InputError(f"{path}, line {line}: this is not one JSON object") from error
     if not any(records.values()):
@@ -86,25 +116,27 @@ def _read_json_lines(path: Path) -> pd.DataFrame:
 def _cell(value: object) -> str:
     if value is None or value != value:  # NaN, as pandas writes a missing number
         return ""
+    if isinstance(value, list):
+        return ";".join(map(_cell, value))
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _read_csv(
-    path: Path, required: str, headers: Headers, say: Callable[[str], None]
+    text: str, path: Path, required: str, headers: Headers, say: Callable[[str], None]
 ) -> pd.DataFrame:
-    text, short = read_text(path), []
+    short = []
     skip, delimiter = _find_header(text, required, headers, path)
     lines = io.StringIO(text).readlines()[skip:]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     records: dict[int, list[str]] = {}
     try:
-        header = [_column_name(cell) for cell in next(reader)]
+        header = [column_name(cell) for cell in next(reader)]
         named = [place for place, name in enumerate(header) if name]
         for cells in ([cell.strip() for cell in record] for record in reader):
             line = skip + reader.line_num
             if not any(cells) or (
                 cells[0].casefold() == header[0].casefold()
-                and ([_column_name(cell) for cell in cells] == header)
+                and ([column_name(cell) for cell in cells] == header)
             ):
                 continue
             if len(cells) == named[-1]:  # some programs leave out a last cell that is empty
@@ -127,30 +159,24 @@ def _read_csv(
     return pd.DataFrame(list(records.values()), index=list(records), columns=names)
 
 
-def _column_name(cell: str) -> str:
-    plain = re.sub(r"[\s_-]+", "_", cell.strip().casefold())
-    return plain if plain in _KNOWN else cell.strip()
-
-
 def _find_header(text: str, required: str, headers: Headers, path: Path) -> tuple[int, str]:
-    """Spreadsheets put titles above the header and separate cells by the locale's sign.
+    """The header's line and delimiter. A spreadsheet may put titles above it.
 
-    A title may hold a word like Photo, so of the lines that name a column the fullest wins.
+    A title may hold a word like Photo, so the line that names the most standard columns wins.
     """
-    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    fullness = {}
+    lines = text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES]
+    ranks = {}
     for number, line in enumerate(lines):
         for delimiter in _DELIMITERS:
             cells = [cell.strip(' "') for cell in line.split(delimiter)]
-            found = {ours: candidates(cells, ours, headers) for ours in OTHER_NAMES}
-            # A table of one-hot labels has no header that says so.
-            if found[required] or found["path"]:
-                is_ours = required in map(_column_name, cells)
-                known, several = sum(map(bool, found.values())), sum(map(bool, cells)) > 1
-                fullness[number, delimiter] = is_ours, known, several
-    if not fullness:
+            named = {name for name in OTHER_NAMES if candidates(cells, name, headers)}
+            # One-hot labels have no header that says so. Any title has words between spaces.
+            if named & {required, "path"} and (delimiter != " " or len(named) == len(cells)):
+                is_exact = required in map(column_name, cells)
+                ranks[number, delimiter] = is_exact, len(named), sum(map(bool, cells)) > 1
+    if not ranks:
         raise _no_column(path, required, headers, next((one for one in lines if one.strip()), ""))
-    return max(fullness, key=lambda place: fullness[place])
+    return max(ranks, key=ranks.__getitem__)
 
 
 def _no_column(path: Path, required: str, headers: Headers, first_line: str) -> InputError:

@@ -1,4 +1,4 @@
-"""Hugging Face's image folders: photos with a metadata.csv or metadata.jsonl beside them."""
+"""Folders with their own tables: Hugging Face's metadata.csv, or Roboflow's _classes.csv."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +10,13 @@ from lastlayer.cache.headers import with_one_spelling
 from . import folders, tabular
 from .listing import LISTED_COLUMNS, Listing, Reading
 
+_TABLE_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
+
 
 def _metadata(root: Path) -> list[Path]:
-    names = [f"{'*/' * depth}metadata.{kind}" for depth in range(3) for kind in ("csv", "jsonl")]
+    names = [f"{'*/' * depth}{name}" for depth in range(3) for name in _TABLE_NAMES]
     found = sorted(file for name in names for file in root.glob(name))
-    return [file for file in found if b"file_name" in file.read_bytes()]
+    return [file for file in found if file.stem == "_classes" or b"file_name" in file.read_bytes()]
 
 
 def recognises(root: Path) -> bool:
@@ -22,23 +24,22 @@ def recognises(root: Path) -> bool:
 
 
 def read(root: Path, name: str, reading: Reading) -> list[Listing]:
-    """The folders give the photos and their splits; what the metadata says of one comes first."""
+    """The folders give the photos and their splits, unless the tables say otherwise."""
     (tree,) = folders.read(root, name, replace(reading, labels=reading.labels or "folder"))
-    notes, ways, tables = list(tree.notes), [], []
+    ways, tables = [], []
     for file in _metadata(root):
         for part in tabular.read(file, name, replace(reading, photo_folder=None)):
             rows = part.rows.drop(columns="source").join(part.extra)
             start = file.parent.relative_to(root)
             tables.append(rows.assign(path=[(start / path).as_posix() for path in rows["path"]]))
             ways += part.other_readings
-        notes += part.notes
-    said = pd.concat(tables).drop_duplicates("path").set_index("path")
-    seen = tree.rows.set_index("path")
-    if (said["label"] != "").any():
-        seen["label"] = ""  # where a table labels the photos, their folders are only storage
-    rows = said.mask(said == "").combine_first(seen).reset_index()
+    listed = pd.concat(tables).drop_duplicates("path").set_index("path")
+    found = tree.rows.set_index("path")
+    if (listed["label"] != "").any():
+        found["label"] = ""  # where a table labels the photos, their folders are only storage
+    rows = listed.mask(listed == "").combine_first(found).reset_index()
     rows = rows.fillna({"label": "", "split": ""})
     rows["label"] = with_one_spelling(rows["label"])
-    own = [column for column in said.columns if column not in LISTED_COLUMNS]
+    own = [column for column in listed.columns if column not in LISTED_COLUMNS]
     source = replace(tree.source, layout="imagefolder")
-    return [Listing(source, rows.drop(columns=own), notes, rows[own], ways)]
+    return [Listing(source, rows.drop(columns=own), rows[own], ways)]

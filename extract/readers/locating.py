@@ -1,8 +1,9 @@
-"""The files that a table means: it may leave out their extension or folder, or spell é apart."""
+"""Find the files that a table means, where it does not spell their paths as the disk does."""
 
 import contextlib
 import functools
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,9 +13,10 @@ import pandas as pd
 
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.headers import without_point_zero
-from lastlayer.cache.paths import located
+from lastlayer.cache.paths import ABSOLUTE, located
 from lastlayer.serve_min.finding import files_under, is_litter, named_like_a_photo
 
+from .listing import Reading
 from .split_folders import splits_among
 
 
@@ -22,28 +24,28 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _spellings(path: str) -> set[str]:
-    suffix = Path(path).suffix if named_like_a_photo(Path(path)) else ""
-    return {composed(path), composed(path.removesuffix(suffix))}
+def _folded(path: str) -> str:
+    return re.sub(r"\.jpeg$", ".jpg", without_point_zero(composed(path).casefold()))
+
+
+def _endings(path: str) -> list[str]:
+    """`a/b/c`, `b/c` and `c`, without regard to letter case or Unicode form."""
+    parts = _folded(path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 def _index(paths: Iterable[str]) -> dict[str, list[str]]:
-    """Each path under every end of it that a table might give."""
+    """Each path under each of its endings, with and without a photo's extension."""
     index = defaultdict(list)
     for path in paths:
-        parts = path.split("/")
-        for start in range(len(parts)):
-            for spelling in _spellings("/".join(parts[start:])):
-                index[spelling].append(path)
+        suffix = Path(path).suffix if named_like_a_photo(Path(path)) else ""
+        for ending in {*_endings(path), *_endings(path.removesuffix(suffix))}:
+            index[ending].append(path)
     return index
 
 
-def _look_up(index: dict[str, list[str]], name: str) -> list[str]:
-    return index.get(composed(name)) or index.get(without_point_zero(name), [])
-
-
-def paths_on_disk(table: pd.DataFrame, root: Path, where: Path) -> tuple[pd.Series, list[str]]:
-    """The table's paths as they are spelled under `root`, and notes. Absent ones stay as given."""
+def paths_on_disk(table: pd.DataFrame, root: Path, where: Path, reading: Reading) -> list[str]:
+    """The table's paths as they are spelled under `root`. Absent ones stay as given."""
 
     @functools.cache
     def entries(folder: str) -> dict[str, list[str]]:
@@ -52,21 +54,21 @@ def paths_on_disk(table: pd.DataFrame, root: Path, where: Path) -> tuple[pd.Seri
             return _index(name for name in names if not is_litter(name))
         return {}
 
-    def spelled(path: str) -> list[str]:
+    def in_place(path: str) -> list[str]:
         if not path or os.path.lexists(located(path, root)):
             return [path]
         above, slash, name = path.rpartition("/")
-        folders = [folder + slash for folder in spelled(above)]
-        return [one + found for one in folders for found in _look_up(entries(one), name)]
+        folders = [folder + slash for folder in in_place(above)]
+        return [one + found for one in folders for found in entries(one).get(_folded(name), [])]
 
-    matches = [spelled(path) for path in table["path"]]
-    # Only then: while any photo is where it is listed, a namesake elsewhere is another photo.
-    if not any(matches) and not table["path"].str.match(r"/|~/|\.\./|[A-Za-z]:/").all():
-        photos = filter(named_like_a_photo, files_under(root))
-        index = _index(photo.relative_to(root).as_posix() for photo in photos)
-        matches = [_look_up(index, path) for path in table["path"]]
+    listed = table["path"].tolist()
+    matches = [in_place(path) for path in listed]
+    # While any photo is where it is listed, a file of the same name elsewhere is another photo.
+    all_leave_root = table["path"].str.match(rf"{ABSOLUTE}|\.\./").all()
+    if not any(matches) and (reading.photo_folder or not all_leave_root):
+        matches = _by_longest_ending(listed, root)
     own_split = splits_among([where.stem]).get(where.stem, "")
-    rows = zip(table.index, table["path"], table["split"], table["label"], matches, strict=True)
+    rows = zip(table.index, listed, table["split"], table["label"], matches, strict=True)
     found = []
     for line, path, split, label, paths in rows:
         paths = _likeliest(paths, split or own_split, label) if len(paths) > 1 else paths
@@ -76,14 +78,29 @@ def paths_on_disk(table: pd.DataFrame, root: Path, where: Path) -> tuple[pd.Seri
                 "of the photos with --photo-folder, or list whole file names"
             )
         found.append(paths[0] if paths else path)
-    moved = [
-        (a, b) for a, b in zip(table["path"], found, strict=True) if composed(a) != composed(b)
-    ]
-    notes = [f"{where.name}: found {len(moved):,} photos by name, {a} as {b}" for a, b in moved[:1]]
-    return pd.Series(found, table.index), notes
+    if moved := [(a, b) for a, b in zip(listed, found, strict=True) if composed(a) != composed(b)]:
+        reading.say(f"{where.name}: found {len(moved):,} photos by name, {' as '.join(moved[0])}")
+    return found
+
+
+def _by_longest_ending(listed: list[str], root: Path) -> list[list[str]]:
+    """For each listed path, the photos under `root` that share the most of its end."""
+    photos = filter(named_like_a_photo, files_under(root))
+    index = _index(photo.relative_to(root).as_posix() for photo in photos)
+    endings = [next((one for one in _endings(path) if one in index), "") for path in listed]
+    depths = [ending.count("/") for ending in endings]
+    # An absent `cat/1.jpg` is not `dog/1.jpg`, which shares less than the other photos do.
+    shared = pd.Series(depths)[[bool(ending) for ending in endings]]
+    usual = shared.mode().max() if len(shared) else 0
+
+    def fitting(path: str, ending: str, depth: int) -> list[str]:
+        whole = depth == path.count("/")
+        return [one for one in index[ending] if whole or depth >= min(usual, one.count("/"))]
+
+    return list(map(fitting, listed, endings, depths))
 
 
 def _likeliest(paths: list[str], split: str, label: str) -> list[str]:
-    """Namesakes are told apart by a folder that is named for the row's split or class."""
+    """Files of one name are told apart by a folder that is named for the row's split or class."""
     paths = [one for one in paths if split in splits_among(one.split("/")[:-1]).values()] or paths
     return [one for one in paths if label in one.split("/")[:-1]] or paths

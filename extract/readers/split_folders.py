@@ -6,13 +6,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.file_names import FILLER_WORDS
 from lastlayer.cache.records import split_name
 
 Folders = tuple[str, ...]
-_FILLERS = {
-    *("image", "images", "img", "imgs", "photos", "pictures", "files", "jpg", "jpeg", "png"),
-    *("data", "dataset", "set", "split", "seg"),
-}
+_PART = re.compile(
+    r"\d*[\W_]*(k?fold|cv|split|set|subset|part|partition|batch|shard|chunk)[\W_]*(\d+|[a-z])?",
+    re.IGNORECASE,
+)
 _DEEPEST_SPLITS = 3
 
 
@@ -23,7 +24,23 @@ def _words(name: str) -> list[str]:
 
 def is_filler(name: str) -> bool:
     """`images` and `JPEG_files` say nothing of what the photos show."""
-    return bool(words := _words(name)) and _FILLERS.issuperset(words)
+    return bool(words := _words(name)) and FILLER_WORDS.issuperset(words)
+
+
+def are_parts(names: Collection[str]) -> bool:
+    """`fold_0` and `fold_1`, or `images_001` and `images_002`, only divide a data set."""
+    same_words = len({_words(name)[0] for name in names if _words(name)}) == 1
+    return len(names) > 1 and (
+        all(map(_PART.fullmatch, names)) or (same_words and all(map(is_filler, names)))
+    )
+
+
+def split_and_rest(name: str) -> tuple[str, str] | None:
+    """`xray_train` is the split `train` of `xray`."""
+    words = [word for word in _words(name) if word not in FILLER_WORDS]
+    splits = [split for word in words if (split := split_name(word))]
+    rest = "_".join(word for word in words if not split_name(word))
+    return (splits[0], rest) if len(splits) == 1 else None
 
 
 def splits_among(names: Collection[str]) -> dict[str, str]:
@@ -31,11 +48,10 @@ def splits_among(names: Collection[str]) -> dict[str, str]:
 
     `seg_train` is one, and so is `xray_train` beside `xray_test`; `freight_train` alone is not.
     """
-    by_rest: dict[Folders, dict[str, str]] = defaultdict(dict)
+    by_rest: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        words = [word for word in _words(name) if word not in _FILLERS]
-        if len(named := [split for word in words if (split := split_name(word))]) == 1:
-            by_rest[tuple(word for word in words if not split_name(word))][name] = named[0]
+        if found := split_and_rest(name):
+            by_rest[found[1]][name] = found[0]
     return {
         name: split
         for rest, splits in by_rest.items()

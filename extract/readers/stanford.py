@@ -9,8 +9,9 @@ import scipy.io
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.headers import BOX_COLUMNS
 
-from .listing import BOX_COLUMNS, Listing, Reading
+from .listing import Listing, Reading
 
 LAYOUT = "stanford-dogs"
 

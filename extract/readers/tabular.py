@@ -6,6 +6,7 @@ import pandas as pd
 
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.headers import BOX_COLUMNS
 from lastlayer.cache.paths import listed_path, stored_path
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.cache.tables import (
@@ -16,7 +17,7 @@ from lastlayer.cache.tables import (
     read_table,
 )
 
-from .listing import BOX_COLUMNS, Listing, Reading
+from .listing import Listing, Reading
 from .locating import composed, paths_on_disk
 
 
@@ -26,32 +27,33 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, name: str, reading: Reading) -> list[Listing]:
     """One listing, or one for each value of a `source` column."""
-    notes: list[str] = []
     root = reading.photo_folder or path.parent
     if not root.is_dir():
         raise InputError(f"the --photo-folder {root} is not a folder")
-    table = read_table(path, "path", reading.headers, notes.append)
+    table = read_table(path, "path", reading.headers, reading.say)
     check_filled(table, "path", path)
     check_filled(table, "source", path)
     ways = []
     if "label" not in table:
-        notes.append(f"{path.name} has no label column, only {', '.join(table.columns)}")
+        missing = f"{path.name} has no label column, only {', '.join(table.columns)}"
+        reading.say(missing)
         ways.append(
-            f"{notes[-1]}. Name it with --header label=COLUMN. One-hot columns are read where "
-            "every row has exactly one 1"
+            f"{missing}. Name it with --header label=COLUMN. Columns of 0 and 1 are classes if "
+            "rows have one 1 each: lastlayer does not take several labels for one photo"
         )
     extra = table.drop(columns=[*ROW_COLUMNS, *BOX_COLUMNS], errors="ignore")
     defaults = {"source": name, "label": "", "split": ""}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
-    table["path"], found = paths_on_disk(table, root, path)
+    table["path"] = paths_on_disk(table, root, path, reading)
     check_paths_differ(table, path)
+    table = table[~reading.masks(name, table["path"], table["source"] + "/" + table["label"])]
     listed = table[["source", "path", "split", "label"]].copy()
     if "box_fraction" in table:
         listed["box_fraction"] = number_column(table, "box_fraction", path, most=1)
     elif any(side in table for side in BOX_COLUMNS):
         listed["box_area"] = _box_area(table, path)
     return [
-        Listing(Source(str(source), "csv", root), rows, notes + found, extra, ways)
+        Listing(Source(str(source), "csv", root), rows, extra, ways)
         for source, rows in listed.groupby("source", sort=False)
     ]
 

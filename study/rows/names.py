@@ -57,7 +57,7 @@ def placeholders(labels: Collection[str]) -> list[str]:
     signs = {label for label in rest if not re.search(r"\w", label)}
     negative = {label for label in rest if re.match(r"-\d", label)}
     for kind in (signs, negative):
-        if len(spelled := set(map(key, kind))) == 1 and re.fullmatch(r"[-?]+|-1|-99+", *spelled):
+        if re.fullmatch(r"[-?]+|-1|-99+", " ".join(set(map(key, kind)))):
             words |= kind
     # In `-1` against `1`, or `label` against `no_label`, both are classes.
     others = {key(label) for label in labels if label not in words}
@@ -232,7 +232,9 @@ def match_outputs(labels: Sequence[str], outputs: Outputs | None) -> tuple[list[
             by_name[key(synonym)].add(number)
     columns: list[int] = []
     for label in labels:
-        found = by_name.get(key(label)) or by_name.get(key(short_name(label))) or set()
+        unnumbered = re.sub(r"^\d+\W+", "", label)  # a class list loses the 0 of `0 apple`
+        spellings = map(key, (label, short_name(label), unnumbered))
+        found = next((by_name[one] for one in spellings if one in by_name), set())
         if by_id and (identity := wordnet_id(label)):
             found = {by_id[identity]} if identity in by_id else set()
         if len(found) != 1 or found & set(columns):
