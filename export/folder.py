@@ -1,4 +1,4 @@
-"""The files around the graph."""
+"""The files beside the graph, with which an exported folder runs alone."""
 
 import shutil
 import sys
@@ -6,17 +6,16 @@ from importlib import metadata
 from pathlib import Path
 
 import lastlayer.serve_min
-from lastlayer.serve_min.visitors import PAGE_FOLDER
 
 _REQUIREMENTS = ("numpy", "onnxruntime", "pillow", "pillow-heif")
 _DOCKERFILE = """\
 FROM python:{python}-slim
 ENV ORT_DISABLE_TELEMETRY=1
 WORKDIR /app
-COPY requirements.txt .
+COPY --chown=65534:65534 requirements.txt .
 RUN pip install --no-cache-dir --no-compile -r requirements.txt
-COPY serve_min serve_min
-COPY model.onnx .
+COPY --chown=65534:65534 serve_min serve_min
+COPY --chown=65534:65534 model.onnx .
 USER 65534:65534
 EXPOSE 8000
 CMD ["python", "-m", "serve_min", "serve", ".", "--host", "0.0.0.0"]
@@ -32,7 +31,7 @@ If you pass on an image or environment that holds them, those terms apply to you
 
 def write_companions(folder: Path) -> None:
     package = Path(lastlayer.serve_min.__file__).parent
-    for source in (*package.glob("*.py"), *PAGE_FOLDER.iterdir()):
+    for source in (*package.glob("*.py"), *package.glob("page/*")):
         copy = folder / "serve_min" / source.relative_to(package)
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(source, copy)

@@ -10,6 +10,7 @@ import os
 import shutil
 import tarfile
 import urllib.request
+import zlib
 from dataclasses import asdict
 from http.client import HTTPException
 from pathlib import Path
@@ -17,11 +18,12 @@ from typing import Any
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import formats, pixels
-from lastlayer.serve_min.model import GRAPH_NAME, TOP
+from lastlayer.serve_min.model import GRAPH_NAME, TOP, Model
 from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest
-from lastlayer.serve_min.visitors import PAGE_FOLDER, about
+from lastlayer.serve_min.server import PAGE_FOLDER
 
 SITE_NAME = "web"
+PART_BYTES = 20 * 2**20  # Cloudflare Pages takes no file over 25 MiB, and GitHub none over 100
 RUNTIME_VERSION = "1.31.1"
 RUNTIME_SHA512 = (
     "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="
@@ -38,8 +40,8 @@ _NOTICE = f"""\
 its npm package. Copyright (c) Microsoft Corporation, under the MIT licence:
 https://github.com/microsoft/onnxruntime/blob/main/LICENSE
 
-The other scripts are part of lastlayer, under the MIT licence. The backbone's weights in
-{GRAPH_NAME} keep their own terms, and every visitor downloads them.
+The other scripts are part of lastlayer, under the MIT licence. The backbone's weights in the
+.bin files keep their own terms, and every visitor downloads them.
 """
 
 
@@ -79,19 +81,22 @@ def fetch_runtime(folder: Path | None = None) -> dict[str, bytes]:
 
 def write_site(folder: Path, metadata: dict[str, Any], runtime: dict[str, bytes]) -> None:
     """Add the site to an exported `folder`. It is the server's page, with another answerer.js."""
-    site = folder / SITE_NAME
+    site, model = folder / SITE_NAME, Model(folder, threads=1)
     site.mkdir()
-    scripts = Path(__file__).with_name("browser")
-    for source in (*PAGE_FOLDER.iterdir(), *scripts.iterdir(), folder / GRAPH_NAME):
+    for source in (*PAGE_FOLDER.iterdir(), *Path(__file__).with_name("browser").iterdir()):
         shutil.copyfile(source, site / source.name)
     for name, content in runtime.items():
         (site / name).write_bytes(content)
-    facts = about(metadata) | {
-        "threshold": metadata["threshold"],
+    graph, parts = (folder / GRAPH_NAME).read_bytes(), []
+    for number, start in enumerate(range(0, len(graph), PART_BYTES), 1):
+        parts.append(site / f"{model.id}-{number}.bin")
+        parts[-1].write_bytes(graph[start : start + PART_BYTES])
+    facts = model.about() | {
+        "threshold": model.threshold,
         "top": TOP,
         "pixels": pixel_rules(pixels.Preprocessing.from_json(metadata["preprocessing"])),
         "script": _SCRIPT,
-        "downloads": {"engine": _download(site / _ENGINE), "graph": _download(site / GRAPH_NAME)},
+        "downloads": {"engine": [_download(site / _ENGINE)], "graph": list(map(_download, parts))},
     }
     (site / "about.json").write_text(json.dumps(facts, allow_nan=False))
     (site / "NOTICE.txt").write_text(_NOTICE)
@@ -111,6 +116,5 @@ def pixel_rules(spec: pixels.Preprocessing) -> dict[str, Any]:
 
 
 def _download(path: Path) -> dict[str, Any]:
-    """A graph ends in its own digest, so size and ending tell one export from another."""
     content = path.read_bytes()
-    return {"name": path.name, "size": len(content), "ending": content[-64:].hex()}
+    return {"name": path.name, "size": len(content), "crc": zlib.crc32(content)}

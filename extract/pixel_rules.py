@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lastlayer.serve_min import pixels, tones
+from lastlayer.serve_min import bit_depth, pixels
 from lastlayer.serve_min.formats import open_photo
 from lastlayer.serve_min.pixels import Fit, PhotoError, Preprocessing, read_photo_bytes
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
@@ -96,8 +96,8 @@ def _look_at(file: Path) -> _Surveyed | None:
 
 def _measure(data: bytes) -> _Surveyed:
     image, levels = open_photo(data), {}
-    if tones.is_deep_grey(image) or tones.is_deep_colour(image):
-        samples = tones.read_deep(image, data)
+    if bit_depth.is_deep_grey(image) or bit_depth.is_deep_colour(image):
+        samples = bit_depth.read_deep(image, data)
         if samples.declared_white is None:
             levels[samples.kind] = samples.least_white()
     return _Surveyed(max(image.size) / min(image.size), levels)

@@ -1,48 +1,136 @@
-"""Answers to the files that a command was given."""
+"""The `predict` and `drift` commands: answers to many files, in memory that does not grow."""
 
+import contextlib
+import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+from .answer_table import appending, drift_of_rows, row_of
 from .errors import ServingError
 from .finding import files_under, named_like_a_photo
-from .model import Answer, Model, read_file, read_npy
+from .model import BLOCK_ROWS, Answer, Input, Model, reading_npy
+from .outputs import writing_file
+from .threads import in_parallel, usable_cpus
 
 _PROGRESS_SECONDS = 5
 
+Outcome = tuple[str, Answer | ServingError]
 
-def find_inputs(model: Model, paths: list[Path]) -> list[Path]:
-    photos, files = model.spec is not None, []
-    for path in paths:
-        found = [path]
-        if path.is_dir():
-            found = [
-                file
-                for file in files_under(path)
-                if (named_like_a_photo(file) if photos else file.suffix == ".npy")
-            ]
-        if not found:
+
+class Batch:
+    """The answers to the files under `paths`, with a tally of their decisions."""
+
+    def __init__(self, folder: Path, paths: list[Path], progress: bool) -> None:
+        # One photo on each core is faster than all cores on each photo.
+        self.model, self._progress = Model(folder, threads=1), progress
+        self._files = [file for path in paths for file in self._inputs(path)]
+        self.tally = Counter[str]()
+
+    def _inputs(self, path: Path) -> list[Path]:
+        if not path.is_dir():
+            return [path]
+        photos = self.model.spec is not None
+        wanted = named_like_a_photo if photos else lambda file: file.suffix == ".npy"
+        if not (found := list(filter(wanted, files_under(path)))):
             raise ServingError(f"{path} holds no {'photos' if photos else '.npy files'}")
-        files += found
-    return files
+        return found
 
+    def __iter__(self) -> Iterator[Outcome]:
+        outcomes: Iterator[Outcome] = (
+            outcome for file in self._files for outcome in self._rows(file)
+        )
+        if self.model.spec is not None:
+            outcomes = in_parallel(
+                lambda file: self._try(str(file), file), self._files, usable_cpus(), ahead=64
+            )
+        told = time.monotonic()
+        for name, answer in outcomes:
+            if isinstance(answer, ServingError):
+                print(f"{name}: {answer}", file=sys.stderr)
+            self.tally[
+                "unreadable" if isinstance(answer, ServingError) else answer["decision"]
+            ] += 1
+            if self._progress and time.monotonic() - told >= _PROGRESS_SECONDS:
+                told = time.monotonic()
+                done = f"of {len(self._files):,} files" if self.model.spec else "rows"
+                print(f"{self.tally.total():,} {done}", file=sys.stderr)
+            yield name, answer
 
-def answer_files(
-    model: Model, files: list[Path], progress: bool
-) -> Iterator[tuple[str, Answer | ServingError]]:
-    """Each input's name and answer. One that cannot be read is also told on standard error."""
-    told = time.monotonic()
-    for done, path in enumerate(files, 1):
+    def _try(self, name: str, given: Input) -> Outcome:
         try:
-            if model.spec is not None:
-                yield str(path), model.answer(path)
-            else:
-                answers = model.answer_features(read_npy(read_file(path)))
-                yield from ((f"{path}[{row}]", answer) for row, answer in enumerate(answers))
+            return name, self.model.answer(given)
         except ServingError as error:
-            print(f"{path}: {error}", file=sys.stderr)
-            yield str(path), error
-        if progress and time.monotonic() - told >= _PROGRESS_SECONDS:
-            told = time.monotonic()
-            print(f"{done:,} of {len(files):,} files", file=sys.stderr)
+            return name, ServingError(str(error))  # without the traceback, which holds the photo
+
+    def _rows(self, file: Path) -> Iterator[Outcome]:
+        def mapped() -> np.ndarray:  # afresh for each block, or every page read would stay resident
+            with reading_npy():
+                features = np.lib.format.open_memmap(file, "r")
+            return self.model.feature_rows(features)
+
+        try:
+            for start in range(0, len(mapped()), BLOCK_ROWS):
+                block = mapped()[start : start + BLOCK_ROWS]
+                names = [f"{file}[{start + row}]" for row in range(len(block))]
+                try:
+                    yield from zip(names, self.model.answer_features(block), strict=True)
+                except ServingError:  # one bad row must not cost the others
+                    yield from map(self._try, names, block)
+        except ServingError as error:
+            yield str(file), error
+
+
+def predict(folder: Path, paths: list[Path], as_json: bool, table: Path | None) -> int:
+    """Answer every input that can be read; the exit code is 1 if any could not."""
+    batch = Batch(folder, paths, progress=table is not None)
+    with contextlib.ExitStack() as stack:
+        if table:
+            draft = stack.enter_context(writing_file(table, "predict"))
+            add_row = stack.enter_context(appending(draft))
+        for name, answer in batch:
+            if table:
+                add_row(row_of(name, answer, batch.model))
+            if as_json:
+                fields = {"error": str(answer)} if isinstance(answer, ServingError) else answer
+                print(json.dumps({**fields, "path": name}))
+            elif not (table or isinstance(answer, ServingError)):
+                print(f"{name}: {_in_words(answer)}")
+    if table and not as_json:
+        counts = (f"{count:,} {decision}" for decision, count in sorted(batch.tally.items()))
+        print(f"Wrote {table}: {', '.join(counts)}")
+    if batch.model.reviews_everything:
+        print("This model gives no automatic answers: a person checks each.", file=sys.stderr)
+    return int("unreadable" in batch.tally)
+
+
+def _in_words(answer: Answer) -> str:
+    if not answer["accepted"]:
+        gate = answer["gate"]
+        return f"refused (gate score {gate['score']:.3g}, above {gate['threshold']:.3g})"
+    top, others = answer["top"], answer["prediction_set"][1:]
+    confidence = min(top[0]["probability"], 0.999)  # never print a rounded 100%
+    return (
+        top[0]["label"]
+        + (f" {confidence:.1%}" if len(top) > 1 else "")  # the only class always has 100%
+        + (f" (or {', '.join(others)})" if others else "")
+        + (", for review" if answer["decision"] == "review" else "")
+    )
+
+
+def check_drift(folder: Path, paths: list[Path], as_json: bool) -> int:
+    """The exit code is 1 if any input could not be read, whatever the verdict."""
+    batch = Batch(folder, paths, progress=True)
+    rows = (row_of(name, answer, batch.model) for name, answer in batch)
+    drift, label_first = drift_of_rows(batch.model, rows)
+    if as_json:
+        print(json.dumps(drift.to_json() | {"label_first": label_first}))
+    else:
+        print(drift.in_words())
+        if drift.drifted:
+            print("Label these first, the least familiar and least sure:", *label_first, sep="\n  ")
+    return int("unreadable" in batch.tally)

@@ -33,6 +33,9 @@ def add_commands(commands: Any) -> None:
         metavar="URL",
         help="let that site's pages call the server; may be repeated (default: none)",
     )
+    parser.add_argument(
+        "--log", type=Path, metavar="FILE", help="append each answer to a CSV like predict's"
+    )
     parser.set_defaults(run=serve)
 
 
@@ -44,24 +47,20 @@ def _add_inputs(parser: ArgumentParser) -> None:
 
 
 def predict(arguments: Namespace) -> int:
-    from . import predicting
-    from .model import Model
+    from . import batches
 
-    model = Model(arguments.model)
-    return predicting.predict(model, arguments.photos, arguments.json, arguments.csv)
+    return batches.predict(arguments.model, arguments.photos, arguments.json, arguments.csv)
 
 
 def drift(arguments: Namespace) -> int:
-    from .model import Model
-    from .monitoring import check_drift
+    from .batches import check_drift
 
-    return check_drift(Model(arguments.model), arguments.photos, arguments.json)
+    return check_drift(arguments.model, arguments.photos, arguments.json)
 
 
 def serve(arguments: Namespace) -> None:
-    from .model import Model
     from .server import serve_until_stopped
 
     serve_until_stopped(
-        Model(arguments.model), arguments.host, arguments.port, arguments.allow_origin
+        arguments.model, arguments.host, arguments.port, arguments.allow_origin, arguments.log
     )

@@ -5,7 +5,7 @@ a parametric bootstrap, which holds where a chi-squared table would not: 50 phot
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ Statistic = Callable[[Array, Array], Array]
 
 @dataclass(frozen=True)
 class Readings:
-    """Row for row. The confidence and class are the top ones, even of a refused photo."""
+    """One value for each photo. A refused photo too has its top class and confidence."""
 
     gate_score: Array
     accepted: Array
@@ -36,9 +36,10 @@ class Readings:
 
 @dataclass(frozen=True)
 class Reference:
-    """A sample of out-of-sample answers. Rows with equal `units` are not independent.
+    """A sample of held-out answers.
 
-    unit_size: how many photos shared a photo's unit on average, before the sample was drawn.
+    units: each row's group, such as a patient or a burst. Rows of one group are not independent.
+    unit_size: the mean size of a photo's group, before the sample was drawn.
     """
 
     readings: Readings
@@ -83,7 +84,7 @@ class Signal:
 
 @dataclass(frozen=True)
 class Drift:
-    """The p-values allow for there being several signals. `label_first` holds rows of the batch."""
+    """The p-values are Bonferroni-corrected. `label_first` holds row numbers in the batch."""
 
     n: int
     signals: list[Signal]
@@ -96,6 +97,10 @@ class Drift:
     @property
     def drifted(self) -> bool:
         return any(signal.moved for signal in self.signals)
+
+    def to_json(self) -> dict[str, Any]:
+        signals = [asdict(signal) | {"moved": signal.moved} for signal in self.signals]
+        return {"drifted": self.drifted, "p_value": self.p_value, "n": self.n, "signals": signals}
 
     def in_words(self) -> str:
         counted = f"(n = {self.n:,}, p = {self.p_value:.2g})"

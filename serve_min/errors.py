@@ -1,8 +1,8 @@
-"""The error that a model's users can mend."""
+"""Errors that are not bugs. Each message names the cause."""
 
 
 class ServingError(ValueError):
-    """A model or an input to it cannot be used, and the message says why."""
+    """A model or an input to it cannot be used."""
 
 
 class OutputError(ServingError):
@@ -10,8 +10,13 @@ class OutputError(ServingError):
 
 
 class PhotoError(ServingError):
-    """The bytes are not a photo that can be read; the message says why."""
+    """The bytes are not a photo that can be read."""
 
 
 class PhotoTooLargeError(PhotoError):
-    """The photo is past the byte, pixel or memory limit."""
+    """The photo is past the byte or pixel limit."""
+
+
+class BusyError(ServingError):
+    def __init__(self) -> None:
+        super().__init__("the server is busy; try again shortly")

@@ -11,7 +11,6 @@ from typing import Any
 
 import pillow_heif
 from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
-from PIL.ExifTags import Base as Tag
 
 from .errors import PhotoError, PhotoTooLargeError
 
@@ -20,8 +19,6 @@ MAX_PIXELS = 64_000_000
 # A JPEG is decoded at a fraction of its size, so a 200-megapixel phone photo is affordable.
 MAX_JPEG_PIXELS = 256_000_000
 FORMATS = ("JPEG", "PNG", "HEIF", "AVIF", "WEBP", "GIF", "TIFF", "BMP", "PPM")
-_MAX_PNG_METADATA = 8 * 2**20
-_BIG_TIFF = 43
 # A marker that has a length, the length, and the first byte of its content.
 _JPEG_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)(.)", re.DOTALL)
 _START_OF_SCAN = b"\xda"
@@ -29,7 +26,7 @@ _START_OF_SCAN = b"\xda"
 pillow_heif.register_heif_opener(thumbnails=False)
 Image.MAX_IMAGE_PIXELS = MAX_JPEG_PIXELS
 # Pillow's own limit of 1 MiB is below a printer's colour profile or an editor's history.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = _MAX_PNG_METADATA
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 8 * 2**20
 # Pillow opens 16-bit WhiteIsZero in little-endian files only.
 TiffImagePlugin.OPEN_INFO[TiffImagePlugin.MM, 0, (1,), 1, (16,), ()] = ("I;16B", "I;16B")
 # Photos past the limits get our own refusal, and damaged metadata does not affect an answer.
@@ -98,7 +95,7 @@ def _keep_deep_samples(ppm: ImageFile.ImageFile) -> None:
 
 
 @contextlib.contextmanager
-def blaming_the_file(data: bytes) -> Iterator[None]:
+def blaming_the_file(data: bytes = b"") -> Iterator[None]:
     """For decoders and their headers alone: whatever fails inside is the file's fault."""
     try:
         yield
@@ -106,47 +103,20 @@ def blaming_the_file(data: bytes) -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise PhotoTooLargeError(f"above the limit of {MAX_JPEG_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise PhotoError(_why_unidentified(data)) from error
     except Exception as error:  # decoders raise many types on damaged bytes
-        raise PhotoError(_cause(data, error)) from error
+        unsupported = re.search("(?i)unsupported|not (yet )?supported|MAX_TEXT_", str(error))
+        fault = "of an unsupported kind" if unsupported else "damaged or incomplete"
+        raise PhotoError(f"the photo is {fault} (the decoder says: {error})") from error
 
 
-def _cause(data: bytes, error: Exception) -> str:
-    said: str | None = str(error)
-    if isinstance(error, UnidentifiedImageError):
-        if layout := _tiff_layout(data):
-            return f"unsupported TIFF ({layout}): save it as grey or RGB of 8 or 16 bits"
-        said = _objection(data)
-    if said is None:
-        return f"unsupported file: not a photo in a known format ({', '.join(FORMATS)})"
-    if "MAX_TEXT_" in said:
-        return f"unsupported PNG: its profile or text is above {_MAX_PNG_METADATA:,} bytes"
-    if re.search("unsupported|not (yet )?supported|cannot handle", said, re.IGNORECASE):
-        return f"unsupported kind of photo: {said}"
-    return f"the photo is damaged or incomplete: {said}"
-
-
-def _objection(data: bytes) -> str | None:
-    """What the decoder whose signature the file bears says of it, which `Image.open` drops."""
+def _why_unidentified(data: bytes) -> str:
     for name in FORMATS:
-        decoder, bears_signature = Image.OPEN[name]
-        if bears_signature and bears_signature(data[:16]):
-            try:
-                decoder(io.BytesIO(data), "")
-            except Exception as error:  # as in blaming_the_file
-                return str(error)
-    return None
-
-
-def _tiff_layout(data: bytes) -> str | None:
-    with contextlib.suppress(Exception):  # no TIFF, or one whose directory is damaged
-        tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == _BIG_TIFF else 8])
-        file = io.BytesIO(data)
-        file.seek(tags.next)
-        tags.load(file)
-        if Tag.StripOffsets in tags or Tag.TileOffsets in tags:
-            numbers = {2: "signed integers", 3: "floats"}.get(tags.get(Tag.SampleFormat, [1])[0])
+        has_signature = Image.OPEN[name][1]
+        if has_signature and has_signature(data[:16]):
             return (
-                f"{tags.get(Tag.SamplesPerPixel, 1)}-band, {tags[Tag.BitsPerSample][0]}-bit "
-                f"{numbers or 'integers'}, compression {tags.get(Tag.Compression, 1)}"
+                f"this {name} is damaged, or of an unsupported kind: save it as ordinary grey or "
+                "RGB of 8 or 16 bits"
             )
-    return None
+    return f"unsupported file: not a photo in a known format ({', '.join(FORMATS)})"

@@ -24,12 +24,20 @@ def seal(graph: bytes) -> bytes:
     return graph + _seal_for(hashlib.sha256(graph).hexdigest())
 
 
-def is_intact(path: Path) -> bool:
-    """Whether the file ends in the seal of all that comes before."""
+def read_digest(path: Path) -> tuple[str, bool]:
+    """The SHA-256 of the graph, and whether the file ends in a seal that agrees with it."""
     digest = hashlib.sha256()
     left = path.stat().st_size - len(_seal_for(digest.hexdigest()))
     with path.open("rb") as file:
         while left > 0 and (block := file.read(min(left, 2**20))):
             digest.update(block)
             left -= len(block)
-        return file.read() == _seal_for(digest.hexdigest())
+        ending = file.read()
+    if not (sealed := ending == _seal_for(digest.hexdigest())):
+        digest.update(ending)
+    return digest.hexdigest(), sealed
+
+
+def short_id(digest: str) -> str:
+    """The prefix keeps a spreadsheet from reading it as a number."""
+    return f"m-{digest[:10]}"

@@ -1,6 +1,8 @@
 """Photo bytes to model input: the one preprocessing that extraction and serving share."""
 
+import base64
 import contextlib
+import io
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -10,29 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from . import footprint, tones
-from .errors import PhotoError, PhotoTooLargeError, ServingError
-from .formats import MAX_BYTES, blaming_the_file, open_photo, read_photo_bytes, tiff_tags
-from .memory import PROCESS_BUDGET, MemoryBudget, release_frames
+from . import bit_depth
+from .errors import PhotoError as PhotoError
+from .errors import PhotoTooLargeError, ServingError
+from .formats import MAX_BYTES as MAX_BYTES
+from .formats import blaming_the_file, decodes_in_strips, open_photo, tiff_tags
+from .formats import read_photo_bytes as read_photo_bytes
+from .memory import PROCESS_BUDGET, MemoryBudget
 from .transparency import flatten
-
-__all__ = [
-    "MAX_BYTES",
-    "Fit",
-    "Photo",
-    "PhotoError",
-    "PhotoTooLargeError",
-    "Preprocessing",
-    "crop",
-    "decode",
-    "decoding",
-    "normalise",
-    "open_photo",
-    "preprocess",
-    "preprocess_image",
-    "read_photo_bytes",
-    "reserved_for",
-]
 
 Fit = Literal["crop", "pad", "squash"]
 FIRST_RULES, CURRENT_RULES = 1, 2
@@ -41,6 +28,10 @@ SCALED_DECODING_ABOVE = 4_000_000
 SCALED_DECODING_MARGIN = 1.5
 _MAX_RESIZED_PIXELS = 4_000_000
 _BLANK_SPREAD = 4
+_PREVIEW_SIDE = 640
+# Above the peaks of Pillow and its decoders, for an ordinary photo and for the costliest kinds.
+_BYTES_A_PIXEL, _BYTES_A_COSTLY_PIXEL = 12.5, 22
+_THINNEST = 16  # a thin strip's resize weights take as much memory as this many rows would
 _WHEN_NOT_RECORDED: dict[str, Any] = {
     "rules": FIRST_RULES,
     "fit": "crop",
@@ -65,7 +56,7 @@ class Preprocessing:
     rules: under FIRST_RULES deep grey spans its container, transparency always lies on white and
         padding is the mean. Stored work keeps them, so they never change.
     fit: "crop" is the weights' own resize and crop; "pad" and "squash" keep the whole photo.
-    white_levels: the value of white for each kind of deep sample, as `tones.DeepSamples` names it.
+    white_levels: the value of white for "16-bit", "32-bit" and "float" samples.
     floor_margins: half of an odd margin is rounded down, as transformers does, and not to even.
     """
 
@@ -121,6 +112,15 @@ class Photo:
         present = np.reshape(self.image.histogram(), (3, 256))
         return all(np.ptp(np.flatnonzero(channel)) <= _BLANK_SPREAD for channel in present)
 
+    def preview(self) -> str:
+        """A data URL, since browsers show neither HEIC nor TIFF, and some WebP sideways."""
+        shrink, file = max(*self.image.size, _PREVIEW_SIDE) / _PREVIEW_SIDE, io.BytesIO()
+        width, height = (max(round(side / shrink), 1) for side in self.image.size)
+        small = self.image.resize((width, height), reducing_gap=2)
+        small.info.clear()
+        small.save(file, "JPEG", quality=80)
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
 
 def decode(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Photo:
     """Decode a photo by the pixel rules of `spec`, or by the current ones without it.
@@ -148,25 +148,30 @@ def reserved_for(
     data: bytes, at_least: int, budget: MemoryBudget = PROCESS_BUDGET
 ) -> Iterator[None]:
     """Wait for the memory that this photo needs, and hold it until the block ends."""
-    with budget.reserve(footprint.to_open(data)):
+    with budget.decoding(to_open := 3 * len(data)):  # some decoders copy the file to read its size
         needed = memory_needed(data, at_least)
     if budget.strict and needed + len(data) > budget.total:
         raise PhotoTooLargeError(
             f"decoding this photo would take {(needed + len(data)) / 1e6:,.0f} MB, above the limit "
             f"of {budget.total / 1e6:,.0f} MB: send it smaller, or as a JPEG"
         )
-    with budget.reserve(needed):
-        try:
-            yield
-        except PhotoError as error:
-            release_frames(error)
-            raise
+    with budget.decoding(max(needed, to_open)):
+        yield
 
 
 def memory_needed(data: bytes, at_least: int) -> int:
-    image, size = _open_scaled(data, at_least)
+    """The pixels that will be decoded, at a flat rate."""
+    image, full_size = _open_scaled(data, at_least)
+    shorter, longer = sorted(image.size if decodes_in_strips(image, data) else full_size)
     with blaming_the_file(data):  # a damaged header holds values of any type
-        return footprint.to_decode(image, data, size, at_least)
+        costly = (
+            image.format == "WEBP"
+            or bit_depth.is_deep_colour(image)
+            or (image.format in ("AVIF", "HEIF", "TIFF") and image.has_transparency_data)
+            or (image.info.get("bit_depth", 8), image.info.get("chroma", 420)) != (8, 420)
+        )
+    rate = _BYTES_A_COSTLY_PIXEL if costly else _BYTES_A_PIXEL
+    return int(rate * longer * max(shorter, _THINNEST)) + len(data)
 
 
 def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
@@ -181,23 +186,19 @@ def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple
 
 
 def _load(data: bytes, at_least: int, spec: Preprocessing | None) -> Photo:
-    # Each step rebinds `image`, so that no more than two copies of the picture are held at once.
+    # Each step rebinds `image`, which frees the copy before it.
     image: Image.Image
     image, size = _open_scaled(data, at_least)
     first_rules = spec is not None and spec.rules == FIRST_RULES and _read_by_first_rules(image)
     image, orientation = _eight_bits(image, data, first_rules, spec.white_levels if spec else {})
-    with blaming_the_file(data):
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        image = image if image.mode == mode else image.convert(mode)
-    if mode == "RGBA":
-        image = flatten(image, always_white=first_rules)
+    image = _opaque(image, first_rules)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     return Photo(image, *(size[::-1] if orientation >= 5 else size))
 
 
 def _read_by_first_rules(image: Image.Image) -> bool:
-    """They opened neither PPM nor big-endian WhiteIsZero, so no stored row holds their verdict."""
+    """Format 1 could not open PPM or big-endian WhiteIsZero, so those follow the current rules."""
     white_is_zero = tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
     return image.format != "PPM" and not (image.mode == "I;16B" and white_is_zero)
 
@@ -206,15 +207,19 @@ def _eight_bits(
     image: ImageFile.ImageFile, data: bytes, first_rules: bool, white_levels: dict[str, int]
 ) -> tuple[Image.Image, int]:
     """The decoded picture, and its EXIF orientation."""
-    picture: Image.Image = image
-    if first_rules and tones.is_deep_grey(image):
-        picture = tones.to_eight_bits_at_full_range(tones.read_deep(image, data))
-    elif not first_rules and (tones.is_deep_grey(image) or tones.is_deep_colour(image)):
-        picture = tones.to_eight_bits(tones.read_deep(image, data), white_levels)
-    else:
-        with blaming_the_file(data):
-            image.load()
-    return picture, _orientation(image)
+    if bit_depth.is_deep_grey(image) or (not first_rules and bit_depth.is_deep_colour(image)):
+        samples = bit_depth.read_deep(image, data)
+        return bit_depth.to_eight_bits(samples, white_levels, first_rules), _orientation(image)
+    with blaming_the_file(data):
+        image.load()
+    return image, _orientation(image)
+
+
+def _opaque(image: Image.Image, first_rules: bool) -> Image.Image:
+    with blaming_the_file():
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    return flatten(image, always_white=first_rules) if mode == "RGBA" else image
 
 
 def _orientation(loaded: Image.Image) -> int:
@@ -227,7 +232,7 @@ def _orientation(loaded: Image.Image) -> int:
 def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
     """Resize and centre-crop exactly as timm does. Returns (height, width, 3)."""
     resample = Image.Resampling[spec.interpolation.upper()]
-    width, height = _resized_size(image.size, spec)
+    width, height = resized_size(image.size, spec)
     kept_width, kept_height = min(width, spec.width), min(height, spec.height)
     margins = width - kept_width, height - kept_height
     left, top = (margin // 2 if spec.floor_margins else round(margin / 2) for margin in margins)
@@ -247,7 +252,8 @@ def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
     return np.asarray(ImageOps.expand(kept, border, fill))
 
 
-def _resized_size(size: tuple[int, int], spec: Preprocessing) -> tuple[int, int]:
+def resized_size(size: tuple[int, int], spec: Preprocessing) -> tuple[int, int]:
+    """Width and height after the resize and before the crop."""
     (width, height), (to_width, to_height) = size, spec.resize_to
     if spec.resize_mode == "squash":
         return to_width, to_height
@@ -268,32 +274,37 @@ def normalise(crops: NDArray[np.uint8], spec: Preprocessing) -> NDArray[np.float
     return pixels
 
 
-def preprocess(
-    data: bytes, spec: Preprocessing, budget: MemoryBudget = PROCESS_BUDGET
-) -> NDArray[np.float32]:
+def preprocess(data: bytes, spec: Preprocessing) -> NDArray[np.float32]:
     """One photo's bytes to a batch of one."""
-    with decoding(data, max(spec.resize_to), spec, budget) as photo:
+    with decoding(data, max(spec.resize_to), spec) as photo:
         return normalise(crop(photo.image, spec)[None], spec)
 
 
-def preprocess_image(image: Image.Image, spec: Preprocessing) -> NDArray[np.float32]:
-    """`preprocess` for a picture that Pillow holds, which is left as it is."""
+def preprocess_image(image: Image.Image | NDArray[Any], spec: Preprocessing) -> NDArray[np.float32]:
+    """`preprocess` for a picture that is already decoded, which is left as it is."""
+    if isinstance(image, np.ndarray):
+        image = _from_array(image)
     if not (image.width and image.height):
         raise PhotoError("the image has no pixels")
-    with blaming_the_file(b""):
+    with blaming_the_file():
         image.load()
     orientation, first_rules = _orientation(image), spec.rules == FIRST_RULES
-    if tones.is_deep_grey(image):
-        samples = tones.held_by(image)
-        image = (
-            tones.to_eight_bits_at_full_range(samples)
-            if first_rules
-            else tones.to_eight_bits(samples, spec.white_levels)
-        )
-    with blaming_the_file(b""):
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    if image.mode == "RGBA":
-        image = flatten(image, always_white=first_rules)
+    if bit_depth.is_deep_grey(image):
+        image = bit_depth.to_eight_bits(bit_depth.of_image(image), spec.white_levels, first_rules)
+    image = _opaque(image, first_rules)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     return normalise(crop(image, spec)[None], spec)
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    """Floats are refused: they may be 0 to 1, 0 to 255, normalised, or not pixels at all."""
+    if array.shape[2:] == (1,):
+        array = array[..., 0]
+    grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
+    if not (grey or (array.shape[2:] in ((3,), (4,)) and array.dtype == np.uint8)):
+        raise PhotoError(
+            "an image array is uint8 RGB or RGBA of shape (height, width, channels), or uint8 or "
+            f"uint16 grey, not {array.dtype} of shape {array.shape}"
+        )
+    return Image.fromarray(array)

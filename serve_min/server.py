@@ -3,7 +3,9 @@
 import contextlib
 import io
 import json
+import math
 import re
+import select
 import signal
 import socket
 import socketserver
@@ -17,23 +19,18 @@ from dataclasses import dataclass
 from email.message import Message
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import Any
 
-from .connections import Connections
-from .errors import PhotoTooLargeError, ServingError
-from .memory import (
-    Allowance,
-    MemoryBudget,
-    NoRoomError,
-    release_frames,
-    return_large_blocks_when_freed,
-)
+from .answer_table import AnswerLog
+from .errors import BusyError, PhotoTooLargeError, ServingError
+from .memory import MemoryBudget, release_frames, return_large_blocks_when_freed
 from .model import Answer, Model
 from .origins import cross_origin_headers, origin_of
 from .threads import usable_cpus
-from .uploads import RequestError, busy, declared_length, photo_in, read_body
-from .visitors import PAGE_FOLDER, about
+from .uploads import MAX_HEAD_BYTES, DeadlineReader, RequestError, Upload, declared_length
 
+PAGE_FOLDER = Path(__file__).with_name("page")
 _JSON, _SCRIPT = "application/json", "text/javascript; charset=utf-8"
 _SCHEME_AND_HOST = re.compile(r"^https?://[^/?]*", re.IGNORECASE)
 _HOST = re.compile(r"(\[[\w:.%-]+\]|[\w.~%!$&'()*+,;=-]*)(:[0-9]*)?", re.ASCII)
@@ -43,7 +40,7 @@ _HOST = re.compile(r"(\[[\w:.%-]+\]|[\w.~%!$&'()*+,;=-]*)(:[0-9]*)?", re.ASCII)
 class Limits:
     queue: int = 64
     connections: int = 512
-    memory: int = 600 * 10**6  # for uploads and decoding together
+    memory: int = 720 * 10**6  # for uploads and decoding together
     upload_memory: int = 256 * 2**20
     silence_seconds: float = 15
     request_seconds: float = 120
@@ -52,8 +49,8 @@ class Limits:
 
 
 class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
+    # On Windows this option would let a second server take a port that is in use.
+    allow_reuse_address = sys.platform != "win32"
     request_queue_size = 1024
 
     def __init__(
@@ -63,57 +60,63 @@ class Server(socketserver.ThreadingTCPServer):
         port: int,
         limits: Limits | None = None,
         origins: Sequence[str] = (),
+        log: AnswerLog | None = None,
     ) -> None:
-        self.model, self.limits = model, limits or Limits()
+        self.model, self.limits, self._log = model, limits or Limits(), log
         self.origins = {origin_of(address) for address in origins}
         self.files = {
             "/": ((PAGE_FOLDER / "index.html").read_bytes(), "text/html; charset=utf-8"),
             "/page.js": ((PAGE_FOLDER / "page.js").read_bytes(), _SCRIPT),
             "/answerer.js": ((PAGE_FOLDER / "answerer.js").read_bytes(), _SCRIPT),
-            "/about.json": (json.dumps(about(model.metadata)).encode(), _JSON),
+            "/about.json": (json.dumps(model.about()).encode(), _JSON),
             "/healthz": (b'{"status": "ok"}', _JSON),
         }
-        model.budget = MemoryBudget(self.limits.memory, strict=True)
-        self.uploads = Allowance(self.limits.upload_memory, within=model.budget)
-        self._queue = Allowance(self.limits.queue)
-        self.connections = Connections(self.limits.connections, self.limits.silence_seconds)
+        model.budget = MemoryBudget(self.limits.memory, self.limits.upload_memory, strict=True)
+        self._queue = threading.Semaphore(self.limits.queue)
+        self._connections = threading.Semaphore(self.limits.connections)
         # A second worker decodes while the first runs the model; more would only add memory.
         self._workers = ThreadPoolExecutor(min(usable_cpus(), 2))
-        self.posting: set[Handler] = set()
-        self.stopping = False
+        self.stop_time = math.inf
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), Handler)
 
-    def answer(self, data: bytes, preview: bool) -> Answer:
-        if not self._queue.take(1):
-            raise busy()
+    def answer(self, data: bytes, name: str | None, preview: bool) -> Answer:
+        def work() -> Answer:
+            if time.monotonic() > self.stop_time:
+                raise BusyError
+            if self.model.spec is None:
+                return self.model.answer(data)
+            return self.model.answer_photo(data, preview)
+
+        if not self._queue.acquire(blocking=False):
+            raise BusyError
         try:
-            answer = self.model.answer_with_preview if preview else self.model.answer
-            return self._workers.submit(answer, data).result()
-        except NoRoomError as error:
-            raise busy() from error
+            answer = self._workers.submit(work).result()
         finally:
-            self._queue.give_back(1)
+            self._queue.release()
+        if self._log:
+            self._log.add(data, name, answer, self.model)
+        return answer
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        while not self.connections.admit(request):  # the rest wait in the kernel's backlog
-            if self.stopping:
-                return self.shutdown_request(request)
-        return super().process_request(request, client_address)
+        self._connections.acquire()  # meanwhile new clients wait in the kernel's backlog
+        super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
-        self.connections.release(request)
+        self._connections.release()
         super().shutdown_request(request)
 
     def stop(self) -> None:
-        """Take no more connections, and let the requests under way finish."""
-        self.stopping = True
+        """Take no more connections. Requests that get no turn by the deadline get 503."""
+        if self.stop_time < math.inf:
+            return
+        self.stop_time = time.monotonic() + self.limits.stop_seconds
         self.shutdown()
-        self.socket.close()
-        deadline = time.monotonic() + self.limits.stop_seconds
-        while self.posting and time.monotonic() < deadline:
-            time.sleep(0.02)
-        self._workers.shutdown(cancel_futures=True)
+        # Closing would reset the clients in the backlog.
+        while select.select([self], [], [], 0)[0] and time.monotonic() < self.stop_time:
+            self.handle_request()
+        self.server_close()  # waits for every connection's thread
+        self._workers.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -125,12 +128,14 @@ class Handler(BaseHTTPRequestHandler):
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
-        self._reader = self.server.connections.readers[self.connection]
+        self._limits, self._unread = self.server.limits, False
+        self._reader = DeadlineReader(
+            self.connection, self._limits.silence_seconds, lambda: self.server.stop_time
+        )
         self.rfile = io.BufferedReader(self._reader)
-        self._unread = False
 
     def handle_one_request(self) -> None:
-        self._reader.expect_head()
+        self._reader.expect(self._limits.silence_seconds, MAX_HEAD_BYTES)
         self._started, self.path, self.command = time.perf_counter(), "-", ""
         self.request_version, self.headers = self.default_request_version, self.MessageClass()
         try:
@@ -150,7 +155,7 @@ class Handler(BaseHTTPRequestHandler):
     def finish(self) -> None:
         """Drain what a refused client is still sending, or it would get a reset and no answer."""
         if self._unread:
-            self._reader.expect_body(self.server.limits.linger_seconds)
+            self._reader.expect(self._limits.linger_seconds)
             with contextlib.suppress(OSError):
                 self.connection.shutdown(socket.SHUT_WR)
                 while self._reader.read(2**14):
@@ -158,7 +163,7 @@ class Handler(BaseHTTPRequestHandler):
         super().finish()
 
     def handle_expect_100(self) -> bool:
-        return True  # do_POST says "continue" once it knows that it wants the body
+        return True  # _predict says "continue" once it knows that it wants the body
 
     def _route(self) -> str:
         self._started, path = time.perf_counter(), _path_of(self.path)
@@ -180,14 +185,11 @@ class Handler(BaseHTTPRequestHandler):
             elif path in self.server.files:
                 self._send(HTTPStatus.OK, *self.server.files[path])
             else:
-                self.server.posting.add(self)
                 answer = self._predict()
                 self._send_json(HTTPStatus.OK, answer, _for_the_log(answer))
         except RequestError as error:
             release_frames(error)
             self._send_json(error.status, {"error": str(error)})
-        finally:
-            self.server.posting.discard(self)
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_GET
 
@@ -199,33 +201,27 @@ class Handler(BaseHTTPRequestHandler):
             and self.request_version == "HTTP/1.1"
         ):
             self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self._reader.expect_body(self.server.limits.request_seconds)
+        self._reader.expect(self._limits.request_seconds)
         try:
-            body = read_body(self.rfile, length, self.server.uploads)  # type: ignore[arg-type]
+            with Upload(self.server.model.budget) as upload:
+                upload.receive(self.rfile, length)
+                self._unread = False
+                photo, name = upload.photo(self.headers)
+                return self.server.answer(photo, name, "Lastlayer-Preview" in self.headers)
         except TimeoutError as error:
+            if time.monotonic() > self.server.stop_time:
+                raise RequestError(HTTPStatus(503), "the server is stopping") from error
             raise RequestError(HTTPStatus.REQUEST_TIMEOUT, "the upload stalled") from error
-        self._unread = False
-        if body is None:
-            raise busy()
-        charged = body.tell()
-        try:
-            photo = photo_in(body, self.headers)
-            self.server.uploads.give_back(charged - len(photo))
-            charged = len(photo)
-            return self.server.answer(photo, "Lastlayer-Preview" in self.headers)
         except ServingError as error:
-            status = 413 if isinstance(error, PhotoTooLargeError) else 400
+            status = {PhotoTooLargeError: 413, BusyError: 503}.get(type(error), 400)
             raise RequestError(HTTPStatus(status), str(error)) from error
-        except RequestError:
+        except (RequestError, ConnectionError):
             raise
         except Exception as error:  # our own bug or a lack of memory; the next request may succeed
             traceback.print_exc()
             raise RequestError(
                 HTTPStatus(500), f"the server failed ({type(error).__name__}); its log says why"
             ) from error
-        finally:
-            body.close()
-            self.server.uploads.give_back(charged)
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         """The base class's own refusals, of malformed requests, as JSON."""
@@ -249,10 +245,11 @@ class Handler(BaseHTTPRequestHandler):
             headers["Retry-After"] = "1"
         if status == HTTPStatus.METHOD_NOT_ALLOWED or self.command == "OPTIONS":
             headers["Allow"] = ", ".join(_methods(path))
-        if self._unread or self.server.stopping or self.close_connection:
+        if self._unread or self.server.stop_time < math.inf or self.close_connection:
             headers["Connection"] = "close"
         elif self.request_version == "HTTP/1.0":
             headers["Connection"] = "keep-alive"
+        self.connection.settimeout(self._limits.silence_seconds)
         self.send_response_only(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -298,21 +295,24 @@ def _for_the_log(answer: Answer) -> str:
     )
 
 
-def serve_until_stopped(model: Model, host: str, port: int, origins: Sequence[str] = ()) -> None:
+def serve_until_stopped(
+    folder: Path, host: str, port: int, origins: Sequence[str], table: Path | None
+) -> None:
+    model, log = Model(folder), AnswerLog(table) if table else None
     return_large_blocks_when_freed()
     try:
-        server = Server(model, host, port, origins=origins)
+        server = Server(model, host, port, origins=origins, log=log)
     except (OSError, OverflowError) as error:
         raise ServingError(f"cannot listen on {host} port {port}: {error}") from error
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda number, frame: stop.set())
     threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    classes = "1 class" if len(model.classes) == 1 else f"{len(model.classes)} classes"
     shown = f"[{host}]" if ":" in host else host
     print(
-        f"Serving {len(model.classes)} classes at http://{shown}:{server.server_address[1]}",
-        flush=True,
+        f"Serving {classes} ({model.id}) at http://{shown}:{server.server_address[1]}", flush=True
     )
-    while not stop.wait(0.5):
+    while not stop.wait(0.5):  # on Windows, Ctrl-C does not interrupt a wait without a timeout
         pass
     server.stop()

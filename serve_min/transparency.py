@@ -1,4 +1,4 @@
-"""The ground that a transparent picture is laid on."""
+"""Composite a transparent picture on a background."""
 
 import numpy as np
 from PIL import Image
@@ -13,11 +13,11 @@ def flatten(rgba: Image.Image, always_white: bool) -> Image.Image:
     """On white, unless that hides a picture which black shows."""
     flat = Image.new("RGB", rgba.size)
 
-    def lay_on(ground: int) -> int:
-        """Returns how many pixels stand out from the ground."""
-        flat.paste((ground,) * 3, (0, 0, *flat.size))
+    def lay_on(background: int) -> int:
+        """Returns how many pixels stand out from the background."""
+        flat.paste((background,) * 3, (0, 0, *flat.size))
         flat.paste(rgba, mask=rgba)
-        stands_out = np.abs(np.arange(256) - ground) > _VISIBLE_CONTRAST
+        stands_out = np.abs(np.arange(256) - background) > _VISIBLE_CONTRAST
         return int((np.reshape(flat.histogram(), (3, 256)) @ stands_out).max())
 
     on_white = lay_on(_WHITE)

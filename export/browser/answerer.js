@@ -7,14 +7,18 @@ export const accept = "image/jpeg,image/png,image/webp,image/avif,image/gif,imag
 let about, onLoading, worker, preview;
 const waiting = new Set();
 
+// ONNX Runtime cannot start twice in one worker, so another try or another model gets a new one.
+function stopWorker(reason) {
+  worker?.terminate();
+  worker = null;
+  onLoading(null);
+  for (const fail of waiting) fail(reason);
+}
+
 function startWorker() {
   worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
-  worker.onmessage = ({ data }) => onLoading(...data);
-  worker.onerror = () => {
-    worker.terminate();
-    worker = null;
-    for (const fail of waiting) fail("This browser could not run the model, or a script is missing.");
-  };
+  worker.onmessage = ({ data }) => (data.error ? stopWorker(data.error) : onLoading(...data.progress));
+  worker.onerror = () => stopWorker("This browser could not run the model, or a script is missing.");
 }
 
 function call(file) {
@@ -33,6 +37,7 @@ function call(file) {
 
 export function prepare(facts, onProgress) {
   [about, onLoading] = [facts, onProgress];
+  stopWorker("The model has just been replaced. Choose the photo again.");
   return call();
 }
 

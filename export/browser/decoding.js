@@ -1,6 +1,7 @@
 // A file to an upright picture, as serve_min/pixels.py and transparency.py make it.
 // A picture is {width, height, data}, with four bytes a pixel. No canvas resizes the model's pixels.
 
+import { VisitorError } from "./errors.js";
 import { inspect } from "./headers.js";
 
 const READABLE = ["JPEG", "PNG", "WebP", "AVIF", "GIF", "BMP"];
@@ -9,26 +10,25 @@ const VISIBLE_CONTRAST = 32, HIDDEN_BELOW = 0.02;
 const PREVIEW_SIDE = 640;
 
 export async function decode(file, rules) {
-  if (!file.size) throw new Error("The file is empty.");
+  if (!file.size) throw new VisitorError("The file is empty.");
   const { format, orientation, stored } = inspect(new Uint8Array(await file.arrayBuffer()));
   if (!READABLE.includes(format)) {
-    throw new Error(format
+    throw new VisitorError(format
       ? `This page cannot read ${format} photos. Save it as an ordinary JPEG, and try that.`
       : `That is not a photo in a format that this page reads (${READABLE.join(", ")}).`);
   }
   checkCanvas();
   const bitmap = await createImageBitmap(stored, { colorSpaceConversion: "none" }).catch(() => {
-    throw new Error(`This ${format} is damaged or incomplete, or too much for this browser.`);
+    throw new VisitorError(`This ${format} is damaged or incomplete, or too much for this browser.`);
   });
   try {
     const limit = format === "JPEG" ? rules.max_jpeg_pixels : rules.max_pixels;
     if (bitmap.width * bitmap.height > limit) {
-      throw new Error(`Over ${limit / 1e6} megapixels: choose a smaller photo.`);
+      throw new VisitorError(`Over ${limit / 1e6} megapixels: choose a smaller photo.`);
     }
-    const picture = format === "JPEG"
-      ? read(bitmap, 255, jpegScale(bitmap, rules))
-      : flattened(bitmap, rules.first_rules);
-    return upright(picture, orientation);
+    if (format !== "JPEG") return upright(flattened(bitmap, rules.first_rules), orientation);
+    const scale = jpegScale(bitmap, rules);
+    return upright(await scaledByLibjpeg(stored, bitmap, scale) ?? read(bitmap, 255, scale), orientation);
   } finally {
     bitmap.close();
   }
@@ -43,7 +43,7 @@ function checkCanvas() {
   const canvas = newCanvas(16, 16);
   canvas.fillRect(0, 0, 16, 16);
   if (canvas.getImageData(0, 0, 16, 16).data.some((value, at) => at % 4 < 3 && value > 8)) {
-    throw new Error("This browser's fingerprinting protection hides pictures from the page. " +
+    throw new VisitorError("This browser's fingerprinting protection hides pictures from the page. " +
       "Allow canvas access for this site, and try again.");
   }
 }
@@ -53,12 +53,30 @@ function jpegScale({ width, height }, rules) {
   return [8, 4, 2].find((scale) => Math.min(width, height) >= scale * rules.scaled_side) ?? 1;
 }
 
-// On a grey `ground`, as means of `scale` by `scale` pixels: libjpeg's scaling, up to rounding.
-function read(bitmap, ground, scale = 1) {
+// The server has libjpeg scale a large JPEG as it decodes. Means of the full picture are a level
+// off in a fifth of the values, which can move a percentage by 3 points, so the browser's own libjpeg
+// is asked first. Asked for one pixel more, a decoder that scales another way gives itself away.
+async function scaledByLibjpeg(jpeg, { width, height }, scale) {
+  if (scale === 1 || !self.ImageDecoder) return undefined;
+  [width, height] = [width, height].map((side) => Math.ceil(side / scale));
+  const decoder = new ImageDecoder({
+    data: await jpeg.arrayBuffer(), type: "image/jpeg", colorSpaceConversion: "none",
+    desiredWidth: width + 1, desiredHeight: height + 1,
+  });
+  const { image } = await decoder.decode().catch(() => ({}));
+  const exact = image?.displayWidth === width && image.displayHeight === height;
+  const picture = exact ? read(await createImageBitmap(image, { colorSpaceConversion: "none" }), 255) : undefined;
+  image?.close();
+  decoder.close();
+  return picture;
+}
+
+// On a grey `background`, as means of `scale` by `scale` pixels: close to libjpeg's scaling.
+function read(bitmap, background, scale = 1) {
   const width = Math.ceil(bitmap.width / scale), height = Math.ceil(bitmap.height / scale);
   const data = new Uint8ClampedArray(4 * width * height);
   const canvas = newCanvas(bitmap.width, STRIP_ROWS);
-  canvas.fillStyle = `rgb(${ground} ${ground} ${ground})`;
+  canvas.fillStyle = `rgb(${background} ${background} ${background})`;
   for (let top = 0; top < bitmap.height; top += STRIP_ROWS) {
     canvas.fillRect(0, 0, bitmap.width, STRIP_ROWS);
     canvas.drawImage(bitmap, 0, -top);
@@ -93,10 +111,10 @@ function flattened(bitmap, alwaysWhite) {
   return shown >= HIDDEN_BELOW * standingOut(onBlack, 0) ? onWhite : onBlack;
 }
 
-function standingOut({ data }, ground) {
+function standingOut({ data }, background) {
   const counts = [0, 0, 0, 0];
   for (let at = 0; at < data.length; at++) {
-    if (Math.abs(data[at] - ground) > VISIBLE_CONTRAST) counts[at & 3]++;
+    if (Math.abs(data[at] - background) > VISIBLE_CONTRAST) counts[at & 3]++;
   }
   return Math.max(...counts.slice(0, 3));
 }

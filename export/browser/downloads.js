@@ -1,7 +1,21 @@
-// The site's large files: fetched with progress, and kept for the next visit.
+// The site's large files, which come in parts. Each part is kept for the next visit as it arrives.
 // They go in IndexedDB, because the Cache API is missing on a plain http address.
 
+import { VisitorError } from "./errors.js";
+
 const SILENCE_SECONDS = 30;
+const CRC_TABLE = Int32Array.from({ length: 256 }, (unused, crc) => {
+  for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? 0xedb88320 ^ (crc >>> 1) : crc >>> 1;
+  return crc;
+});
+const addressOf = (name) => new URL(name, import.meta.url).href;
+
+// Not SHA-256, which a plain http address also lacks.
+function crc32(bytes) {
+  let crc = -1;
+  for (let at = 0; at < bytes.length; at++) crc = CRC_TABLE[(crc ^ bytes[at]) & 255] ^ (crc >>> 8);
+  return ~crc >>> 0;
+}
 
 const outcome = (request) => new Promise((resolve, reject) => {
   request.onsuccess = request.oncomplete = () => resolve(request.result);
@@ -22,52 +36,58 @@ async function inStore(mode, action) {
   }
 }
 
-function matches(bytes, { size, ending }) {
-  const hex = (byte) => byte.toString(16).padStart(2, "0");
-  return bytes?.length === size && [...bytes.subarray(-ending.length / 2)].map(hex).join("") === ending;
-}
-
-async function fetched({ name, size }, onBytes) {
+async function fetched({ name, size, crc }, onBytes) {
   const stop = new AbortController(), bytes = new Uint8Array(size);
-  let timer, length = 0;
+  let timer, response, length = 0;
   const keepWaiting = () => {
     clearTimeout(timer);
-    timer = setTimeout(() => stop.abort(new Error("it stalled")), 1000 * SILENCE_SECONDS);
+    timer = setTimeout(() => stop.abort(), 1000 * SILENCE_SECONDS);
   };
   try {
     keepWaiting();
-    const response = await fetch(name, { cache: "no-store", signal: stop.signal });
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    response = await fetch(name, { cache: "no-store", signal: stop.signal });
     const reader = response.body.getReader();
-    for (let piece; (piece = (await reader.read()).value); length += piece.length) {
-      if (length + piece.length > size) return undefined;
-      bytes.set(piece, length);
+    for (let piece; response.ok && (piece = (await reader.read()).value);) {
+      if ((length += piece.length) > size) break;
+      bytes.set(piece, length - piece.length);
       onBytes(piece.length);
       keepWaiting();
     }
-    return bytes.subarray(0, length);
-  } catch (error) {
-    throw new Error(`${name} could not be downloaded (${error.message}). Choose a photo to try again.`);
+  } catch {
+    throw new VisitorError("The model's download broke off. Choose a photo to carry on with it.");
   } finally {
     clearTimeout(timer);
     stop.abort();
   }
+  if (length === size && crc32(bytes) === crc) return bytes;
+  const fault = response.ok ? "is damaged" : `is missing (HTTP ${response.status})`;
+  throw new VisitorError(`The site's file ${name} ${fault}. Choose a photo to try again.`);
 }
 
-// A site has one place for each role, so a new export's file replaces the old one.
-export async function download(role, file, onBytes) {
-  const key = new URL(role, import.meta.url).href;
-  let bytes = await inStore("readonly", (store) => store.get(key));
-  if (matches(bytes, file)) {
-    onBytes(file.size);
-    return { bytes };
+// A part's name follows from its contents, so one that is stored is never out of date.
+export async function download(parts, onBytes) {
+  const whole = new Uint8Array(parts.reduce((sum, { size }) => sum + size, 0));
+  let at = 0;
+  for (const part of parts) {
+    let bytes = await inStore("readonly", (store) => store.get(addressOf(part.name)));
+    if (bytes) {
+      onBytes(part.size);
+    } else {
+      bytes = await fetched(part, onBytes);
+      await inStore("readwrite", (store) => store.put(bytes, addressOf(part.name)));
+    }
+    whole.set(bytes, at);
+    at += part.size;
   }
-  if (!matches(bytes = await fetched(file, onBytes), file)) {
-    throw new Error(`${file.name} is not the file that this site was exported with. Reload the page.`);
-  }
-  return { bytes, key };
+  return whole;
 }
 
-export async function keep({ bytes, key }) {
-  if (key) await inStore("readwrite", (store) => store.put(bytes, key));
+// Other sites on the same host share the store, and keep theirs.
+export async function forgetAllBut(parts) {
+  const wanted = parts.map(({ name }) => addressOf(name));
+  for (const key of await inStore("readonly", (store) => store.getAllKeys()) ?? []) {
+    if (new URL(".", key).href === addressOf(".") && !wanted.includes(key)) {
+      await inStore("readwrite", (store) => store.delete(key));
+    }
+  }
 }

@@ -5,8 +5,11 @@ import hashlib
 import io
 import itertools
 import json
+import os
+import shutil
 import tarfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,12 +98,16 @@ def test_a_white_drawing_is_laid_on_black_unless_the_first_rules_apply(differenc
         assert differences(encoded(drawing, "PNG"), replace(SPEC, rules=rules)).max() < 1.01
 
 
-def test_a_large_sideways_jpeg_is_scaled_as_libjpeg_does(differences):
+def test_a_large_jpeg_is_scaled_by_libjpeg_or_else_nearly_so(differences, page):
     exif = Image.Exif()
     exif[0x0112] = 6
-    photo = noise(150, 120).convert("L").resize((2401, 1801), Image.Resampling.BICUBIC)
+    photo = noise(150, 120).resize((2401, 1801), Image.Resampling.BICUBIC)
+    for side, options in [(96, {}), (200, {"subsampling": 1}), (360, {"progressive": True})]:
+        spec = replace(SPEC, width=side, height=side)  # an eighth, a quarter and a half
+        assert differences(encoded(photo, exif=exif, **options), spec).max() == 0, side
+    page.evaluate("delete self.ImageDecoder")
     error = differences(encoded(photo, exif=exif), replace(SPEC, width=96, height=96))
-    assert error.max() < 2.01 and error.mean() < 0.3
+    assert 0 < error.max() < 4 and error.mean() < 0.6
 
 
 @pytest.fixture
@@ -126,7 +133,7 @@ def test_only_the_pinned_runtime_is_taken_and_the_page_is_the_servers(
     digest = base64.b64encode(hashlib.sha512(registry.read_bytes()).digest())
     monkeypatch.setattr(web, "RUNTIME_SHA512", digest)
     assert run(*export) == 0
-    for name in ("serve_min/page/index.html", "serve_min/page/page.js", "model.onnx"):
+    for name in ("serve_min/page/index.html", "serve_min/page/page.js"):
         same = tmp_path / "m" / name
         assert (tmp_path / "m/web" / same.name).read_bytes() == same.read_bytes()
     assert "never leaves" in (tmp_path / "m/web/answerer.js").read_text()
@@ -137,22 +144,109 @@ def test_only_the_pinned_runtime_is_taken_and_the_page_is_the_servers(
         export_model(open_study(make_cache()), tmp_path / "n", web=True)
 
 
+# It checks that the graph arrived whole, and calls every photo the first class.
+STAND_IN = """
+export const env = { wasm: {} };
+export class Tensor {}
+const outputs = { probabilities: [0.9, 0.1], in_set: [1, 0], gate_score: [0], accepted: [1] };
+const run = async () => Object.fromEntries(
+  Object.entries({ ...outputs, automatic: [1] }).map(([name, data]) => [name, { data }]));
+export const InferenceSession = { async create(graph) {
+  if (graph.length !== SIZE) throw new Error("wasm says oops");
+  return { run };
+} };
+"""
+GREEN = {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": encoded(picture("green", 77))}
+
+
+@pytest.fixture
+def publish(colour_model, tmp_path, monkeypatch):
+    """Writes tmp_path/web for the colour model with another first class, of five letters."""
+    monkeypatch.setattr(web, "PART_BYTES", 500)
+
+    def write(name, starts=True):
+        graph = (colour_model / "model.onnx").read_bytes()
+        graph = graph.replace(b'"<b>red</b>"', json.dumps(name).ljust(12).encode())
+        (tmp_path / "model.onnx").write_bytes(graph)
+        script = STAND_IN.replace("SIZE", str(len(graph) if starts else 0)).encode()
+        shutil.rmtree(tmp_path / "web", ignore_errors=True)
+        web.write_site(tmp_path, Model(tmp_path).metadata, {web._SCRIPT: script, web._ENGINE: b"e"})
+        parts = sorted(tmp_path.glob("web/*.bin"), key=lambda part: (len(part.name), part))
+        assert b"".join(map(Path.read_bytes, parts)) == graph
+        assert len(parts) > 2 and all(part.stat().st_size <= 500 for part in parts)
+        return parts
+
+    return write
+
+
+def answers(page, heading):
+    page.set_input_files("#file", GREEN)
+    page.get_by_role("heading", name=heading).wait_for()
+
+
+def test_no_file_is_too_large_for_cloudflare_pages():
+    assert web.PART_BYTES < 25 * 2**20
+
+
+def test_an_open_tab_follows_a_new_export_and_a_visitor_a_rollback(
+    publish, page, static_host, tmp_path
+):
+    publish("older")
+    page.goto(static_host(tmp_path / "web")[0])
+    answers(page, "older")
+    publish("newer")
+    answers(page, "newer")
+    assert "knows newer and green" in page.inner_text("#about")
+    parts = publish("older")
+    for file in (tmp_path / "web").iterdir():
+        os.utime(file, (1e9, 1e9))  # a host then answers "not modified"
+    page.reload()
+    answers(page, "older")
+    stored = page.evaluate(
+        """() => new Promise((resolve) => { indexedDB.open("lastlayer").onsuccess = (opened) => {
+            opened.target.result.transaction("files").objectStore("files").getAllKeys().onsuccess =
+                (read) => resolve(read.target.result);
+        }; })"""
+    )
+    assert set(stored) == {page.url + name for name in (web._ENGINE, *(p.name for p in parts))}
+    page.context.set_offline(True)
+    answers(page, "older")
+
+
+def test_a_failed_start_keeps_what_was_downloaded_and_tells_it_plainly(
+    publish, page, static_host, tmp_path
+):
+    *_, last = publish("first", starts=False)
+    address, asked = static_host(tmp_path / "web")
+    last.write_bytes(b"?" + last.read_bytes()[1:])
+    page.goto(address)
+    page.get_by_text(f"{last.name} is damaged").wait_for()
+    publish("first", starts=False)
+    asked.clear()
+    answers(page, "No answer")
+    assert "could not start" in page.inner_text("#detail") and "oops" not in page.content()
+    publish("first")
+    os.utime(tmp_path / "web" / web._SCRIPT, (4e9, 4e9))
+    answers(page, "first")
+    assert [path for path in asked if path.endswith((".bin", ".wasm"))] == [f"/{last.name}"]
+    assert "try again" not in page.inner_text("main") and not page.is_visible("#loading")
+
+
 @pytest.mark.real
 def test_the_site_answers_as_the_server_and_keeps_its_model(
-    colour_model, page, static_host, tmp_path
+    colour_model, page, static_host, tmp_path, monkeypatch
 ):
-    model, runtime, graph = Model(colour_model), web.fetch_runtime(), tmp_path / "web/model.onnx"
-    (tmp_path / "model.onnx").write_bytes(whole := (colour_model / "model.onnx").read_bytes())
-    web.write_site(tmp_path, model.metadata, runtime)
+    model = Model(colour_model)
+    shutil.copy(colour_model / "model.onnx", tmp_path)
+    monkeypatch.setattr(web, "PART_BYTES", 1000)
+    web.write_site(tmp_path, model.metadata, web.fetch_runtime())
+    assert max(file.stat().st_size for file in tmp_path.glob("web/*")) < 25 * 2**20
     page.goto((tmp_path / "web/index.html").as_uri())
     page.get_by_text("will not run this page from a file").wait_for()
     address, asked = static_host(tmp_path)
     page.requested.clear()
-    graph.write_bytes(whole[:-1] + b"?")
     page.goto(address + "web/")
-    page.get_by_text("model.onnx is not the file that this site was exported with").wait_for()
-    graph.write_bytes(whole)
-    for visit in range(2):  # the first recovers from that failure
+    for visit in range(2):
         for colour in ("red", "green", "blue"):
             picture(colour, 5).save(tmp_path / "a.jpg")
             page.set_input_files("#file", tmp_path / "a.jpg")
@@ -165,9 +259,9 @@ def test_the_site_answers_as_the_server_and_keeps_its_model(
                 list((tmp_path / "a.jpg").read_bytes()),
             )
             assert answer.keys() - {"preview"} == expected.keys()
-            for field in ("decision", "accepted", "label", "confidence", "prediction_set", "gate"):
+            for field in expected.keys() - {"top"}:
                 assert answer[field] == pytest.approx(expected[field], abs=1e-3)
-        assert ("/web/model.onnx" in asked) == (visit == 0)
+        assert any(path.endswith(".bin") for path in asked) == (visit == 0)
         asked.clear()
         page.reload()
     assert all(url.removeprefix("blob:").startswith(address) for url in page.requested)

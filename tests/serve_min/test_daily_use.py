@@ -1,5 +1,8 @@
 import csv
 import io
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,8 +64,51 @@ def test_answer_takes_a_path_bytes_an_image_or_a_list(colour_model, tmp_path):
     assert model.answer(forms) == [model.answer(one) for one in forms] == [model.answer(GREEN)] * 4
     with pytest.raises(PhotoError, match=r"gone\.jpg: No such file"):
         model.answer([path, tmp_path / "gone.jpg"])
-    with pytest.raises(ServingError, match="not ndarray"):
-        model.answer(np.zeros((8, 8, 3)))
+    with pytest.raises(ServingError, match="not dict"):
+        model.answer({})
+
+
+def test_answer_takes_an_array_as_it_takes_the_same_pixels_in_a_png(colour_model):
+    model, rgb = Model(colour_model), np.asarray(picture("green", 77))
+    grey = rgb[..., 1]
+    for array in (rgb, rgb[:, ::-1], np.dstack([rgb, grey]), grey, grey.astype(np.uint16) * 16):
+        assert model.answer(array) == model.answer(encoded(Image.fromarray(array), "PNG"))
+    assert model.answer(grey[..., None]) == model.answer(grey)
+    for array in (rgb / 255, rgb.transpose(2, 0, 1), rgb[None], grey / 255, grey[0]):
+        with pytest.raises(PhotoError, match="uint8 RGB"):
+            model.answer(array)
+    with pytest.raises(PhotoError, match="no pixels"):
+        model.answer(rgb[:0])
+
+
+def test_a_bad_row_of_features_is_named_and_costs_no_other(tmp_path, capsys):
+    stored, rows = ROOT / "tests/stored/model-2.onnx", np.random.default_rng(0).random((600, 16))
+    expected = Model(stored).answer_features(rows)
+    assert Model(stored).answer(rows[0])["top"][0] == pytest.approx(expected[0]["top"][0])
+    rows[300, 2] = np.nan
+    np.save(tmp_path / "f.npy", np.asfortranarray(rows))
+    assert run("predict", stored, tmp_path / "f.npy", "--json") == 1
+    printed = json_lines(capsys.readouterr().out)
+    assert [one["path"] for one in printed] == [f"{tmp_path}/f.npy[{n}]" for n in range(600)]
+    assert "NaN" in printed.pop(300)["error"] and expected.pop(300)
+    assert [one["label"] for one in printed] == [one["label"] for one in expected]
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
+@pytest.mark.parametrize("command", [["predict", "--csv", "a.csv"], ["drift"]], ids=lambda c: c[0])
+def test_memory_does_not_grow_with_the_rows(tmp_path, command):
+    code = (
+        "import sys; from lastlayer.cli.main import main\n"
+        "from lastlayer.serve_min import answer_table; answer_table._DRIFT_SAMPLE = 1000\n"
+        "main(sys.argv[1:]); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    call, peaks = [sys.executable, "-c", code, *command, ROOT / "tests/stored/model-2.onnx"], []
+    for rows in (2000, 40_000):  # the second file has 5 MB
+        np.save(tmp_path / "f.npy", np.random.default_rng(0).random((rows, 16)))
+        printed = subprocess.check_output([*call, "f.npy"], cwd=tmp_path, text=True)
+        assert f"n = {rows:,}" in printed or (tmp_path / "a.csv").read_text().count("\n") > rows
+        peaks.append(1024 * int(printed.split()[-1]))
+    assert peaks[1] - peaks[0] < 3e6
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

@@ -1,6 +1,8 @@
+import csv
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +10,9 @@ from scipy import stats
 
 from helpers import ROOT, clusters, run
 from lastlayer.cache import from_arrays
+from lastlayer.serve_min.answer_table import drift_of_rows
 from lastlayer.serve_min.drift import Readings, Reference, detect_drift
+from lastlayer.serve_min.model import Model
 from lastlayer.study import open_study
 from lastlayer.study.fit.fitted import fit_study
 from lastlayer.study.measure.figures import measure_study
@@ -112,6 +116,33 @@ def test_the_reference_is_bounded_out_of_sample_and_knows_its_groups():
     assert np.isin(
         reference.readings.gate_score, [float(f"{s:.6g}") for s in fitted.judged.gate_score]
     ).all()
+
+
+def test_predicts_table_gives_the_verdict_of_the_photos(tmp_path, capsys):
+    stored, features = ROOT / "tests/stored/model-2.onnx", tmp_path / "f.npy"
+    np.save(features, np.random.default_rng(0).random((300, 16)))
+    assert run("drift", stored, features, "--json") == 0
+    printed, model = json.loads(capsys.readouterr().out), Model(stored)
+    assert run("predict", stored, features, "--csv", tmp_path / "a.csv") == 0
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert any(row["decision"] == "refuse" for row in rows)
+    drift, first = drift_of_rows(model, [rows[0] | {"model": "m-other"}, *rows])
+    assert drift.to_json() | {"label_first": first} == printed
+    with pytest.raises(ValueError, match="lacks one"):
+        drift_of_rows(model, [rows[0] | {"gate_score": ""}])
+    model.metadata["reference"] = None
+    with pytest.raises(ValueError, match="fitted on no labels"):
+        drift_of_rows(model, rows)
+
+
+def test_a_single_class_drifts_by_its_gate_alone():
+    known, same, far = (
+        replace(readings(n, seed, outside, mix=[1, 0, 0, 0]), confidence=np.ones(n))
+        for n, seed, outside in [(500, 0, 0), (50, 1, 0), (50, 1, 2)]
+    )
+    reference = Reference(known, np.arange(500), 1)
+    assert not detect_drift(reference, same, ["good"]).drifted
+    assert moved(detect_drift(reference, far, ["good"])) == {"gate_score", "refused"}
 
 
 def test_format_1_is_told_to_export_again(tmp_path, capsys):

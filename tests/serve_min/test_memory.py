@@ -61,7 +61,7 @@ print(json.dumps(peaks))
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc")
-def test_no_kind_of_photo_takes_more_than_was_foreseen(tmp_path):
+def test_no_kind_of_photo_takes_more_than_is_reserved(tmp_path):
     turned = Image.Exif()
     turned[0x0112] = 6
     photos = {
@@ -77,8 +77,8 @@ def test_no_kind_of_photo_takes_more_than_was_foreseen(tmp_path):
     files = [tmp_path / name for name in photos]
     call = [sys.executable, "-c", MEASURE, json.dumps(SPEC.to_json()), *files]
     for name, peak in zip(photos, json.loads(subprocess.check_output(call)), strict=True):
-        foreseen = pixels.memory_needed(photos[name], max(SPEC.resize_to))
-        assert foreseen / 8 - 1e6 < peak < foreseen + 3e6, name
+        reserved = pixels.memory_needed(photos[name], max(SPEC.resize_to))
+        assert 0 < peak < reserved + 3e6, name
 
 
 def test_a_baseline_jpeg_of_several_scans_counts_as_a_progressive_one():

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import re
@@ -39,6 +40,14 @@ def test_a_sealed_graph_is_valid_onnx_and_answers_the_same(graph, tmp_path):
     onnx.checker.check_model(reread)
     assert [entry.key for entry in reread.metadata_props] == [METADATA_KEY, SEAL_KEY]
     assert loaded(tmp_path, seal(plain)).answer(GREEN) == loaded(tmp_path, plain).answer(GREEN)
+
+
+def test_the_id_is_the_graphs_digest_in_every_format(graph, tmp_path):
+    plain = graph.SerializeToString()
+    expected = "m-" + hashlib.sha256(plain).hexdigest()[:10]
+    assert loaded(tmp_path, seal(plain)).answer(GREEN)["model"] == expected
+    stored = [Model(ROOT / f"tests/stored/model-{n}.onnx").answer(np.ones(16)) for n in (1, 2)]
+    assert len({expected, *(answer["model"] for answer in stored)}) == 3
 
 
 def test_a_zeroed_stretch_is_refused_wherever_it_lies(graph, tmp_path):

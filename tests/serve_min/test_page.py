@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from awkward_photos import READABLE
+from awkward_photos import BROKEN, READABLE
 from helpers import ROOT, encoded, picture, run
 from lastlayer.serve_min.origins import origin_of
 
@@ -112,6 +112,54 @@ def test_a_review_and_a_long_prediction_set_get_a_word(visit):
     choose(visit, GREEN)
     says(visit, "kind 4, kind 5 or 3 more.")
     says(visit, "a person should review")
+
+
+def test_a_model_that_reviews_everything_is_not_called_unsure(visit):
+    about = visit.request.get(visit.url + "about.json").json()
+    answer = {"decision": "review", "accepted": True, "label": "green", "confidence": 0.99}
+    answer |= {"top": [], "prediction_set": [], "gate": {}}
+    about |= {"model": "another", "reviews_everything": True}
+    visit.route("**/about.json", lambda route: route.fulfill(json=about))
+    visit.route("**/predict", lambda route: route.fulfill(json=answer))
+    choose(visit, GREEN)
+    says(visit, "All answers of this model are checked by a person")
+    assert "not sure" not in visit.inner_text("main")
+
+
+def test_an_open_tab_follows_the_servers_new_model_which_has_one_class(visit):
+    about = visit.request.get(visit.url + "about.json").json()
+    about |= {"model": "another", "classes": ["green"]}
+    visit.route("**/about.json", lambda route: route.fulfill(json=about))
+    choose(visit, GREEN)
+    says(visit, "looks like the photos that the model knows")
+    text = visit.inner_text("main")
+    assert "whether a photo looks like green" in text and "%" not in text and "red<" not in text
+
+
+def test_an_upload_and_its_messages_end_with_its_photo(visit):
+    devtools = visit.context.new_cdp_session(visit)
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 50_000}
+    devtools.send("Network.enable")
+    devtools.send("Network.emulateNetworkConditions", slow)
+    choose(visit, GREEN + bytes(5_000_000))
+    visit.get_by_text("Sending the photo").wait_for()
+    with visit.expect_event("requestfailed"):
+        visit.evaluate(HAND_OVER, ["drop", "some text"])
+    assert "a link or text" in visit.inner_text("main") and not visit.is_visible("#sending")
+
+
+def test_dragging_the_preview_keeps_the_answer(visit):
+    choose(visit, GREEN)
+    says(visit, "Confidence")
+    visit.evaluate("addEventListener('drop', () => { window.dropped = true; })")
+    visit.drag_and_drop("#preview", "#zone")
+    assert not visit.evaluate("window.dropped") and visit.inner_text("#verdict") == "green"
+
+
+def test_a_decoders_own_words_stay_off_the_page(visit):
+    choose(visit, BROKEN["half a JPEG"][0])
+    says(visit, "The server says")
+    assert visit.inner_text("#detail") == "The server says: the photo is damaged or incomplete."
 
 
 @pytest.mark.parametrize("screen", [(320, 568), (568, 320), (844, 390)])

@@ -1,4 +1,6 @@
+import csv
 import gc
+import hashlib
 import http.client
 import json
 import os
@@ -11,8 +13,9 @@ import threading
 import time
 import tracemalloc
 from argparse import Namespace
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -21,8 +24,10 @@ from PIL import Image
 from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import command, encoded, json_lines, modules_after, picture, run
 from lastlayer.serve_min import commands, pixels
+from lastlayer.serve_min.answer_table import AnswerLog
+from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import MAX_BYTES
-from lastlayer.serve_min.server import Limits
+from lastlayer.serve_min.server import Limits, Server
 
 GREEN = encoded(picture("green", 77))
 POST = b"POST /predict HTTP/1.1\r\nHost: x\r\n"
@@ -56,6 +61,22 @@ def until(condition):
         time.sleep(0.01)
 
 
+@contextmanager
+def serving(*arguments):
+    call = command("serve", *arguments, "--port", 0)
+    with subprocess.Popen(call, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            host, port = process.stdout.readline().split("//")[1].split(":")
+            yield process, Namespace(server_address=(host, int(port)))
+        finally:
+            process.terminate()
+
+
+def hold_answers(server, release):
+    run_graph = server.model.run
+    server.model.run = lambda batch: release.wait(20) and run_graph(batch)
+
+
 def test_answer_refusal_and_one_log_line_each(start_server, capsys):
     server = start_server()
     answer = post(server, GREEN)[1]
@@ -67,13 +88,14 @@ def test_answer_refusal_and_one_log_line_each(start_server, capsys):
         "top",
         "prediction_set",
         "gate",
+        "model",
     ]
     assert answer["label"] == "green" and answer["prediction_set"] == ["green"]
     assert answer["top"][0] == {"label": "green", "probability": answer["confidence"]}
     refusal = post(server, encoded(picture("blue")))[1]
     assert (refusal["accepted"], refusal["label"], refusal["confidence"]) == (False, None, None)
     assert refusal["gate"]["score"] > refusal["gate"]["threshold"]
-    until(lambda: not server.posting)
+    server.stop()
     answered, refused = sorted(capsys.readouterr().err.splitlines(), key=lambda s: "refuse" in s)
     assert f'decision=answer label="green" confidence={round(answer["confidence"], 4)} ' in answered
     score = refusal["gate"]["score"]
@@ -151,13 +173,13 @@ def test_requests_that_the_specification_allows(start_server, head):
 
 
 def test_continue_and_keep_alive_without_nagle(start_server):
-    server = start_server()
+    server, accepted = start_server(), []
+    server.verify_request = lambda connection, address: not accepted.append(connection)
     with connect(server) as connection:
         for _ in range(3):
             connection.sendall(POST + b"Expect: 100-continue\r\n" + LENGTH)
             assert connection.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
-            (handler,) = server.posting
-            assert handler.connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+            assert accepted[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
             connection.sendall(GREEN)
             assert reply(connection)[1]["label"] == "green"
 
@@ -172,8 +194,7 @@ def test_a_stalled_upload_times_out_and_holds_up_nobody(start_server):
 
 def test_past_the_queue_64_clients_get_503_and_no_reset(start_server):
     server, release = start_server(Limits(queue=8)), threading.Event()
-    answer = server.model.answer
-    server.model.answer = lambda data: release.wait(20) and answer(data)
+    hold_answers(server, release)
     with ThreadPoolExecutor(64) as pool:
         futures = [pool.submit(post, server, GREEN + bytes(300_000)) for _ in range(64)]
         until(lambda: sum(future.done() for future in futures) == 56)
@@ -194,14 +215,14 @@ def test_a_photo_that_needs_too_much_memory_is_refused_undecoded(start_server, m
     webp[21:25] = (7999 << 14 | 7999).to_bytes(4, "little")
     monkeypatch.delattr(pixels, "_load")
     response, body = post(start_server(), bytes(webp))
-    assert response.status == 413 and "above the limit of 600 MB" in body["error"]
+    assert response.status == 413 and "above the limit of 720 MB" in body["error"]
 
 
 def test_uploads_and_decoding_share_one_budget(start_server):
     server = start_server(Limits(memory=pixels.memory_needed(GREEN, 36) + 1_000_000))
-    assert server.uploads.take(1_000_000)
+    assert server.model.budget.hold_upload(1_000_000)
     assert post(server, GREEN)[0].status == 503
-    server.uploads.give_back(1_000_000)
+    server.model.budget.release_upload(1_000_000)
     assert post(server, GREEN)[0].status == 200
 
 
@@ -218,7 +239,7 @@ def test_uploads_and_decoding_share_one_budget(start_server):
 )
 def test_a_refused_upload_is_freed_without_the_collector(start_server, photo, taken, status):
     server, upload = start_server(Limits(memory=99_000_000)), photo + bytes(4_000_000)
-    server.uploads.take(taken)
+    server.model.budget.hold_upload(taken)
     post(server, photo)  # loads the decoders
     gc.disable()
     tracemalloc.start()
@@ -230,27 +251,75 @@ def test_a_refused_upload_is_freed_without_the_collector(start_server, photo, ta
         gc.enable()
 
 
-@pytest.mark.parametrize("sent", [b"", b"GET /hea", POST + LENGTH], ids=["none", "head", "body"])
-def test_idle_connections_give_way(start_server, sent):
-    server = start_server(Limits(connections=8, silence_seconds=600))
-    with ExitStack() as stack:
-        for _ in range(20):
-            stack.enter_context(connect(server)).sendall(sent)
-        assert exchange(server, b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")[0].status == 200
-        assert len(server.connections.readers) <= 8
-
-
-def test_an_idle_connection_gives_way_before_a_slow_upload(start_server):
-    server = start_server(Limits(connections=2, silence_seconds=600))
-    with connect(server) as slow, connect(server) as idle:
-        slow.sendall(POST + LENGTH)
-        until(lambda: server.posting)
-        idle.sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
-        reply(idle)
-        time.sleep(1)
+def test_connections_past_the_limit_wait_until_an_idle_one_times_out(start_server):
+    server = start_server(Limits(connections=2, silence_seconds=0.5))
+    with connect(server) as idle, connect(server):
         assert post(server, GREEN)[0].status == 200
-        slow.sendall(GREEN)
-        assert reply(slow)[1]["label"] == "green" and idle.recv(1) == b""
+        idle.settimeout(0.3)
+        assert idle.recv(1) == b""
+
+
+def test_on_a_stop_the_requests_begun_are_answered_and_the_rest_get_503(start_server):
+    server, release = start_server(Limits(queue=80, stop_seconds=1)), threading.Event()
+    hold_answers(server, release)
+    with ExitStack() as stack:
+        idle, stalled, *clients = (stack.enter_context(connect(server)) for _ in range(82))
+        stalled.sendall(POST + LENGTH)
+        for client in clients:
+            client.sendall(POST + LENGTH + GREEN)
+        threading.Timer(2, release.set).start()
+        server.stop()
+        statuses = Counter(reply(client)[0].status for client in clients)
+        assert set(statuses) == {200, 503} and statuses[200] <= 2
+        assert reply(stalled)[0].status == 503 and idle.recv(1) == b""
+
+
+def test_a_port_in_use_is_refused_and_on_windows_never_shared(start_server, colour_model):
+    with pytest.raises(OSError, match=r"in use|one usage"):
+        Server(Model(colour_model), *start_server().server_address)
+    code = (
+        "import importlib, sys, lastlayer.serve_min.server as s; sys.platform = 'win32'\n"
+        "print(importlib.reload(s).Server.allow_reuse_address)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_log_has_predicts_rows_and_no_photo(colour_model, tmp_path):
+    (photo := tmp_path / "a.jpg").write_bytes(GREEN)
+    assert run("predict", colour_model, photo, "--csv", tmp_path / "predicted.csv") == 0
+    form = b'--b\r\nContent-Disposition: form-data; name="f"; filename="%s"\r\n\r\n%s\r\n--b--'
+    as_form = b"Content-Type: multipart/form-data; boundary=b\r\n"
+    log = tmp_path / "log.csv"
+    for body, extra in [(GREEN, b""), (form % ("é,.jpg".encode(), GREEN), as_form)]:
+        with serving(colour_model, "--log", log) as (_, server):
+            assert post(server, body, extra)[0].status == 200
+            assert post(server, b"text")[0].status == 400
+        if not extra:  # checked in a spreadsheet, before the next start
+            header, row = log.read_text().splitlines()
+            log.write_text(f"{header},true_label\n{row},green", "utf-8-sig")
+    (predicted,) = csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines())
+    digest = f"sha256:{hashlib.sha256(GREEN).hexdigest()[:16]}"
+    assert list(csv.DictReader(log.read_text("utf-8-sig").splitlines())) == [
+        predicted | {"path": digest, "true_label": "green"},
+        predicted | {"path": f"{digest}/é,.jpg", "true_label": None},
+    ]
+    assert predicted["model"] == Model(colour_model).id
+
+
+def test_a_log_is_never_appended_to_another_file_and_may_be_moved(colour_model, tmp_path, capsys):
+    for content in (b"path,label\n", GREEN, b"\n"):
+        (tmp_path / "mine").write_bytes(content)
+        assert run("serve", colour_model, "--port", 0, "--log", tmp_path / "mine") == 1
+        assert "not a log" in capsys.readouterr().err
+        assert (tmp_path / "mine").read_bytes() == content
+    log, model = AnswerLog(table := tmp_path / "log.csv"), Model(colour_model)
+    table.unlink()
+    log.add(GREEN, None, model.answer(GREEN), model)
+    assert [row["label"] for row in csv.DictReader(table.read_text().splitlines())] == ["green"]
+    table.unlink()
+    table.mkdir()
+    log.add(GREEN, None, model.answer(GREEN), model)
+    assert "cannot write" in capsys.readouterr().err
 
 
 def test_our_own_bug_is_not_the_users_fault(
@@ -268,18 +337,14 @@ def test_our_own_bug_is_not_the_users_fault(
 
 
 def test_sigterm_lets_the_request_under_way_finish(colour_model):
-    with subprocess.Popen(
-        command("serve", colour_model, "--port", 0), stdout=subprocess.PIPE, text=True
-    ) as process:
-        host, port = process.stdout.readline().split("//")[1].split(":")
-        assert host == "127.0.0.1"
-        with socket.create_connection((host, int(port)), timeout=20) as connection:
-            connection.sendall(POST + b"Expect: 100-continue\r\n" + LENGTH)
-            connection.recv(99)
-            process.send_signal(signal.SIGTERM)
-            time.sleep(0.5)
-            connection.sendall(GREEN)
-            assert reply(connection)[1]["label"] == "green"
+    with serving(colour_model) as (process, server), connect(server) as connection:
+        assert server.server_address[0] == "127.0.0.1"
+        connection.sendall(POST + b"Expect: 100-continue\r\n" + LENGTH)
+        connection.recv(99)
+        process.send_signal(signal.SIGTERM)
+        time.sleep(1)
+        connection.sendall(GREEN)
+        assert reply(connection)[1]["label"] == "green"
         assert process.wait(20) == 0
 
 

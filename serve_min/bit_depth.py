@@ -78,54 +78,56 @@ def read_deep(image: ImageFile.ImageFile, data: bytes) -> DeepSamples:
     tags, low_bytes = tiff_tags(image), None
     with blaming_the_file(data):
         bits = tags.get(Tag.BitsPerSample, (16,))[0]
-        claim = _claimed_white(image, data)
+        white = _declared_white(image, data)
         if is_deep_colour(image):
             low_bytes = _low_bytes(open_photo(data))
         image.load()
     kind = "float" if image.mode == "F" else "32-bit" if bits == 32 else "16-bit"
-    return DeepSamples(image, low_bytes, kind, claim, tags.get(Tag.PhotometricInterpretation) == 0)
+    return DeepSamples(image, low_bytes, kind, white, tags.get(Tag.PhotometricInterpretation) == 0)
 
 
-def held_by(image: Image.Image) -> DeepSamples:
-    """Deep grey with no file behind it to declare anything."""
+def of_image(image: Image.Image) -> DeepSamples:
+    """Deep grey that is already decoded, so no header declares its white."""
     kind = {"F": "float", "I": "32-bit"}.get(image.mode, "16-bit")
     return DeepSamples(image, None, kind, None, False)
 
 
-def to_eight_bits(samples: DeepSamples, white_levels: Mapping[str, int]) -> Image.Image:
-    """Against the white that the file declares, or else the recorded one, if that holds it."""
+def to_eight_bits(
+    samples: DeepSamples, white_levels: Mapping[str, int], first_rules: bool
+) -> Image.Image:
+    """White is the level that the file declares, or else the recorded one, if the values fit it.
+
+    Under the first pixel rules it is 1 in floats and 65535 in whole numbers.
+    """
+    if first_rules:
+        white = 1 if samples.kind == "float" else _FULL_RANGE
+        darkest, brightest = samples.extremes()
+        if darkest < 0 or brightest > white:
+            raise PhotoError(
+                f"unsupported grey values: this cache or model was made to read 0 to {white}, and "
+                f"they run from {darkest:g} to {brightest:g}"
+            )
+        return _scaled(samples, white, inverted=False)
     least = samples.least_white()
-    if (white := samples.declared_white) is None:
+    if samples.declared_white is None:
         white = max(white_levels.get(samples.kind, 0), least)
-    elif samples.extremes()[1] > white:  # stretched to the container, as the PNG standard asks
-        white = max(least, _FULL_RANGE)
+    elif samples.extremes()[1] > (white := samples.declared_white):
+        white = max(least, _FULL_RANGE)  # stretched to 16 bits, as the PNG standard asks
     return _scaled(samples, white, samples.white_is_zero)
 
 
-def to_eight_bits_at_full_range(samples: DeepSamples) -> Image.Image:
-    """The first pixel rules: white is 1 in floats and 65535 in whole numbers."""
-    white = 1 if samples.kind == "float" else _FULL_RANGE
-    darkest, brightest = samples.extremes()
-    if darkest < 0 or brightest > white:
-        raise PhotoError(
-            f"unsupported grey values: this cache or model was made to read 0 to {white}, and they "
-            f"run from {darkest:g} to {brightest:g}"
-        )
-    return _scaled(samples, white, inverted=False)
-
-
 def _scaled(samples: DeepSamples, white: int, inverted: bool) -> Image.Image:
-    tones = Image.new("L" if samples.low_bytes is None else "RGB", samples.image.size)
+    scaled = Image.new("L" if samples.low_bytes is None else "RGB", samples.image.size)
     for top, values in samples.bands():
         band = np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
-        tones.paste(Image.fromarray(~band if inverted else band), (0, top))
+        scaled.paste(Image.fromarray(~band if inverted else band), (0, top))
     if samples.image.mode == "RGBA":
-        tones.putalpha(samples.image.getchannel("A"))
-    return tones
+        scaled.putalpha(samples.image.getchannel("A"))
+    return scaled
 
 
-def _claimed_white(image: Image.Image, data: bytes) -> int | None:
-    """The white of a depth that the file states, unless that is just its container's."""
+def _declared_white(image: Image.Image, data: bytes) -> int | None:
+    """The white of the depth that the file states, if that is under 16 bits."""
     tags = tiff_tags(image)
     bits = tags.get(Tag.BitsPerSample, (16,))[0]
     if image.format == "PPM":
