@@ -28,13 +28,13 @@ import pandas as pd
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from lastlayer.export.trials import find_photos
 from lastlayer.serve_min.model import Model
+from timing import some_photos
 
 KINDS = ["as found"] * 6 + ["sideways"] * 2 + ["12 MP", "12 MP sideways"]
 DRIVER = """
-started.then(async ({ about, answerer }) => {
-  await answerer.prepare(about, showProgress);
+started.then(async (answerer) => {
+  await answerer.answer(await (await fetch("photos/0")).blob()); // waits for the model
   const answers = [];
   for (let n = 0; n < %d; n++) {
     const file = await (await fetch(`photos/${n}`)).blob(), start = performance.now();
@@ -140,12 +140,11 @@ def compare(folder: Path, photos: list[Path], browser: str) -> pd.DataFrame:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("model", type=Path)
-    parser.add_argument("photos", type=Path, nargs="+")
+    parser.add_argument("photos", type=Path)
     parser.add_argument("--browser", default="chromium")
     parser.add_argument("--count", type=int, default=240)
     arguments = parser.parse_args()
-    found = find_photos(arguments.photos)
-    chosen = [found[n] for n in np.random.default_rng(0).permutation(len(found))[: arguments.count]]
+    chosen = some_photos(arguments.photos, arguments.count)
     table = compare(arguments.model, chosen, arguments.browser)
     ways = dict.fromkeys(table, "sum") | {"probability_error": "max", "seconds": "median"}
     both = pd.concat([table, table.assign(kind="all")])

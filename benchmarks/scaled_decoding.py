@@ -1,8 +1,8 @@
-"""What scaled JPEG decoding does to answers, gate decisions and calibration.
+"""What scaled JPEG decoding does to answers, gate decisions and confidence.
 
-python benchmarks/scaled_decoding.py CACHE MODEL [PHOTOS]
+python benchmarks/scaled_decoding.py MODEL PHOTOS [COUNT]
 
-Test, shifted and outside photos of CACHE are enlarged to 12 megapixels, then decoded both ways.
+Each photo is enlarged to 12 megapixels, then decoded in full and scaled.
 """
 
 import io
@@ -12,49 +12,30 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lastlayer.analysis import calibration_error
-from lastlayer.serve_min import pixels
-from lastlayer.serve_min.model import Model
+from lastlayer.serve_min.model import Answer, Model
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
-from lastlayer.study import open_study
-from lastlayer.study.report.words import in_words
-from lastlayer.study.rows.design import Role
 from serving_speed import as_12_megapixels
+from timing import some_photos
 
 
-def main(cache: Path, folder: Path, count: int) -> None:
-    study, model = open_study(cache), Model(folder, threads=1)
-    design, sources = study.design, {source.name: source for source in study.cache.sources}
-    rows = design.sample(design.rows(Role.TEST, Role.SHIFTED, Role.OUTSIDE), count)
+def main(exported: Path, folder: Path, count: int) -> None:
+    model = Model(exported, threads=1)
 
-    def both_ways(row: int) -> dict[str, np.ndarray]:
-        source, path = study.cache.rows.loc[row, ["source", "path"]]
-        data = as_12_megapixels(sources[source].file(path))
-        full = pixels.normalise(
-            pixels.crop(Image.open(io.BytesIO(data)), model.spec)[None], model.spec
-        )
-        return model.run(np.concatenate([full, pixels.preprocess(data, model.spec)]))
+    def both_ways(photo: Path) -> list[Answer]:
+        data = as_12_megapixels(photo)
+        return model.answer([Image.open(io.BytesIO(data)), data])
 
-    outputs = list(in_parallel(both_ways, rows, usable_cpus(), 4))
-    p, scores, accepted = (
-        np.stack([one[key] for one in outputs], axis=1)
-        for key in ("probabilities", "gate_score", "accepted")
-    )
-    labels = design.labels[rows]
-    inside, moved = labels >= 0, scores[1] - scores[0]
-    print(f"{len(rows)} photos, {inside.sum()} of them inside")
-    print(f"gate decisions changed: {(accepted[0] != accepted[1]).sum()}")
-    print(
-        f"gate score moved by {moved.mean():+.3f} on average, and at most {np.abs(moved).max():.3f}"
-    )
-    print(f"answers changed: {(p[0].argmax(axis=1) != p[1].argmax(axis=1))[inside].sum()}")
-    for name, q in zip(("full", "scaled"), p[:, inside], strict=True):
-        right, confidence = q.argmax(axis=1) == labels[inside], q.max(axis=1)
-        print(
-            f"{name}: accuracy {right.mean():.2%}, mean confidence {confidence.mean():.2%}, ECE "
-            f"{in_words(calibration_error(confidence, right))}"
-        )
+    pairs = list(in_parallel(both_ways, some_photos(folder, count), usable_cpus(), ahead=4))
+    changed = sum(full["accepted"] != scaled["accepted"] for full, scaled in pairs)
+    moved = np.array([scaled["gate"]["score"] - full["gate"]["score"] for full, scaled in pairs])
+    print(f"gate decisions changed: {changed} of {len(pairs)}")
+    print(f"gate score moved by {moved.mean():+.3f} on average, {np.abs(moved).max():.3f} at most")
+    tops = [(full["top"][0], scaled["top"][0]) for full, scaled in pairs if full["accepted"]]
+    changed = sum(full["label"] != scaled["label"] for full, scaled in tops)
+    print(f"answers changed: {changed} of the {len(tops)} accepted in full")
+    before, after = np.mean([[top["probability"] for top in pair] for pair in tops], axis=0)
+    print(f"mean confidence: {before:.1%} in full, {after:.1%} scaled")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 300)
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 200)

@@ -1,26 +1,32 @@
-"""End-to-end latency against the published recipe, and the server's own share of it."""
+"""`serve` against the published recipe, and it and `predict` against a plain ONNX Runtime loop.
 
+python benchmarks/serving_speed.py PHOTOS MODEL [INT8_MODEL] [--count 80]
+"""
+
+import argparse
 import contextlib
 import http.client
 import io
 import json
 import subprocess
 import sys
-import threading
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from PIL import Image
 
-from lastlayer.serve_min import model as serving_model
-from lastlayer.serve_min.server import Server
-from timing import LASTLAYER, agree, some_photos, timed
+import published_recipe
+from timing import LASTLAYER, agree, process, show, some_photos, timed
 
-_TURN = 10
-_PAUSE = 0.5  # lets one server's spinning threads go idle before the next is asked
+_PEER = [sys.executable, published_recipe.__file__]
+_TURN, _CLIENTS = 5, 8
+_PAUSE = 0.1  # lets one server's spinning threads go idle before the next is asked
+_MAY_DIFFER = 0.11  # the recipe scales JPEGs further, and int8 rounds the weights
 
 
 def as_12_megapixels(photo: Path) -> bytes:
@@ -50,86 +56,75 @@ def started(*command: object) -> Iterator[tuple[int, int]]:
             server.terminate()
 
 
-def ask(connection: http.client.HTTPConnection, photo: bytes) -> dict:
-    connection.request("POST", "/predict", photo)
-    return json.loads(connection.getresponse().read())
+def ask(port: int, photo: bytes) -> str:
+    """The top class."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/predict", photo)
+        return json.loads(connection.getresponse().read())["top"][0]["label"]
 
 
-def serving(folder: Path, float_model: Path, int8_model: Path) -> None:
-    photos = some_photos(folder, 80)
-    loads = {
-        "small": [photo.read_bytes() for photo in photos],
-        "12-megapixel": [as_12_megapixels(p) for p in photos[:10]] * 4,
-    }
-    commands = {
-        "published recipe": [sys.executable, Path(__file__).with_name("published_recipe.py")],
-        "float": [*LASTLAYER, "serve", float_model, "--port", 0],
-        "int8": [*LASTLAYER, "serve", int8_model, "--port", 0],
-    }
+def serving(folder: Path, model: Path, int8_model: Path | None = None, count: int = 80) -> None:
+    photos = some_photos(folder, count)
+    small = [photo.read_bytes() for photo in photos]
+    large = [as_12_megapixels(photo) for photo in photos[: max(count // 4, 1)]] * 2
     with contextlib.ExitStack() as stack:
-        ports = {
-            name: stack.enter_context(started(*command))[0] for name, command in commands.items()
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        graph = published_recipe.cut_graph(model, scratch / "peer.onnx")
+        commands = {
+            "published recipe": [*_PEER, graph],
+            "float": [*LASTLAYER, "serve", model, "--port", 0],
         }
-        for size, load in loads.items():
-            _compare(size, load, ports)
-    for size, load in loads.items():
-        print(
-            f"Overhead on {size} photos, int8: {_overhead(int8_model, load[:20]):.1%} of a request"
-        )
+        if int8_model:
+            commands["int8"] = [*LASTLAYER, "serve", int8_model, "--port", 0]
+        ports = {name: stack.enter_context(started(*call))[0] for name, call in commands.items()}
+        for size, load in (("small", small), ("12-megapixel", large)):
+            print(f"{len(load)} {size} photos, median {np.median([*map(len, load)]) / 1e6:.2f} MB")
+            _latency(load, ports)
+            (scratch / size).mkdir()
+            for number, photo in enumerate(load):
+                (scratch / size / f"{number:05}.jpg").write_bytes(photo)
+            _throughput(load, scratch / size, model, graph, ports["float"])
 
 
-def _compare(size: str, load: list[bytes], ports: dict[str, int]) -> None:
-    """The servers take turns of ten photos, so that they meet the same machine."""
-    connections = {
-        name: http.client.HTTPConnection("127.0.0.1", port) for name, port in ports.items()
-    }
-    runs = {name: [] for name in ports}
+def _agree(ours: list[str], theirs: list[str]) -> None:
+    agree("share of answers that differ", np.mean(np.array(ours) != theirs), _MAY_DIFFER)
+
+
+def _latency(load: list[bytes], ports: dict[str, int]) -> None:
+    """One client. The servers take turns, so that they meet the same machine."""
+    runs: dict[str, list[tuple[float, str]]] = {name: [] for name in ports}
     for start in range(0, len(load), _TURN):
-        for name, connection in connections.items():
+        for name, port in ports.items():
             time.sleep(_PAUSE)
-            connection.close()  # it may have idled past a keep-alive limit
-            ask(connection, load[start])
-            for photo in load[start : start + _TURN]:
-                runs[name].append(timed(lambda c=connection, p=photo: ask(c, p)))
-    peer = runs["published recipe"]
-    peer_p95 = 1000 * np.percentile([seconds for seconds, _ in peer], 95)
-    print(f"{len(load)} {size} photos, median {np.median(list(map(len, load))) / 1e6:.2f} MB")
+            ask(port, load[start])
+            runs[name] += [timed(partial(ask, port, photo)) for photo in load[start:][:_TURN]]
+    peer_seconds, peer_labels = zip(*runs["published recipe"], strict=True)
     for name, run in runs.items():
-        p50, p95 = 1000 * np.percentile([seconds for seconds, _ in run], [50, 95])
-        print(f" {name}: p50 {p50:.0f} ms, p95 {p95:.0f} ms: {peer_p95 / p95:.2f}x at p95")
-        if run is not runs["published recipe"]:
-            pairs = [
-                (a["top"][0], b["top"][0])
-                for (_, a), (_, b) in zip(run, peer, strict=True)
-                if a["accepted"]
-            ]
-            agree(
-                "share of answers that differ",
-                np.mean([a["label"] != b["label"] for a, b in pairs]),
-                0.11,
-            )
+        seconds, labels = zip(*run, strict=True)
+        p50, p95 = np.percentile(seconds, [50, 95])
+        ratio = np.percentile(peer_seconds, 95) / p95
+        print(f" {name}: p50 {1000 * p50:.0f} ms, p95 {1000 * p95:.0f} ms: {ratio:.2f}x at p95")
+        if name != "published recipe":
+            _agree(labels, peer_labels)
 
 
-def _overhead(folder: Path, load: list[bytes]) -> float:
-    """The share of a client's wait that is not decoding, resizing or the graph."""
-    model, inside = serving_model.Model(folder), []
+def _throughput(load: list[bytes], folder: Path, model: Path, graph: Path, port: int) -> None:
+    """`predict` and the loop are whole processes; against the server, the loop's start is free."""
+    whole_loop, printed = timed(lambda: process(*_PEER, graph, folder))
+    loop = json.loads(printed)
+    predict, printed = timed(lambda: process(*LASTLAYER, "predict", model, folder, "--json"))
+    show(" predict", predict, "a plain loop", whole_loop)
+    _agree([json.loads(line)["top"][0]["label"] for line in printed.splitlines()], loop["labels"])
+    with ThreadPoolExecutor(_CLIENTS) as clients:
+        served, labels = timed(lambda: list(clients.map(partial(ask, port), load)))
+    show(f" {_CLIENTS} clients", served, "a plain loop", loop["seconds"])
+    _agree(labels, loop["labels"])
 
-    def counted(function: Callable) -> Callable:
-        def wrapper(*arguments: object) -> object:
-            seconds, result = timed(lambda: function(*arguments))
-            inside.append(seconds)
-            return result
 
-        return wrapper
-
-    model.run = counted(model.run)
-    server = Server(model, "127.0.0.1", 0)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    connection = http.client.HTTPConnection(*server.server_address)
-    with (
-        mock.patch.object(serving_model, "preprocess", counted(serving_model.preprocess)),
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
-        total = sum(timed(lambda p=photo: ask(connection, p))[0] for photo in load)
-        server.stop()
-    return 1 - sum(inside) / total
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="PHOTOS")
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("int8_model", type=Path, nargs="?", metavar="INT8_MODEL")
+    parser.add_argument("--count", type=int, default=80)
+    serving(**vars(parser.parse_args()))

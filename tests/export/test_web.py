@@ -23,6 +23,7 @@ from lastlayer.export import export_model, web
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import preprocess
 from lastlayer.study import open_study
+from web_runtime import stand_in
 
 IN_BROWSER = """async ([content, rules]) => {
     const { decode } = await import("./decoding.js");
@@ -144,18 +145,6 @@ def test_only_the_pinned_runtime_is_taken_and_the_page_is_the_servers(
         export_model(open_study(make_cache()), tmp_path / "n", web=True)
 
 
-# It checks that the graph arrived whole, and calls every photo the first class.
-STAND_IN = """
-export const env = { wasm: {} };
-export class Tensor {}
-const outputs = { probabilities: [0.9, 0.1], in_set: [1, 0], gate_score: [0], accepted: [1] };
-const run = async () => Object.fromEntries(
-  Object.entries({ ...outputs, automatic: [1] }).map(([name, data]) => [name, { data }]));
-export const InferenceSession = { async create(graph) {
-  if (graph.length !== SIZE) throw new Error("wasm says oops");
-  return { run };
-} };
-"""
 GREEN = {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": encoded(picture("green", 77))}
 
 
@@ -168,9 +157,9 @@ def publish(colour_model, tmp_path, monkeypatch):
         graph = (colour_model / "model.onnx").read_bytes()
         graph = graph.replace(b'"<b>red</b>"', json.dumps(name).ljust(12).encode())
         (tmp_path / "model.onnx").write_bytes(graph)
-        script = STAND_IN.replace("SIZE", str(len(graph) if starts else 0)).encode()
+        runtime = stand_in(len(graph) if starts else 0)
         shutil.rmtree(tmp_path / "web", ignore_errors=True)
-        web.write_site(tmp_path, Model(tmp_path).metadata, {web._SCRIPT: script, web._ENGINE: b"e"})
+        web.write_site(tmp_path, Model(tmp_path).metadata, runtime)
         parts = sorted(tmp_path.glob("web/*.bin"), key=lambda part: (len(part.name), part))
         assert b"".join(map(Path.read_bytes, parts)) == graph
         assert len(parts) > 2 and all(part.stat().st_size <= 500 for part in parts)
