@@ -17,7 +17,7 @@ from lastlayer.cache.records import photo_files
 from lastlayer.extract.options import Options
 from lastlayer.extract.sources import Photos, photos_for, sample_of
 from lastlayer.study import Settings, read_settings
-from lastlayer.study.report.summary import roles_in_words
+from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import classes_in_words, source_in_words
 from .preview import check_head, featureless, preview
