@@ -171,6 +171,7 @@ def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(pa
     centres = clusters(210, 1, width=32, noise=0)[0]
     cache = from_arrays(x, y, logits=x @ centres.T - (centres**2).sum(axis=1) / 2, columns=columns)
     page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
+    page.get_by_text("Every class, worst first").click()
     names = page.locator("#table-classes td:first-child")
     assert names.count() == 210 and names.first.inner_text() == "209"
     assert page.locator("#accuracy .entries span").first.inner_text() == "209"

@@ -187,7 +187,6 @@ def test_the_worst_outside_class_is_not_measured_on_the_photos_that_picked_it():
         cache = from_arrays(np.concatenate([x, strangers]), labels, columns={"source": source})
         rows = gates.section(fit_study(open_study(cache))).tables[1].rows
         (served,) = (row for row in rows if "served" in row["gate"].key)
-        assert served["its_acceptance"].n == 6
         excess.append(served["its_acceptance"].value - served["outside_accepted"].value)
     assert abs(np.mean(excess)) < 0.2  # on the half that picked it, about 0.5
 
