@@ -181,7 +181,7 @@ def test_the_worst_outside_class_is_not_measured_on_the_photos_that_picked_it():
     for seed in range(8):
         random = np.random.default_rng(seed)
         strangers = clusters(4, 120, noise=1.0, seed=seed + 1)[0]
-        strangers[random.random(480) < 0.6] += 20
+        strangers[random.random(480) < 0.6] *= -1
         labels = [*map(str, y), *(f"kind{n % 40}x" for n in range(480))]
         source = ["home"] * 400 + ["other"] * 480
         cache = from_arrays(np.concatenate([x, strangers]), labels, columns={"source": source})
