@@ -109,8 +109,8 @@ def _read(file: h5py.File, folder: Path) -> Cache:
     outputs = None
     if (group := file.get("outputs")) is not None:
         layer = [group[name][:] for name in ("weight", "bias") if name in group]
-        outputs = Outputs(_read_column(group["name"]), _read_column(group["wordnet_id"]), *layer)
-        outputs = replace(outputs, zero_shot=bool(group.attrs.get("zero_shot")))
+        names, ids = _read_column(group["name"]), _read_column(group["wordnet_id"])
+        outputs = Outputs(names, ids, *layer, zero_shot=bool(group.attrs.get("zero_shot")))
     return Cache(
         rows=pd.DataFrame(columns),
         features=file["features"],

@@ -125,7 +125,7 @@ class Outputs:
     wordnet_ids: list[str]
     weight: NDArray[np.float32] | None = None
     bias: NDArray[np.float32] | None = None
-    zero_shot: bool = False
+    zero_shot: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

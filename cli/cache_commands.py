@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from lastlayer.extract.options import (
-    DEFAULT_MODEL,
     FITS,
     PRECISIONS,
     SHORT_NAMES,
@@ -67,7 +66,12 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     _add_cache_output(parser, required=False)
     add("--dry-run", action="store_true", help="only print the sources, classes, counts and roles")
     add("--study", type=Path, metavar="STUDY.toml", help="check the sources under its settings")
-    add("--no-check", dest="check", action="store_false", help="go on where `report` would refuse")
+    add(
+        "--no-check",
+        dest="check",
+        action="store_false",
+        help="go on where `report` or `export` would refuse",
+    )
     add(
         "--labels",
         choices=get_args(LabelsFrom),
@@ -76,9 +80,15 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     _add_header(parser)
     add("--photo-folder", type=Path, metavar="DIR", help="where a table's paths start")
     models = f"{', '.join(SHORT_NAMES)}, a timm name, hf:OWNER/NAME, hf:FOLDER or FILE.onnx"
-    add("--model", default=DEFAULT_MODEL, metavar="MODEL", help=f"{models} (default: convnext)")
-    add("--checkpoint", type=Path, metavar="FILE", help="your own weights for a timm --model")
+    add("--model", default="", metavar="MODEL", help=f"{models} (default: convnext)")
+    add("--checkpoint", type=Path, metavar="FILE", help="your own timm or torchvision weights")
     add("--classes", type=Path, metavar="FILE", help="names of the head's outputs, one a line")
+    add(
+        "--names",
+        type=Path,
+        metavar="FILE",
+        help="for siglip2: a class a line, or NAME: DESCRIPTION",
+    )
     repeated = {"action": "append", "default": []}
     for flag, kind, metavar, summary in (
         ("--outside", Path, "SOURCE", "a further source whose photos should all be refused"),
@@ -100,7 +110,7 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     add("--sample", type=_count, metavar="N", help="a stratified sample of about N photos")
     add("--shard", type=_shard, metavar="I/N", help="only the I-th of N parts, for `merge`")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
-    add("--precision", choices=PRECISIONS, default=Options.precision, help="default: %(default)s")
+    add("--precision", choices=PRECISIONS, help="default: the cache's own, or float32")
     add("--compact", action="store_true", help="store float16 features and no logits")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the best that is present)")
     add("--batch-size", type=_count, default=Options.batch_size, metavar="N", help="on a GPU")
@@ -122,7 +132,7 @@ def _shard(text: str) -> tuple[int, int]:
 def extract(arguments: Namespace) -> None:
     from .extraction import extract
 
-    names = [*(field.name for field in fields(Options)), "dry_run", "study", "check"]
+    names = [*(field.name for field in fields(Options)), "dry_run", "study"]
     options = {name: getattr(arguments, name) for name in names}
     if cache := extract(
         arguments.sources, arguments.out, say=partial(print, flush=True), **options

@@ -1,8 +1,8 @@
-"""Extraction for the command and for Python: say what was found, check it, then run."""
+"""Extraction with the study's check before it: say what was found, check it, then run."""
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,15 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.headers import group_remarks
 from lastlayer.cache.records import photo_files
-from lastlayer.extract.options import Options
+from lastlayer.extract import PathLike
+from lastlayer.extract.options import Options, paths
 from lastlayer.extract.sources import Photos, photos_for, sample_of
 from lastlayer.study import Settings, read_settings
-from lastlayer.study.sections.roles import roles_in_words
+from lastlayer.study.report.summary import roles_in_words
 
 from .descriptions import classes_in_words, source_in_words
 from .preview import check_head, featureless, preview
 
-Place = str | os.PathLike[str]
 Say = Callable[[str], None]
 _WAY_ON = (
     "No photo was extracted. --study STUDY.toml checks under that file's settings, and --no-check "
@@ -31,12 +31,11 @@ _WAY_ON = (
 
 
 def extract(
-    sources: Place | Sequence[Place],
-    out: Place | None = None,
+    sources: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
     *,
     dry_run: bool = False,
-    study: Place | None = None,
-    check: bool = True,
+    study: PathLike | None = None,
     say: Say = print,
     **options: Any,
 ) -> Cache | None:
@@ -46,38 +45,23 @@ def extract(
     """
     if out is None and not dry_run:
         raise InputError("name the cache to write, as in --out photos.h5")
-    asked, target = _options(options), Path(out) if out else None
+    asked, target = Options.from_keywords(options), Path(out) if out else None
     settings = read_settings(Path(study)) if study else Settings()
-    photos = photos_for([Path(one) for one in _several(sources)], asked, say)
+    photos = photos_for(paths(sources), asked, say)
     earlier = None if asked.overwrite else _earlier(target)
     rows = _present(photos, earlier, asked, say)
-    checks = _Checks(featureless(photos, rows, asked), photos, settings, earlier, check, say)
-    checks.rows()
+    checks = _Checks(featureless(photos, rows, asked), photos, settings, earlier, asked.check, say)
+    checks.describe()
+    if asked.names and (rows["label"] == "").all():
+        say(f"No photo has a label, so the classes are those in {asked.names}.")
+        checks.skip_head = True
+    else:
+        checks.rows()
     if dry_run or target is None:
         return None
     from lastlayer.extract.run import extract_photos  # a dry run needs no extra
 
-    done = extract_photos(photos, target, asked, say, checks.head)
-    say(f"Computed {done.computed:,} photos; {len(done.cache.rows) - done.computed:,} were known.")
-    return done.cache
-
-
-def _several(given: Any) -> Sequence[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else given
-
-
-def _options(given: dict[str, Any]) -> Options:
-    """From Python a path may be text, and one value may stand for a list."""
-    typed = dict(given)
-    for option in fields(Options):
-        if (value := given.get(option.name)) is None:
-            continue
-        if option.type in (Sequence[Path], Sequence[str]):
-            kind = Path if option.type == Sequence[Path] else str
-            typed[option.name] = [kind(one) for one in _several(value)]
-        elif option.type in (Path | None, str):
-            typed[option.name] = str(value) if option.type is str else Path(value)
-    return Options(**typed)
+    return extract_photos(photos, target, asked, say, checks.head)
 
 
 def _earlier(out: Path | None) -> Cache | None:
@@ -114,19 +98,21 @@ class _Checks:
     earlier: Cache | None
     stopping: bool
     say: Say
-    refused: bool = False
+    skip_head: bool = False
 
-    def rows(self) -> None:
+    def describe(self) -> None:
         self.say("Sources:")
         for source in self.listed.sources:
             rows = self.listed.rows[self.listed.rows["source"] == source.name]
             self.say(f"  {source_in_words(source, rows)}{classes_in_words(rows)}")
+
+    def rows(self) -> None:
         self._apply(lambda cache: roles_in_words(preview(cache, self.settings)))
         for remark in () if self.settings.splits.group else group_remarks(self.photos.extra):
             self.say(remark)
 
     def head(self, outputs: Outputs | None) -> None:
-        if not self.refused:
+        if not self.skip_head:
             self._apply(lambda cache: check_head(cache, self.settings, outputs))
 
     def _apply(self, rule: Callable[[Cache], str | None]) -> None:
@@ -136,12 +122,12 @@ class _Checks:
             cause = "\n".join([str(error), *self.photos.other_readings])
             if self.stopping and not self._earlier_fails(rule):
                 raise InputError(f"{cause}\n{_WAY_ON}") from error
-            self.refused, words = True, f"Warning: `report` will refuse this as it is: {cause}"
+            self.skip_head, words = True, f"Warning: `report` will refuse this as it is: {cause}"
         if words:
             self.say(words)
 
     def _earlier_fails(self, rule: Callable[[Cache], object]) -> bool:
-        """A cache that has always needed its STUDY.toml, or has none, can still be updated."""
+        """A cache that `report` refuses already may still be updated."""
         try:
             if self.earlier:
                 rule(self.earlier)

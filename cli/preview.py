@@ -8,7 +8,7 @@ import pandas as pd
 from lastlayer.cache import Cache, Outputs, Provenance, Recipe
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import ROW_COLUMNS
-from lastlayer.extract.options import SHORT_NAMES, Options
+from lastlayer.extract.options import DEFAULT_MODEL, SHORT_NAMES, Options
 from lastlayer.extract.sources import Photos
 from lastlayer.study import Settings, Study, open_study
 from lastlayer.study.fit.heads import choose_head
@@ -18,7 +18,9 @@ from lastlayer.study.rows.design import Role
 def featureless(photos: Photos, rows: pd.DataFrame, options: Options) -> Cache:
     """The cache that these `rows` would make, if every photo were readable and unlike the rest."""
     rows = rows.assign(width=0, height=0, digest=rows["file"].astype(str))[list(ROW_COLUMNS)]
-    recipe = Recipe(SHORT_NAMES.get(options.model, options.model), preprocessing={})
+    recipe = Recipe(
+        SHORT_NAMES.get(options.model, options.model) or DEFAULT_MODEL, preprocessing={}
+    )
     return Cache(
         rows.join(photos.extra).reset_index(drop=True),
         np.zeros((len(rows), 1), np.float32),

@@ -1,83 +1,124 @@
 """A torch backbone on an accelerator, or in reduced precision: in batches."""
 
-import itertools
+import sys
+import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader
 
 from lastlayer.cache.errors import InputError
+from lastlayer.serve_min import pixels
+from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.threads import in_parallel
 
-from .backbones import Backbone
 from .backbones.torch_networks import TorchBackbone
-from .engines import Cropped, Outcome, prepare
+from .decoding import Block, Crop, Cropper, Photo, PhotoInfo
 
-
-def accelerators() -> dict[str, int]:
-    """How many there are of each kind, the best first."""
-    return {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-    }
+Batch = tuple[list[PhotoInfo], Tensor]
+_MOST_RESIZED_PIXELS = 4_000_000  # of a thin strip, `pixels.crop` resizes only the part it keeps
 
 
 class BatchEngine:
-    """Threads decode ahead while the device works; bytes, not floats, cross the bus."""
+    """Workers decode ahead while the device computes. Pixels reach it as bytes, not floats."""
 
     def __init__(
-        self, backbone: Backbone, device: str, precision: str, threads: int, batch_size: int
+        self, backbone: TorchBackbone, device: str, precision: str, workers: int, batch_size: int
     ) -> None:
-        if not isinstance(backbone, TorchBackbone):
-            raise InputError(f"{backbone.name} cannot run in {precision} on {device}")
-        if device == "cpu":
-            torch.set_num_threads(threads)
-        self._backbone, self._threads, self.batch_size = backbone, threads, batch_size
+        self._workers, self.batch_size = workers, batch_size
         self._device, self._dtype = torch.device(device), getattr(torch, precision)
+        self._reduced = precision != "float32"
+        # The faster resize changes features less than half precision does, so they go together.
+        crop = fast_crop if self._reduced else pixels.crop
+        self.name = "torch (fast resize)" if self._reduced else "torch"
+        self._cropper, self._width = Cropper(backbone.spec, backbone.view, crop), backbone.width
+        if device == "cpu":
+            torch.set_num_threads(workers)
         # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.
         torch.backends.cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
         self._network = backbone.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._mean, self._std = (
-            torch.tensor(values, device=self._device).view(1, 3, 1, 1)
+            255 * torch.tensor(values, device=self._device).view(1, 3, 1, 1)
             for values in (backbone.spec.mean, backbone.spec.std)
         )
 
-    def _forward(self, crops: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        batch = torch.from_numpy(np.stack(crops))
-        if self._device.type == "cuda":
-            batch = batch.pin_memory()
-        batch = batch.to(self._device, non_blocking=self._device.type == "cuda")
-        batch = (batch.permute(0, 3, 1, 2).float() / 255 - self._mean) / self._std
-        reduced = self._dtype != torch.float32
-        with (
-            torch.inference_mode(),
-            torch.autocast(self._device.type, self._dtype if reduced else None, enabled=reduced),
-        ):
-            return np.asarray(self._network(batch).float().cpu())
+    def run(self, photos: Iterable[Photo]) -> Iterator[Block]:
+        """A block is handed on only once the next has started, so the device works meanwhile."""
+        waiting: Batch | None = None
+        for infos, crops in self._batches(photos):
+            finished = waiting and self._block(*waiting)
+            waiting = infos, self._start(crops)
+            if finished:
+                yield finished
+        if waiting:
+            yield self._block(*waiting)
 
-    def _features(self, crops: list[NDArray[np.uint8]]) -> list[NDArray[np.float32]]:
-        done: list[NDArray[np.float32]] = []
-        while part := crops[len(done) : len(done) + self.batch_size]:
+    def _block(self, infos: list[PhotoInfo], features: Tensor) -> Block:
+        return Block(infos, features.cpu().numpy(), self.name)
+
+    def _batches(self, photos: Iterable[Photo]) -> Iterator[Batch]:
+        # Without fork, a process would run the user's script again. Forking suits only the main
+        # thread, which a Dask task is not on.
+        if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+            ahead = 2 * self.batch_size
+            cropped = in_parallel(self._cropper.__getitem__, photos, self._workers, ahead)
+            yield from map(_collate, BatchSampler(cropped, self.batch_size, drop_last=False))  # type: ignore[arg-type]
+            return
+        try:
+            yield from DataLoader(
+                self._cropper,  # type: ignore[arg-type]
+                self.batch_size,
+                sampler=photos,
+                collate_fn=_collate,
+                num_workers=self._workers,
+                multiprocessing_context="fork",
+                pin_memory=self._device.type == "cuda",
+            )
+        except RuntimeError as error:
+            raise OSError(
+                f"a decoding process failed: {str(error).strip().splitlines()[-1]} If shared "
+                "memory ran out, lower --batch-size or raise it (docker run --shm-size)"
+            ) from error
+
+    def _start(self, crops: Tensor) -> Tensor:
+        """Features that the device may still be computing. Lack of memory halves the batch."""
+        while len(crops):
             try:
-                done.extend(self._forward(part))
+                return torch.cat([self._forward(part) for part in crops.split(self.batch_size)])  # type: ignore[no-untyped-call]
             except RuntimeError as error:  # CUDA has a type for this, and MPS has only the words
                 if "out of memory" not in str(error):
                     raise
-                if len(part) == 1:
+                self.batch_size = min(self.batch_size, len(crops)) // 2
+                if not self.batch_size:
                     raise InputError(f"one photo does not fit on {self._device}") from error
-                self.batch_size = len(part) // 2
-        return done
+        return torch.empty(0, self._width)
 
-    def run(self, photos: Iterable[Path | bytes]) -> Iterator[Outcome]:
-        prepared = in_parallel(
-            lambda photo: prepare(photo, self._backbone), photos, self._threads, 2 * self.batch_size
+    @torch.inference_mode()
+    def _forward(self, crops: Tensor) -> Any:
+        batch = crops.to(self._device, non_blocking=crops.is_pinned()).permute(0, 3, 1, 2)
+        batch = batch.float().sub_(self._mean).div_(self._std)
+        dtype = self._dtype if self._reduced else None
+        with torch.autocast(self._device.type, dtype, enabled=self._reduced):
+            return self._network(batch).float()
+
+
+def _collate(cropped: list[tuple[PhotoInfo, Crop | None]]) -> Batch:
+    crops = [crop for _, crop in cropped if crop is not None]
+    return [info for info, _ in cropped], torch.from_numpy(np.array(crops, np.uint8))
+
+
+def fast_crop(image: Image.Image, spec: Preprocessing) -> Crop:
+    """`pixels.crop` with torch's vectorised resize, which is within two levels of Pillow's."""
+    width, height = pixels.resized_size(image.size, spec)
+    if spec.interpolation in ("bilinear", "bicubic") and width * height <= _MOST_RESIZED_PIXELS:
+        planes = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+        planes = torch.nn.functional.interpolate(
+            planes, (height, width), mode=spec.interpolation, antialias=True
         )
-        while batch := list(itertools.islice(prepared, self.batch_size)):
-            features = iter(self._features([one.crop for one in batch if isinstance(one, Cropped)]))
-            for one in batch:
-                yield (
-                    one.with_features(next(features), "torch") if isinstance(one, Cropped) else one
-                )
+        image = Image.fromarray(planes[0].permute(1, 2, 0).numpy())
+    return pixels.crop(image, spec)

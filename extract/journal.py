@@ -9,7 +9,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,20 +18,10 @@ from numpy.typing import NDArray
 
 from lastlayer.cache import Recipe
 
+from .decoding import Block
+
 COMMIT_SECONDS = 5.0
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Computed:
-    """One photo's features, under the digest of the bytes they came from."""
-
-    digest: str
-    width: int
-    height: int
-    blank: bool
-    features: NDArray[np.float32]
-    engine: str
 
 
 class Journal:
@@ -66,14 +56,17 @@ class Journal:
         query = "SELECT features FROM photos WHERE digest = ?"
         return np.frombuffer(self._connection.execute(query, (digest,)).fetchone()[0], "<f4")
 
-    def add(self, photo: Computed) -> None:
-        self._connection.execute(
-            "INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?)",
-            (photo.digest, photo.width, photo.height, photo.features.astype("<f4").tobytes()),
-        )
-        self._connection.execute("INSERT OR IGNORE INTO engines VALUES (?)", (photo.engine,))
-        if photo.blank:
-            self._connection.execute("INSERT INTO blank VALUES (?)", (photo.digest,))
+    def add(self, block: Block) -> None:
+        photos = [photo for photo in block.photos if not photo.failure]
+        rows = [
+            (photo.digest, photo.width, photo.height, features.tobytes())
+            for photo, features in zip(photos, block.features.astype("<f4"), strict=True)
+        ]
+        blank = [(photo.digest,) for photo in photos if photo.blank]
+        self._connection.executemany("INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?)", rows)
+        self._connection.executemany("INSERT INTO blank VALUES (?)", blank)
+        if photos:
+            self._connection.execute("INSERT OR IGNORE INTO engines VALUES (?)", (block.engine,))
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self.commit()
 

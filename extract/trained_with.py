@@ -43,7 +43,10 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
         lambda text: "squash" if text.casefold() == "squash" else _sides(text, [1])[0],
         "the shorter side in pixels before the centre crop, or squash",
     ),
-    "crop_pct": (lambda text: _numbers(text, [1], 0.1, 2)[0], "a fraction such as 0.875"),
+    "crop_pct": (
+        lambda text: _numbers(text, [1], 0.1, 2)[0],
+        "the crop's share of the resized side",
+    ),
     "filter": (partial(_one_of, FILTERS), f"one of {', '.join(FILTERS)}"),
     "mean": (lambda text: _numbers(text, (1, 3), -255, 255), "one number or three"),
     "std": (lambda text: _numbers(text, (1, 3), 1e-6, 255), "one number or three, above 0"),
@@ -92,6 +95,22 @@ def crop_fraction(side: int, resized: int) -> float:
     """The fraction from which `Preprocessing`, rounding down, gets `resized` back."""
     fraction = side / resized
     return fraction if math.floor(side / fraction) == resized else math.nextafter(fraction, 0)
+
+
+def stated_preprocessing(settings: TrainedWith, reason: str) -> Preprocessing:
+    """For a model whose files give no preprocessing to start from, for this `reason`."""
+    given = {*settings, *(["resize"] if "crop_pct" in settings else [])}
+    if missing := [n for n in ("size", "resize", "filter", "mean", "std") if n not in given]:
+        raise InputError(
+            f"{reason}, and a wrong guess would lose accuracy unnoticed. Give its "
+            f"{', '.join(missing)} as --trained-with NAME=VALUE, from the code that trained it:\n"
+            + "".join(f"  {name}: {_SETTINGS[name][1]}\n" for name in missing)
+            + "Add white=255 if its pixels run to 255, and channels=bgr if blue comes first"
+        )
+    spec = preprocessing_as(settings, Preprocessing(0, 0, 1.0, "center", "", (), ()))
+    if settings.get("channels") == "bgr":  # they are given in the model's order
+        return replace(spec, mean=spec.mean[::-1], std=spec.std[::-1])
+    return spec
 
 
 def preprocessing_as(settings: TrainedWith, spec: Preprocessing) -> Preprocessing:

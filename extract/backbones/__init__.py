@@ -1,12 +1,12 @@
 """One family of models a file, each with a `load` that turns a `Request` into a `Backbone`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,22 +26,27 @@ if TYPE_CHECKING:
 # The first pattern that fits --model wins.
 FAMILIES = {"*.onnx": "onnx_models", "hf:*": "transformers_models", "*": "timm_models"}
 OTHER_WAYS = (
-    f"--model takes {', '.join(SHORT_NAMES)}, a timm name, hf:OWNER/NAME or FILE.onnx. For any "
-    "other model, save its features yourself and use `lastlayer import`"
+    f"--model takes {', '.join(SHORT_NAMES)}, a timm name or hf:OWNER/NAME. Save any other model "
+    "as ONNX (torch.onnx.export) for --model FILE.onnx, or its features for `lastlayer import`"
 )
+MAX_WEIGHT_BYTES = 2 * 10**9  # protobuf stops at 2**31, and the last layer needs room too
 
 
 class Backbone(Protocol):
     name: str  # without any folder, since it is published
-    checkpoint: Path | None  # where the user's own weights are
     spec: Preprocessing
     view: View
     trained_with: TrainedWith
     width: int
     outputs: Outputs | None
-    weights_digest: str
     libraries: tuple[str, ...]  # whose versions the cache records
+    weights_digest: str
+    tensors_digest: str = ""
+    revision: str = ""
+    checkpoint: Path | None = None  # where the user's own weights are
+    licence: str = ""  # as the model's own files state it
     remarks: Sequence[str] = ()  # what was chosen for the user in loading it
+    known_to_export: bool = False  # so that no conversion need be tried before an extraction
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         """(batch, 3, height, width) to the (batch, `width`) inputs of the last linear layer."""
@@ -49,53 +54,58 @@ class Backbone(Protocol):
     def to_onnx(self) -> "onnx.ModelProto":
         """The same as a graph from `pixels` to `features`; its batch is dynamic, or else one."""
 
+    def accelerators(self) -> list[str]:
+        """The devices other than the CPU that it can run on here, the best first."""
+
     def on_threads(self, count: int) -> AbstractContextManager[None]:
         """Within this block, a call of `features` uses at most `count` threads."""
         return nullcontext()
 
     def recipe(self, precision: str) -> Recipe:
-        spec = self.spec.to_json()
-        return Recipe(self.name, self.weights_digest, spec, self.view, precision, self.trained_with)
+        how = self.spec.to_json(), self.view, precision, self.trained_with
+        return Recipe(self.name, self.weights_digest, *how, self.tensors_digest, self.revision)
 
 
 @dataclass(frozen=True)
 class Request:
-    """`earlier` made the rows that these features will join or be held against."""
+    """What to load. `model` is empty if the user named none.
+
+    classes: names for the outputs of the model's own head.
+    prompts: for an image-text model, each class's name and the text that describes it.
+    earlier: the recipe of the rows that these features will join or be compared with.
+    """
 
     model: str
-    checkpoint: Path | None
-    classes: Sequence[str] | None
-    view: View
-    trained_with: TrainedWith
-    earlier: Recipe | None
+    checkpoint: Path | None = None
+    classes: Sequence[str] | None = None
+    view: View = field(default_factory=dict)
+    trained_with: TrainedWith = field(default_factory=dict)
+    earlier: Recipe | None = None
+    prompts: Mapping[str, str] = field(default_factory=dict)
 
-    def settings(self, found: TrainedWith) -> TrainedWith:
-        """What the user gives, over what the earlier rows were made with or else is `found`."""
-        before = self.earlier.trained_with if self.earlier else found
+    def settings(self, defaults: TrainedWith) -> TrainedWith:
+        """The user's settings, over those of the earlier rows or else over `defaults`."""
+        before = self.earlier.trained_with if self.earlier else defaults
         return dict(sorted((before | self.trained_with).items()))
 
-    def place(self, prefix: str = "") -> Path:
+    def path(self, prefix: str = "") -> Path:
         """The file or folder that the model names, or where --checkpoint says it has moved."""
         return (self.checkpoint or located(self.model.removeprefix(prefix), Path())).resolve()
 
+    def name_and_revision(self) -> tuple[str, str | None]:
+        """Of a model on the hub: NAME@REVISION as given, or else the earlier rows' revision."""
+        name, _, revision = self.model.partition("@")
+        recorded = self.earlier.revision if self.earlier and self.earlier.model == name else None
+        return name, revision or recorded or None
 
-def family(model: str) -> str:
-    name = SHORT_NAMES.get(model, model).casefold()
-    return next(module for pattern, module in FAMILIES.items() if fnmatch(name, pattern))
 
-
-def load_backbone(
-    name: str,
-    checkpoint: Path | None = None,
-    classes: Sequence[str] | None = None,
-    view: View | None = None,
-    trained_with: TrainedWith | None = None,
-    earlier: Recipe | None = None,
-) -> Backbone:
-    """Pretrained weights by name, a model's own file, or `checkpoint` in the architecture."""
-    model = SHORT_NAMES.get(name, name)
-    request = Request(model, checkpoint, classes, view or {}, trained_with or {}, earlier)
-    return cast(Backbone, import_module(f".{family(model)}", __name__).load(request))
+def load_backbone(model: str, checkpoint: Path | None = None, **more: Any) -> Backbone:
+    """Takes the fields of a `Request`, and the short names too."""
+    name, at, revision = model.partition("@")
+    model = SHORT_NAMES.get(name, name) + at + revision
+    family = next(one for pattern, one in FAMILIES.items() if fnmatch(model.casefold(), pattern))
+    module = import_module(f".{family}", __name__)
+    return cast(Backbone, module.load(Request(model, checkpoint, **more)))
 
 
 def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
@@ -112,3 +122,10 @@ def backbone_for(recipe: Recipe, checkpoint: Path | None) -> Backbone:
     if differences := recipe.differences(backbone.recipe(recipe.precision)):
         raise InputError(f"these are not the weights that made the cache: {'; '.join(differences)}")
     return backbone
+
+
+def check_weights_fit(name: str, size: int) -> None:
+    if size > MAX_WEIGHT_BYTES:
+        raise InputError(
+            f"{name} has {size / 1e9:.1f} GB of weights, and one ONNX file holds at most 2 GB"
+        )

@@ -17,15 +17,16 @@ from lastlayer.cache.errors import InputError
 from lastlayer.extract.trained_with import (
     PREPROCESSING,
     TrainedWith,
-    preprocessing_as,
+    checked,
     refuse_others,
+    stated_preprocessing,
 )
 from lastlayer.extract.views import preprocessing_under
 from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
 
-from . import OTHER_WAYS, Backbone, Request
+from . import OTHER_WAYS, Backbone, Request, check_weights_fit
 from .heads import Layer, named_outputs, reproduces
 from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of, with_open_batch
 
@@ -34,10 +35,12 @@ _AFTER_LOGITS = {
     *("Flatten", "Reshape", "Squeeze"),
 }
 _LUMA = [[0.299, 0.587, 0.114]]
+_LICENCE_KEYS = ("license", "licence", "model_license")
+_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Input:
     """The graph's input. A size that it leaves open is 0."""
 
     name: str
@@ -49,24 +52,34 @@ class _Entry:
 
 class OnnxBackbone(Backbone):
     libraries = ("onnx",)
+    known_to_export = True
 
     def __init__(self, request: Request) -> None:
-        self.checkpoint = path = request.place()
-        self.name, self.view, self.trained_with = path.name, request.view, request.settings({})
+        self.checkpoint = path = request.path()
+        self.name, self.view = path.name, request.view
         refuse_others(request.trained_with, (*PREPROCESSING, "channels"), self.name)
         if not path.is_file():
             raise InputError(f"there is no file {path}; if it moved, name it with --checkpoint")
         with _blaming(path):
             model = onnx.load(path, format="protobuf")
-            entry = _entry(model)
+            check_weights_fit(self.name, sum(len(one.raw_data) for one in model.graph.initializer))
+            metadata = {one.key.casefold(): one.value for one in model.metadata_props}
+            entry, recorded = _input_of(model), _recorded_preprocessing(metadata)
+            self.trained_with = request.settings(recorded)
             self.spec = preprocessing_under(self.view, _preprocessing(self.trained_with, entry))
             self.weights_digest = hashlib.sha256(model.graph.SerializeToString()).hexdigest()
-            own_names = _ultralytics_names(model)
             layer = self._cut(model, entry)
+        if recorded and _preprocessing(recorded, entry) != _preprocessing(self.trained_with, entry):
+            self.remarks = [
+                f"Warning: {self.name} calls for {recorded}, and runs with other settings. To "
+                "follow the file, leave out --trained-with and add --overwrite"
+            ]
+        self.licence = next((metadata[key] for key in _LICENCE_KEYS if key in metadata), "")
+        own_names = _literal(metadata.get("names", ""))
         self.outputs = named_outputs(layer, request.classes, own_names) if layer else None
 
-    def _cut(self, model: onnx.ModelProto, entry: _Entry) -> Layer | None:
-        """Build our graph, and hold it against the user's own on one input."""
+    def _cut(self, model: onnx.ModelProto, entry: _Input) -> Layer | None:
+        """Build our graph, and compare it with the user's own on one input."""
         sides = [self.spec.height, self.spec.width]
         trial = np.random.default_rng(0).standard_normal((2, 3, *sides), np.float32)
         mixing = _channel_mixing(entry, self.trained_with)
@@ -79,28 +92,42 @@ class OnnxBackbone(Backbone):
         del model.graph.output[1:]
         model = at_our_opset(model)
         anonymise(model)
-        before = _adapter(_entry(model), mixing)
-        after = [helper.make_node("Flatten", [model.graph.output[0].name], ["features"])]
         # Exporters write their example's batch into the graph, not always where it can be undone.
-        opened = with_open_batch(model, entry.batch) if entry.batch else model
-        for batch, graph in (("batch", opened), (1, model)):
-            pixels, features = (
-                helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
-                for name, shape in (("pixels", [3, *sides]), ("features", [self.width]))
-            )
-            self._graph = cut(graph, pixels, [features], before, after).SerializeToString()
-            self._session = open_session(self._graph, threads=1)
-            if batch == 1 or self._takes_batches(trial):
-                break
+        if not self._opens_batch(model, mixing, trial):
+            self._keep_graph(model, mixing, 1, copies=entry.batch or 1)
         same = layer or (np.eye(self.width), np.zeros(self.width))
         if not reproduces(same, self.features(trial[:1]), logits[:1]):
             raise ValueError(f"it gives other results at opset {OPSET}; save it at that opset")
         return layer
 
-    def _takes_batches(self, trial: NDArray[np.float32]) -> bool:
+    def _keep_graph(
+        self, model: onnx.ModelProto, mixing: NDArray[np.float32], batch: int | str, copies: int = 1
+    ) -> None:
+        """From `pixels` to `features`. `copies` of a photo fill a batch that cannot be opened."""
+        before, source = _adapter(_input_of(model), mixing, copies), model.graph.output[0].name
+        after = [helper.make_node("Flatten", [source], ["features"])]
+        if copies > 1:
+            after[0].output[0] = "backbone/copies"
+            after.append(helper.make_node("Constant", [], ["backbone/first"], value_ints=[0]))
+            after.append(
+                helper.make_node("Gather", ["backbone/copies", "backbone/first"], ["features"])
+            )
+        shapes = {"pixels": [3, self.spec.height, self.spec.width], "features": [self.width]}
+        pixels, features = (
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
+            for name, shape in shapes.items()
+        )
+        self._graph = cut(model, pixels, [features], before, after).SerializeToString()
+        self._session = open_session(self._graph, threads=1)
+
+    def _opens_batch(
+        self, model: onnx.ModelProto, mixing: NDArray[np.float32], trial: NDArray[np.float32]
+    ) -> bool:
+        fixed = _input_of(model).batch
         quietly = runtime.onnxruntime.RunOptions()  # type: ignore[attr-defined]
         quietly.log_severity_level = 4
         try:
+            self._keep_graph(with_open_batch(model, fixed) if fixed else model, mixing, "batch")
             together = self._session.run(None, {"pixels": trial}, quietly)[0]
             apart = self.features(trial)
         except Exception:  # ONNX Runtime's errors share no narrower base
@@ -113,8 +140,18 @@ class OnnxBackbone(Backbone):
     def to_onnx(self) -> onnx.ModelProto:
         return onnx.load_from_string(self._graph)
 
+    def accelerators(self) -> list[str]:
+        """The provider can be installed and yet not start, for want of a GPU or a library."""
+        installed = _CUDA in runtime.onnxruntime.get_available_providers()  # type: ignore[attr-defined]
+        return ["cuda"] if installed and move_to_cuda(open_session(self._graph, 1)) else []
+
 
 load = OnnxBackbone
+
+
+def move_to_cuda(session: Any) -> bool:
+    session.set_providers([(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"])
+    return _CUDA in session.get_providers()
 
 
 @contextlib.contextmanager
@@ -128,7 +165,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise InputError(f"cannot use {path} as an ONNX model: {cause}. {OTHER_WAYS}") from error
 
 
-def _entry(model: onnx.ModelProto) -> _Entry:
+def _input_of(model: onnx.ModelProto) -> _Input:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
@@ -141,36 +178,34 @@ def _entry(model: onnx.ModelProto) -> _Entry:
         raise ValueError(f"it takes {described}, not float32 images of one or three channels")
     last = channels == [3]
     sides = shape[1:3] if last else shape[2:]
-    return _Entry(inputs[0].name, shape[0], shape[3 if last else 1] or 3, sides, last)
+    return _Input(inputs[0].name, shape[0], shape[3 if last else 1] or 3, sides, last)
 
 
-def _preprocessing(settings: TrainedWith, entry: _Entry) -> Preprocessing:
+def _recorded_preprocessing(metadata: dict[str, str]) -> TrainedWith:
+    """Ultralytics marks its classifiers, and gives them all the same preprocessing."""
+    size = _literal(metadata.get("imgsz", ""))
+    if (metadata.get("author"), metadata.get("task")) != ("Ultralytics", "classify") or not size:
+        return {}
+    height, width = checked({"size": size})["size"]
+    resize = height if height == width else "squash"
+    return checked({"size": size, "resize": resize, "filter": "bilinear", "mean": 0, "std": 1})
+
+
+def _preprocessing(settings: TrainedWith, entry: _Input) -> Preprocessing:
     settings = ({"size": entry.sides} if all(entry.sides) else {}) | settings
-    given = {*settings, *(["resize"] if "crop_pct" in settings else [])}
-    if missing := [n for n in ("size", "resize", "filter", "mean", "std") if n not in given]:
-        raise InputError(
-            "an ONNX file does not say how photos become its input, and a wrong guess would lose "
-            f"accuracy unnoticed. Give its {', '.join(missing)} as --trained-with NAME=VALUE, or "
-            "as --trained-with FILE.toml. For most torchvision weights that file is:\n"
-            '  size = 224\n  resize = 256  # the shorter side before the crop, or "squash"\n'
-            '  filter = "bilinear"\n  mean = [0.485, 0.456, 0.406]\n  std = [0.229, 0.224, 0.225]\n'
-            'Add white = 255 if pixels run to 255, and channels = "bgr" if blue comes first'
-        )
-    spec = preprocessing_as(settings, Preprocessing(0, 0, 1.0, "center", "", (), ()))
+    spec = stated_preprocessing(settings, "this ONNX file does not say how photos become its input")
     if entry.channels == 1 and len({*zip(spec.mean, spec.std, strict=True)}) > 1:
         raise InputError("this model takes one grey channel, so it has one mean and one std")
-    if settings.get("channels") == "bgr":  # they are given in the model's order
-        spec = preprocessing_as({"mean": spec.mean[::-1], "std": spec.std[::-1]}, spec)
     return spec
 
 
-def _channel_mixing(entry: _Entry, settings: TrainedWith) -> NDArray[np.float32]:
-    """(the model's channels, our red, green and blue)."""
+def _channel_mixing(entry: _Input, settings: TrainedWith) -> NDArray[np.float32]:
+    """The matrix that turns red, green and blue into the model's channels."""
     order = np.eye(3)[:: -1 if settings.get("channels") == "bgr" else 1]
     return np.array(_LUMA if entry.channels == 1 else order, np.float32)
 
 
-def _adapter(entry: _Entry, mixing: NDArray[np.float32]) -> list[onnx.NodeProto]:
+def _adapter(entry: _Input, mixing: NDArray[np.float32], copies: int) -> list[onnx.NodeProto]:
     """Nodes from our `pixels` to the graph's own input."""
     nodes, source = [], "pixels"
     if not np.array_equal(mixing, np.eye(3)):
@@ -178,8 +213,9 @@ def _adapter(entry: _Entry, mixing: NDArray[np.float32]) -> list[onnx.NodeProto]
         nodes.append(helper.make_node("Constant", [], ["backbone/mixing"], value=kernel))
         nodes.append(helper.make_node("Conv", ["pixels", "backbone/mixing"], [source]))
     if entry.channels_last:
-        return [*nodes, helper.make_node("Transpose", [source], [entry.name], perm=[0, 2, 3, 1])]
-    return [*nodes, helper.make_node("Identity", [source], [entry.name])]
+        nodes.append(helper.make_node("Transpose", [source], ["backbone/nhwc"], perm=[0, 2, 3, 1]))
+        source = "backbone/nhwc"
+    return [*nodes, helper.make_node("Concat", [source] * copies, [entry.name], axis=0)]
 
 
 def _last_layer(
@@ -241,9 +277,8 @@ def _linear_tail(
     return None
 
 
-def _ultralytics_names(model: onnx.ModelProto) -> object:
-    """It stores its classes as the text of a dict by index."""
-    text = next((one.value for one in model.metadata_props if one.key == "names"), "")
+def _literal(text: str) -> object:
+    """Ultralytics stores its lists and dicts as Python source."""
     with contextlib.suppress(SyntaxError, ValueError):
         return ast.literal_eval(text)
     return None

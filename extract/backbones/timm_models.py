@@ -1,7 +1,7 @@
 """A timm model split into the network that makes features and the layer that makes logits."""
 
 import math
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import timm
@@ -9,6 +9,7 @@ import torch
 
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
+from lastlayer.extract.options import DEFAULT_MODEL
 from lastlayer.extract.trained_with import (
     PREPROCESSING,
     TrainedWith,
@@ -18,22 +19,35 @@ from lastlayer.extract.trained_with import (
 from lastlayer.extract.views import preprocessing_under
 from lastlayer.serve_min.pixels import Preprocessing
 
-from . import OTHER_WAYS, Request
+from . import OTHER_WAYS, Backbone, Request, torchvision_models
 from .checkpoints import Checkpoint, read_checkpoint
 from .heads import Layer, named_outputs, reproduces
 from .torch_networks import (
     TorchBackbone,
+    downloaded_commit,
     layer_of,
+    model_folder,
     take_off_head,
     trial_input,
-    weights_digest,
     with_imagenet_names,
 )
 
 # timm's 518 pixels cost five times as many patches; DINOv2's own linear probes use 224.
 _DINOV2 = {"size": [224, 224]}
-# Recorded, because rows that were made without it hold other features.
+# Recorded, because earlier caches hold other features for a model with two heads.
 _JOINED_HEAD = {"head": "joined"}
+_WEIGHT_FILES = (".pth", ".pt", ".ckpt", ".tar", ".bin", ".safetensors")
+
+
+def load(request: Request) -> Backbone:
+    if request.model.casefold().endswith(_WEIGHT_FILES):
+        request = replace(request, model="", checkpoint=request.path())
+    if not request.checkpoint or request.model.startswith(LOCAL_MODEL):
+        return TimmBackbone(replace(request, model=request.model or DEFAULT_MODEL), None)
+    saved = read_checkpoint(request.checkpoint.resolve())
+    if torchvision_models.fits(request.model, saved):
+        return torchvision_models.TorchvisionBackbone(request, saved)
+    return TimmBackbone(request, saved)
 
 
 class Features(torch.nn.Module):
@@ -55,16 +69,18 @@ class TimmBackbone(TorchBackbone):
     network: Features
     libraries = ("torch", "timm")
 
-    def __init__(self, request: Request) -> None:
-        self.name, self.view = request.model, request.view
-        self.checkpoint = request.checkpoint.resolve() if request.checkpoint else None
-        model = self._model(request).eval()
+    def __init__(self, request: Request, saved: Checkpoint | None) -> None:
+        self.view = request.view
+        model = (
+            self._from_checkpoint(request, saved) if saved else self._published(request)
+        ).eval()
         config = timm.data.resolve_model_data_config(model)
         _, height, width = config["input_size"]
         resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
         spec = Preprocessing(height, width, *resizing, tuple(config["mean"]), tuple(config["std"]))
         self.spec = spec = preprocessing_under(self.view, preprocessing_as(self.trained_with, spec))
-        self.weights_digest, self.network = weights_digest(model), Features(model).eval()
+        self.identify(model)
+        self.network = Features(model).eval()
         try:
             if "size" in self.view | self.trained_with and hasattr(model, "set_input_size"):
                 model.set_input_size(img_size=(spec.height, spec.width))
@@ -81,23 +97,74 @@ class TimmBackbone(TorchBackbone):
         if stock and self.outputs and not any(self.outputs.names):
             self.outputs = with_imagenet_names(self.outputs)
 
-    def _model(self, request: Request) -> Any:
-        name, in_folder = request.model, request.model.startswith(LOCAL_MODEL)
-        if self.checkpoint and not in_folder:
-            refuse_others(request.trained_with, (*PREPROCESSING, "pool", "weights"), name)
-            model, self.trained_with, self.remarks = _from_checkpoint(request, self.checkpoint)
-            return model
-        refuse_others(request.trained_with, (*PREPROCESSING, "pool"), name)
-        self.trained_with = request.settings(_DINOV2 if "dinov2.lvd142m" in name else {})
-        if in_folder:
-            self.checkpoint = _model_folder(request.place(LOCAL_MODEL))
-            self.name, name = LOCAL_MODEL + self.checkpoint.name, f"{LOCAL_MODEL}{self.checkpoint}"
+    def _published(self, request: Request) -> Any:
+        """By name, from the hub or from a folder that timm saved."""
+        refuse_others(request.trained_with, (*PREPROCESSING, "pool"), request.model)
+        self.trained_with = request.settings(_DINOV2 if "dinov2.lvd142m" in request.model else {})
+        self.name, revision = request.name_and_revision()
+        source, options = self.name, {"global_pool": self.trained_with.get("pool")}
+        if self.name.startswith(LOCAL_MODEL):
+            self.checkpoint = folder = model_folder(request.path(LOCAL_MODEL))
+            if not (folder / "model.safetensors").exists():
+                raise InputError(f"{folder} has no model.safetensors, and pickles are not loaded")
+            self.name, source, revision = LOCAL_MODEL + folder.name, f"{LOCAL_MODEL}{folder}", None
         try:
-            return timm.create_model(name, True, global_pool=self.trained_with.get("pool"))
+            if revision and timm.is_model(source):
+                repository = timm.get_pretrained_cfg(source).hf_hub_id
+                options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
+            elif revision:
+                source += f"@{revision}"
+            model = timm.create_model(source, True, **options)
         except Exception as error:  # timm and the hub client raise many types
+            raise InputError(f"cannot load {source} with timm: {error}. {OTHER_WAYS}") from error
+        if repository := model.pretrained_cfg.get("hf_hub_id"):
+            self.revision = downloaded_commit(repository.partition("@")[0], revision)
+        self.licence = model.pretrained_cfg.get("license") or ""
+        return model
+
+    def _from_checkpoint(self, request: Request, saved: Checkpoint) -> Any:
+        self.name, self.checkpoint = _architecture(request, saved), saved.path
+        refuse_others(request.trained_with, (*PREPROCESSING, "pool", "weights"), self.name)
+        settings = request.settings(saved.trained_with)
+        keywords = settings.get("model_kwargs", {})
+        try:
+            plain = timm.create_model(self.name, **keywords | {"num_classes": 0})
+            state, remarks = saved.weights_for(plain.state_dict(), settings.get("weights"))
+            settings = _size_in(state, plain) | settings
+            last = plain.pretrained_cfg.get("classifier")
+            head = state.get(f"{last[0] if isinstance(last, tuple) else last}.weight", ())
+            given = {"num_classes": len(head), "global_pool": settings.get("pool")}
+            if plain.pretrained_cfg.get("fixed_input_size"):
+                given["img_size"] = settings.get("size")
+            given = {name: value for name, value in given.items() if value is not None}
+            model = timm.create_model(self.name, **keywords | given)
+            model.load_state_dict(state)
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, AssertionError, TypeError, KeyError) as error:
+            cause = f"does not fit the --model {self.name} ({' '.join(str(error).split())[:300]})"
+            if not (request.model or saved.model):
+                cause = "does not say which architecture it is for"
             raise InputError(
-                f"cannot load the timm model {name!r}: {error}. {OTHER_WAYS}"
+                f"{saved.path} {cause}. Give the file as --checkpoint, its architecture's name in "
+                f"timm or torchvision as --model, and any other size as --trained-with size=384. "
+                f"{OTHER_WAYS}"
             ) from error
+        model.pretrained_cfg.pop("label_names", None)  # they name other weights' outputs
+        unsaid = [key for key in ("pool", "size", "mean", "std") if key not in settings]
+        if unsaid and not saved.model:
+            remarks.append(
+                f"{saved.path.name} does not record its {', '.join(unsaid)}, so those of "
+                f"{self.name} apply. If it was trained otherwise, say so, as in --trained-with "
+                "pool=max"
+            )
+        if keywords != (recorded := saved.trained_with.get("model_kwargs", {})):
+            remarks.append(
+                f"Warning: {saved.path.name} was trained with {recorded}, which the cache was "
+                "made without. --overwrite computes it again with them"
+            )
+        self.trained_with, self.remarks = settings, remarks
+        return model
 
     def _find_head(self, unpooled: torch.Tensor, request: Request) -> Layer | None:
         """None for a model whose logits are not linear in any features, or that has none."""
@@ -117,80 +184,21 @@ class TimmBackbone(TorchBackbone):
         return layer
 
 
-load = TimmBackbone
-
-
-def _model_folder(folder: Path) -> Path:
-    if not folder.is_dir():
+def _architecture(request: Request, saved: Checkpoint) -> str:
+    """The name that the checkpoint records. Its tag counts too, as it decides the preprocessing."""
+    asked, recorded = request.model, saved.model
+    if not recorded or (request.earlier and request.earlier.model == (asked or DEFAULT_MODEL)):
+        return asked or DEFAULT_MODEL
+    bare, config = recorded.partition(".")[0], timm.get_pretrained_cfg(recorded)
+    if asked not in ("", recorded, bare, f"{bare}.{config and config.tag}"):
         raise InputError(
-            f"there is no model folder {folder}; if it moved, name it with --checkpoint"
+            f"{saved.path} was trained as {recorded}, and --model says {asked}; leave --model out"
         )
-    if not (folder / "model.safetensors").exists():
-        raise InputError(f"{folder} has no model.safetensors, and pickled weights are not loaded")
-    return folder
-
-
-def _from_checkpoint(request: Request, path: Path) -> tuple[Any, TrainedWith, list[str]]:
-    saved, name = read_checkpoint(path), request.model
-    settings = request.settings(saved.trained_with)
-    try:
-        plain = timm.create_model(name, num_classes=0)
-        state, remarks = _own_weights(saved, plain, settings.get("weights"), path)
-        settings = _size_in(state, plain) | settings
-        classifier = plain.pretrained_cfg.get("classifier")
-        head = state.get(f"{classifier[0] if isinstance(classifier, tuple) else classifier}.weight")
-        model = timm.create_model(
-            name,
-            num_classes=0 if head is None else len(head),
-            global_pool=settings.get("pool"),
-            img_size=settings.get("size") if plain.pretrained_cfg.get("fixed_input_size") else None,
-        )
-        model.load_state_dict(state)
-        model.pretrained_cfg.pop("label_names", None)  # they name other weights' outputs
-    except InputError:
-        raise
-    except (RuntimeError, ValueError, AssertionError, TypeError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"{path} does not fit the --model {name}: {cause}. If it was trained with another "
-            f"size or pooling, say so, as in --trained-with size=384. {OTHER_WAYS}"
-        ) from error
-    if unsaid := [key for key in ("pool", "size", "mean", "std") if key not in settings]:
-        remarks.append(
-            f"{path.name} does not record its {', '.join(unsaid)}, so those of {name} apply. If "
-            "it was trained otherwise, say so, as in --trained-with pool=max"
-        )
-    return model, settings, remarks
-
-
-def _own_weights(
-    saved: Checkpoint, model: Any, asked: str | None, path: Path
-) -> tuple[dict[str, torch.Tensor], list[str]]:
-    """Of the copies of `model` that a checkpoint holds, the one to run, and remarks on that."""
-    copies = saved.copies_of(model.state_dict().keys())
-    wanted = [one for one in copies if asked is None or one.startswith(f"{asked.rstrip('.')}.")]
-    listed = ", ".join(one.rstrip(".") for one in copies)
-    if copies and not wanted:
-        raise InputError(f"{path} has no weights under {asked!r}, only under {listed}")
-    prefix, remarks = wanted[0] if wanted else "", []
-    if len(copies) > 1:
-        remarks.append(
-            f"{path.name} holds weights under {listed}: using {prefix.rstrip('.')}. "
-            "--trained-with weights=NAME chooses"
-        )
-    matrices = [key for key, tensor in saved.tensors.items() if tensor.ndim == 2]
-    if copies and (
-        apart := [k for k in matrices if k.endswith(".weight") and not k.startswith(tuple(copies))]
-    ):
-        remarks.append(
-            f"{path.name} also holds {', '.join(apart[:3])}, outside the timm model and not used. "
-            "To run a head of your own, save the whole model as ONNX"
-        )
-    return saved.under(prefix), remarks
+    return recorded
 
 
 def _size_in(state: dict[str, torch.Tensor], model: Any) -> TrainedWith:
-    """A ViT that was tuned on other squares has a position embedding for each of their patches."""
+    """The square input size that a ViT's number of position embeddings implies, if it is new."""
     own, saved = getattr(model, "pos_embed", None), state.get("pos_embed")
     patches = getattr(model, "patch_embed", None)
     if saved is None or not isinstance(own, torch.Tensor) or not hasattr(patches, "num_patches"):

@@ -2,10 +2,15 @@
 
 import contextlib
 import hashlib
+import io
+import logging
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import onnx
 import timm
@@ -14,18 +19,71 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lastlayer.cache import Outputs
-from lastlayer.extract.torch_export import to_onnx
+from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
+from lastlayer.serve_min.runtime import OPSET
 
-from . import Backbone
+from . import MAX_WEIGHT_BYTES, Backbone, check_weights_fit
 from .heads import Layer
+
+_KNOWN_TO_EXPORT = (
+    *("ConvNeXt", "EfficientNet", "MobileNetV3", "ResNet", "VisionTransformer"),
+    "SiglipModel",
+)
 
 
 class TorchBackbone(Backbone):
     network: nn.Module  # from pixels to features
 
+    def identify(self, model: nn.Module) -> None:
+        """Set what follows from the weights alone. Call it before the head is taken off."""
+        with_names, each = hashlib.sha256(), []
+        for name, tensor in sorted(model.state_dict().items()):
+            values = tensor.contiguous().numpy().tobytes()
+            with_names.update(name.encode() + values)
+            if tensor.is_floating_point():  # counters and indices come and go between releases
+                each.append(hashlib.sha256(values).digest())
+        self.weights_digest = with_names.hexdigest()
+        self.tensors_digest = hashlib.sha256(b"".join(sorted(each))).hexdigest()
+        self._weight_bytes = sum(tensor.nbytes for tensor in model.parameters())
+        small_enough = self._weight_bytes <= MAX_WEIGHT_BYTES
+        self.known_to_export = small_enough and type(model).__name__ in _KNOWN_TO_EXPORT
+
     def to_onnx(self) -> onnx.ModelProto:
-        return to_onnx(self.network, self.spec)
+        """The graph is the same, byte for byte, wherever it is made."""
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # a second to import
+
+        check_weights_fit(self.name, self._weight_bytes)
+        # With gradients, an attention bias gets a memory layout that the converter cannot follow.
+        self.network.requires_grad_(False)
+        example = torch.zeros(2, 3, self.spec.height, self.spec.width)  # one would fix the batch
+        try:
+            with _quiet():
+                program: Any = torch.onnx.export(
+                    self.network,
+                    (example,),
+                    dynamo=True,
+                    verbose=False,
+                    opset_version=OPSET,
+                    input_names=["pixels"],
+                    output_names=["features"],
+                    dynamic_shapes=({0: "batch"},),
+                )
+        except RuntimeError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(f"{self.name} cannot be converted to ONNX: {cause}") from error
+        ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+        graph: onnx.ModelProto = program.model_proto
+        del graph.graph.value_info[:]
+        for value in (*graph.graph.input, *graph.graph.output, *graph.graph.initializer):
+            del value.metadata_props[:]
+        graph.ir_version = onnx.helper.find_min_ir_version_for(graph.opset_import)
+        return graph
+
+    def accelerators(self) -> list[str]:
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        cuda = ["cuda", *(f"cuda:{number}" for number in range(count))] if count else []
+        return cuda + (["mps"] if torch.backends.mps.is_available() else [])
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         with torch.inference_mode():
@@ -41,16 +99,36 @@ class TorchBackbone(Backbone):
             torch.set_num_threads(before)
 
 
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The converter's remarks are for torch's developers; callers compare real outputs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
 def trial_input(spec: Preprocessing) -> Tensor:
     return torch.randn(1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0))
 
 
-def weights_digest(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for key, tensor in sorted(model.state_dict().items()):
-        digest.update(key.encode())
-        digest.update(tensor.contiguous().numpy().tobytes())
-    return digest.hexdigest()
+def downloaded_commit(repository: str, revision: str | None) -> str:
+    """The commit that `revision` led to when the model was loaded, read from the hub's cache."""
+    with contextlib.suppress(FileNotFoundError):  # timm also keeps weights in a cache of its own
+        folder = huggingface_hub.snapshot_download(
+            repository, revision=revision, allow_patterns=[], local_files_only=True
+        )
+        return Path(folder).name
+    return ""
+
+
+def model_folder(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}; if it moved, name it with --checkpoint")
+    return folder
 
 
 def layer_of(linear: nn.Linear | nn.Conv2d) -> Layer:
@@ -70,7 +148,7 @@ def with_imagenet_names(outputs: Outputs) -> Outputs:
 
 
 class _Slot(nn.Module):
-    """Stands in for one of several averaged layers: their average is their inputs side by side."""
+    """Replaces one of several averaged layers, so that the average concatenates their inputs."""
 
     def __init__(self, widths: list[int], place: int) -> None:
         super().__init__()
@@ -81,9 +159,10 @@ class _Slot(nn.Module):
 
 
 def take_off_head(model: Any, run: Callable[[], Tensor]) -> Layer | None:
-    """Make `run` give the inputs of the linear layer, or layers, whose mean it gives now.
+    """Remove the last linear layer, so that `run` gives features instead of logits, and return it.
 
-    Returns those as one layer. Where the result is no such mean, the model stays as it is.
+    Several layers whose logits are averaged are returned as one. If the logits come from anything
+    else, the model is left as it is.
     """
     results: dict[str, Tensor] = {}
     with contextlib.ExitStack() as hooks:

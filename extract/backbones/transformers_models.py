@@ -1,8 +1,8 @@
-"""A Hugging Face transformers classifier or encoder, with its own preprocessing and labels."""
+"""A Hugging Face transformers classifier, encoder or image-text model."""
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from lastlayer.extract.trained_with import (
     crop_fraction,
     preprocessing_as,
     refuse_others,
+    stated_preprocessing,
 )
 from lastlayer.extract.views import preprocessing_under
 from lastlayer.serve_min import pixels
@@ -27,66 +28,104 @@ from . import OTHER_WAYS, Request
 from .heads import Layer, named_outputs
 from .torch_networks import (
     TorchBackbone,
+    downloaded_commit,
+    model_folder,
     take_off_head,
     trial_input,
-    weights_digest,
     with_imagenet_names,
 )
 
 PREFIX = "hf:"
-_NO_REMOTE_CODE = {"trust_remote_code": False}
+_IMAGE_TEXT_TYPES = ("siglip", "clip")
+# Recorded, because earlier caches hold the image tower's output before it is made unit length.
+_JOINT_SPACE = {"features": "unit image-text embedding"}
+_PROMPTS_A_BATCH = 32
+_LEVELS_OF_ROUNDING = 1.5  # some processors resize floats, where Pillow rounds after each axis
 
 
 class Features(torch.nn.Module):
-    """Pixels to the logits, or what stands in their place, or else the pooled embedding."""
+    """Pixels to a classifier's logits or an encoder's pooled embedding."""
 
-    def __init__(self, model: Any, resized: bool) -> None:
+    def __init__(self, model: Any, resized: bool, blue_first: bool, joint_space: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.blue_first, self.joint_space = model, blue_first, joint_space
         interpolates = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resized and interpolates else {}
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        result = self.model(pixel_values=pixels, return_dict=True, **self.options)
+        run = self.model.get_image_features if self.joint_space else self.model
+        pixels = pixels.flip(1) if self.blue_first else pixels
+        result = run(pixel_values=pixels, return_dict=True, **self.options)
         found = result.get("logits", result.get("pooler_output"))
         if found is None:
             states = result["last_hidden_state"]
             found = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
         features: torch.Tensor = found if found.ndim == 2 else found.flatten(1)
-        return features
+        return torch.nn.functional.normalize(features) if self.joint_space else features
 
 
 class TransformersBackbone(TorchBackbone):
     libraries = ("torch", "transformers")
 
     def __init__(self, request: Request) -> None:
-        refuse_others(request.trained_with, PREPROCESSING, request.model)
-        self.view, self.trained_with = request.view, request.settings({})
-        folder = request.place(PREFIX)
-        self.checkpoint = folder if request.checkpoint or folder.is_dir() else None
-        self.name = PREFIX + folder.name if self.checkpoint else request.model
-        if self.checkpoint and not folder.is_dir():
-            raise InputError(
-                f"there is no model folder {folder}; if it moved, name it with --checkpoint"
-            )
-        source = str(self.checkpoint or request.model.removeprefix(PREFIX))
+        refuse_others(request.trained_with, (*PREPROCESSING, "channels"), request.model)
+        self.view, (self.name, revision) = request.view, request.name_and_revision()
+        if request.checkpoint or request.path(PREFIX).is_dir():
+            self.checkpoint = model_folder(request.path(PREFIX))
+            self.name, revision = PREFIX + self.checkpoint.name, None
+        source = str(self.checkpoint or self.name.removeprefix(PREFIX))
         with _loading(source):
-            model, classifies = _model(source)
-            processor = transformers.AutoImageProcessor.from_pretrained(
-                source, backend="pil", **_NO_REMOTE_CODE
-            )
-            own = _preprocessing(processor)
-            self.spec = preprocessing_under(self.view, preprocessing_as(self.trained_with, own))
-            self.weights_digest = weights_digest(model)
-            resized = (self.spec.height, self.spec.width) != (own.height, own.width)
-            self.network, trial = Features(model, resized).eval(), trial_input(self.spec)
-            with torch.no_grad():
-                layer = take_off_head(model, lambda: self.network(trial)) if classifies else None
-                features = self.network(trial)
-                if not torch.allclose(features, self.network(trial), atol=1e-4):
-                    raise ValueError("it gives other features each time, as it masks at random")
+            self._load(request, source, {"revision": revision, "trust_remote_code": False})
+        self.revision = "" if self.checkpoint else downloaded_commit(source, revision)
+
+    def _load(self, request: Request, source: str, how: dict[str, Any]) -> None:
+        config = transformers.AutoConfig.from_pretrained(source, **how)
+        saved_as = (config.architectures or [""])[0]
+        classifies = "ForImageClassification" in saved_as
+        reads_text = config.model_type in _IMAGE_TEXT_TYPES and not classifies
+        self.trained_with = request.settings(_JOINT_SPACE if reads_text else {})
+        joint_space, kind = "features" in self.trained_with, transformers.AutoModel
+        if classifies:
+            kind = getattr(transformers, saved_as, transformers.AutoModelForImageClassification)
+        elif not joint_space:
+            config = getattr(config, "vision_config", config)
+        model, self.outputs = _pretrained(kind, source, config, how), None
+        if joint_space:
+            if request.prompts and (tokenizer := self._tokenizer(source, how)):
+                self.outputs = _zero_shot_head(model, tokenizer, request.prompts)
+            model.text_model = model.text_projection = None
+        self.identify(model)
+
+        processor = transformers.AutoImageProcessor.from_pretrained(source, backend="pil", **how)
+        if own := _preprocessing(processor):
+            spec, blue_first = preprocessing_as(self.trained_with, own), _is_blue_first(processor)
+            resized = (spec.height, spec.width) != (own.height, own.width) or "size" in self.view
+        else:
+            reason = f"{type(processor).__name__} does more than resize, crop and normalise"
+            spec, resized = stated_preprocessing(self.trained_with, reason), True
+            blue_first = self.trained_with.get("channels") == "bgr"
+        self.spec = preprocessing_under(self.view, spec)
+        self.network = Features(model, resized, blue_first, joint_space).eval()
+        trial = trial_input(self.spec)
+        with torch.no_grad():
+            if classifies and (layer := take_off_head(model, lambda: self.network(trial))):
+                self.outputs = _labelled_head(layer, request, config.id2label)
+            features = self.network(trial)
+            if not torch.allclose(features, self.network(trial), atol=1e-4):
+                raise ValueError("it gives other features each time, as it masks at random")
         self.width = features.shape[1]
-        self.outputs = _outputs(layer, request, model.config.id2label) if layer else None
+
+    def _tokenizer(self, source: str, how: dict[str, Any]) -> Any:
+        """None if there is none to be had: the image tower is still of use."""
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, **how)
+            if len(tokenizer) > len(tokenizer.added_tokens_decoder):
+                return tokenizer
+            cause = "its files are missing"
+        except (ImportError, OSError, ValueError, TypeError) as error:
+            cause = str(error).strip().partition(". ")[0]
+        self.remarks = [f"{self.name} reads no class names without its tokenizer: {cause}"]
+        return None
 
 
 load = TransformersBackbone
@@ -94,7 +133,7 @@ load = TransformersBackbone
 
 @contextlib.contextmanager
 def _loading(source: str) -> Iterator[None]:
-    """Quietly: transformers would list every weight of the text tower that we leave out."""
+    """Quietly: transformers would list every weight of a text tower that is left out."""
     log: Any = transformers.logging
     verbosity = log.get_verbosity()
     log.set_verbosity_error()
@@ -109,17 +148,9 @@ def _loading(source: str) -> Iterator[None]:
         log.set_verbosity(verbosity)
 
 
-def _model(source: str) -> tuple[Any, bool]:
-    """The model, and whether it is a classifier. Of an image-text model, the image tower."""
-    config = transformers.AutoConfig.from_pretrained(source, **_NO_REMOTE_CODE)
-    saved_as = (config.architectures or [""])[0]
-    kind: Any = transformers.AutoModel
-    if classifies := "ForImageClassification" in saved_as:
-        kind = getattr(transformers, saved_as, transformers.AutoModelForImageClassification)
-    else:
-        config = getattr(config, "vision_config", config)
+def _pretrained(kind: Any, source: str, config: Any, how: dict[str, Any]) -> Any:
     model, loaded = kind.from_pretrained(
-        source, config=config, dtype=torch.float32, output_loading_info=True, **_NO_REMOTE_CODE
+        source, config=config, dtype=torch.float32, output_loading_info=True, **how
     )
     # transformers fills what the file lacks with random numbers.
     missing = sorted(key for key in loaded["missing_keys"] if "num_batches_tracked" not in key)
@@ -127,40 +158,79 @@ def _model(source: str) -> tuple[Any, bool]:
         model.pooler = None
     elif missing:
         raise ValueError(f"its file lacks the weights {', '.join(missing[:3])}")
-    return model.eval(), classifies
+    return model.eval()
 
 
-def _preprocessing(processor: Any) -> Preprocessing:
-    """Whichever resize and crop reproduces the processor: each reads its sizes in its own way."""
-    noise = np.random.default_rng(0).integers(0, 256, (150, 450, 3), np.uint8)
-    photo = Image.fromarray(noise).resize((900, 300))
-    expected = processor(photo, return_tensors="np")["pixel_values"]
-    height, width = expected.shape[-2:]
-    white = 255 * (processor.rescale_factor if processor.do_rescale else 1)
-    mean, std = (
-        tuple((np.broadcast_to(values if processor.do_normalize else plain, 3) / white).tolist())
-        for values, plain in ((processor.image_mean, 0), (processor.image_std, 1))
+@torch.no_grad()
+def _zero_shot_head(model: Any, tokenizer: Any, prompts: Mapping[str, str]) -> Outputs:
+    """The layer that gives the model's logits for these texts from a unit image embedding."""
+    length = model.config.text_config.max_position_embeddings  # SigLIP reads the last position
+    tokens = tokenizer(
+        list(prompts.values()), padding="max_length", truncation=True, max_length=length
     )
-    filter_name = Image.Resampling(processor.resample).name.lower()
-    plain = Preprocessing(height, width, 1.0, "squash", filter_name, mean, std, floor_margins=True)
-    size = processor.size
-    side = size.get("shortest_edge") or size.get("height") or height
-    for resized in (side, int(side / (getattr(processor, "crop_pct", None) or 1)), side * 8 // 7):
-        for mode in ("squash", "center"):
-            spec = replace(plain, crop_fraction=crop_fraction(height, resized), crop_mode=mode)
-            ours = pixels.normalise(pixels.crop(photo, spec)[None], spec)
-            if ours.shape == expected.shape and np.allclose(ours, expected, atol=1e-4):
-                return spec
-    raise ValueError(
-        f"its {type(processor).__name__} does more than resize, crop and normalise, which is all "
-        "that the server can do"
-    )
+    batches = torch.tensor(tokens["input_ids"]).split(_PROMPTS_A_BATCH)  # type: ignore[no-untyped-call]
+    texts = torch.cat([model.get_text_features(input_ids=ids).pooler_output for ids in batches])
+    weight = torch.nn.functional.normalize(texts) * model.logit_scale.exp()
+    bias = np.full(len(prompts), float(getattr(model, "logit_bias", 0)), np.float32)
+    return Outputs(list(prompts), [""] * len(prompts), weight.numpy(), bias, zero_shot=True)
 
 
-def _outputs(layer: Layer, request: Request, labels: dict[int, str]) -> Outputs:
+def _labelled_head(layer: Layer, request: Request, labels: dict[int, str]) -> Outputs:
     unnamed = all(name == f"LABEL_{index}" for index, name in labels.items())
     outputs = named_outputs(layer, request.classes, None if unnamed else labels)
     imagenet = with_imagenet_names(outputs)
     alike = sum(ours == theirs for ours, theirs in zip(outputs.names, imagenet.names, strict=True))
     # Its ids and synonyms, where the names are ImageNet's but for a few spellings.
     return imagenet if alike >= 0.99 * len(outputs.names) else outputs
+
+
+def _preprocessing(processor: Any) -> Preprocessing | None:
+    """Whichever resize and crop reproduces the processor: each reads its sizes in its own way."""
+    noise = np.random.default_rng(0).integers(48, 208, (30, 90, 3), np.uint8)
+    photo = Image.fromarray(noise).resize((900, 300))
+    expected = np.asarray(processor(photo, return_tensors="pt")["pixel_values"][0])
+    square = processor(photo.resize((300, 300)), return_tensors="pt")["pixel_values"][0]
+    if expected.ndim != 3 or expected.shape != square.shape:
+        return None
+    expected = expected[::-1] if _is_blue_first(processor) else expected
+    height, width = expected.shape[1:]
+    resample, size = getattr(processor, "resample", 2), getattr(processor, "size", None) or {}
+    filter_name = Image.Resampling(resample).name.lower()
+    mean, std = _mean_and_std(processor)
+    plain = Preprocessing(height, width, 1.0, "squash", filter_name, mean, std, floor_margins=True)
+    side = size.get("shortest_edge") or size.get("height") or height
+    candidates = [
+        replace(plain, crop_fraction=crop_fraction(height, resized), crop_mode=mode)
+        for resized in (side, int(side / (getattr(processor, "crop_pct", 0) or 1)), side * 8 // 7)
+        for mode in ("squash", "center")
+    ]
+
+    def levels_off(spec: Preprocessing) -> float:
+        ours = pixels.normalise(pixels.crop(photo, spec)[None], spec)[0]
+        return float(255 * (np.abs(ours - expected).max(axis=(1, 2)) * std).max())
+
+    best = min(candidates, key=levels_off)
+    return best if levels_off(best) <= _LEVELS_OF_ROUNDING else None
+
+
+def _flat(processor: Any, colour: str) -> Any:
+    """The three values that the processor makes of one colour."""
+    made = processor(Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"][0]
+    return np.asarray(made[:, made.shape[1] // 2, made.shape[2] // 2], np.float64)
+
+
+def _is_blue_first(processor: Any) -> bool:
+    return bool(np.abs(_flat(processor, "red") - _flat(processor, "black")).argmax() == 2)
+
+
+def _mean_and_std(processor: Any) -> tuple[tuple[float, ...], ...]:
+    """Measured, since a processor may scale twice. Stated values that agree keep their digits."""
+    order = -1 if _is_blue_first(processor) else 1
+    black, white = (_flat(processor, colour)[::order] for colour in ("black", "white"))
+    found = []
+    for name, measured in {"image_mean": -black, "image_std": 1}.items():
+        measured = measured / (white - black)
+        stated = np.broadcast_to(getattr(processor, name, None) or 0.0, 3)
+        agrees = np.allclose(stated, measured, atol=1e-6)
+        found.append(tuple((stated if agrees else measured.round(6) + 0.0).tolist()))
+    return tuple(found)

@@ -1,1 +1,1 @@
-"""Sections to files: the page, its tables, plots and thumbnails, results.json and the CSVs."""
+"""Figures to sentences, plots, pages and files. No statistics."""

@@ -10,6 +10,7 @@ pytest.importorskip("timm")
 
 import timm
 import torch
+import torchvision
 
 from helpers import TINY_MODEL, run, write_photos
 from lastlayer.cache import read_cache
@@ -54,6 +55,54 @@ def test_timms_own_checkpoint_says_how_it_was_trained(tmp_path):
     torch.save(saved, path := tmp_path / "best.pth.tar")
     assert_runs_as(backbone := load_backbone(TINY_MODEL, path), model)
     assert (backbone.spec.width, backbone.spec.mean) == (48, (0.1, 0.1, 0.1))
+
+
+def as_timm_saves(path, network, **arguments):
+    saved = {"arch": "any", "args": argparse.Namespace(**arguments)}
+    torch.save(saved | {"state_dict": network.state_dict()}, path)
+    return path
+
+
+def test_the_recorded_model_and_its_keywords_apply(tmp_path):
+    model = trained("test_efficientnet", act_layer="silu", bn_eps=0.1)
+    keywords = {"act_layer": "silu", "checkpoint_path": "/first/weights.pth"}
+    how = {"model": "test_efficientnet", "model_kwargs": keywords, "bn_eps": 0.1}
+    path = as_timm_saves(tmp_path / "last.pth.tar", model, **how)
+    for asked in [("", path), ("test_efficientnet", path), (str(path), None)]:
+        assert_runs_as(backbone := load_backbone(*asked), model)
+    recipe = backbone.recipe("float32")
+    assert_runs_as(backbone_for(recipe, path), model)
+    without = backbone_for(replace(recipe, trained_with={}), path)  # as 0.3.0 recorded it
+    assert "--overwrite" in without.remarks[-1]
+    pixels = np.ones((1, 3, 160, 160), np.float32)
+    assert not np.allclose(without.features(pixels), backbone.features(pixels))
+
+
+@pytest.mark.parametrize("asked", ["resnet18d", "resnet18.a1_in1k"])
+def test_a_model_other_than_the_recorded_one_is_an_error(tmp_path, asked):
+    path = as_timm_saves(tmp_path / "m.pth", trained(), model="resnet18.tv_in1k")
+    with pytest.raises(InputError, match=rf"as resnet18\.tv_in1k, and --model says {asked}"):
+        load_backbone(asked, path)
+
+
+@pytest.mark.parametrize(
+    ("name", "library"), [("resnet18", "timm"), ("mobilenet_v3_small", "torchvision")]
+)
+def test_a_torchvision_checkpoint_runs(tmp_path, name, library):
+    model = torchvision.models.get_model(name, num_classes=3)
+    model(torch.randn(4, 3, 64, 64))  # batch statistics, without which the features vanish
+    torch.save(under("module.", model.eval()), path := tmp_path / "m.pth")
+    assert_runs_as(backbone := load_backbone(name, path), model)
+    assert library in backbone.libraries and backbone.width > 3
+    assert_runs_as(backbone_for(backbone.recipe("float32"), path), model)
+
+
+def test_weights_of_no_known_architecture_get_the_onnx_road(tmp_path):
+    torch.save(torch.nn.Linear(2, 2).state_dict(), path := tmp_path / "net.pth")
+    with pytest.raises(InputError, match=r"does not say which architecture.*FILE\.onnx"):
+        load_backbone(str(path))
+    with pytest.raises(InputError, match=r"does not fit the --model squeezenet1_1.*FILE\.onnx"):
+        load_backbone("squeezenet1_1", path)
 
 
 def test_what_the_user_gives_is_recorded_and_followed(tmp_path):

@@ -1,5 +1,6 @@
 """Kills, full disks, rivals, shards and clusters all end in the cache that one process makes."""
 
+import json
 import multiprocessing
 import subprocess
 import sys
@@ -46,7 +47,13 @@ def processes():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("needs fork")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lastlayer.extract.run"])
+    context.set_forkserver_preload(
+        [
+            "lastlayer.extract.run",
+            "lastlayer.extract.backbones.timm_models",
+            "lastlayer.cli.extraction",
+        ]
+    )
     return context
 
 
@@ -122,9 +129,12 @@ def test_shards_merge_to_the_whole_or_are_refused(job, tmp_path, capsys, first):
     assert_same(tmp_path / "all.h5", whole)
 
 
+@pytest.mark.filterwarnings("error:Sending large graph")
 def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_path, checkpoint):
     distributed = pytest.importorskip("distributed")
     photos = [write_photos(tmp_path / "p", each=1)]
+    with (photos[0] / "red" / "0.jpg").open("ab") as large:
+        large.write(bytes(11_000_000))
     options = Options(TINY_MODEL, checkpoint, view=["size=32"], fit="pad")
     local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
     with distributed.LocalCluster(n_workers=0, processes=False, **local) as cluster:
@@ -142,10 +152,10 @@ def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_
         )
         late.cancel()
     assert sum("no workers" in remark for remark in said) == 1
-    assert done.cache.provenance.engines == ["torch"]
+    assert done.provenance.engines == ["torch"]
     assert (
-        done.cache.features[:]
-        == extract_photos(list_photos(photos), tmp_path / "d.h5", options).cache.features
+        done.features[:]
+        == extract_photos(list_photos(photos), tmp_path / "d.h5", options, print).features
     ).all()
 
 
@@ -168,9 +178,9 @@ def test_a_cluster_survives_a_killed_worker(job, tmp_path, monkeypatch):
         ]
         add = Journal.add
 
-        def add_then_kill(journal, photo):
+        def add_then_kill(journal, block):
             workers[0].kill()  # at the first result, with the worker's other tasks outstanding
-            add(journal, photo)
+            add(journal, block)
 
         monkeypatch.setattr(Journal, "add", add_then_kill)
         try:
@@ -182,3 +192,24 @@ def test_a_cluster_survives_a_killed_worker(job, tmp_path, monkeypatch):
                 process.kill()
                 process.wait()
     assert_same(tmp_path / "c.h5", whole)
+
+
+def test_a_scheduler_without_our_package_is_named(job, tmp_path, capsys):
+    pytest.importorskip("distributed")
+    file = tmp_path / "scheduler.json"
+    code = (
+        "import sys; sys.modules['lastlayer'] = None\n"
+        "from distributed.cli.dask_scheduler import main; main()"
+    )
+    local = ["--host", "127.0.0.1", "--port", "0", "--no-dashboard", "--scheduler-file", file]
+    local += ["--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen([sys.executable, "-c", code, *local]) as scheduler:
+        try:
+            while not (file.exists() and file.read_text().endswith("}")):
+                assert scheduler.poll() is None
+                time.sleep(0.1)
+            address = json.loads(file.read_text())["address"]
+            assert run(*job[0], "--out", tmp_path / "c.h5", "--scheduler", address) == 1
+        finally:
+            scheduler.kill()
+    assert "scheduler and workers all need this lastlayer" in capsys.readouterr().err

@@ -1,17 +1,23 @@
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 pytest.importorskip("timm")
 
+import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from helpers import ROOT, TINY_MODEL, run, write_photos
+from awkward_photos import BROKEN, READABLE
+from helpers import ROOT, SPEC, TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.extract import batches, engines
+from lastlayer.extract import batches, decoding, engines
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.backbones.timm_models import TimmBackbone
+from lastlayer.serve_min import pixels
 from lastlayer.serve_min.runtime import OPSET
 
 
@@ -67,14 +73,16 @@ def test_float32_means_no_tf32(backbone):
     assert not torch.backends.cuda.matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32
 
 
-def test_a_device_must_exist(monkeypatch):
+def test_a_device_must_exist(backbone, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    chosen = [engines.choose_device(asked, "float32") for asked in (None, "cuda:1", "cpu:0")]
+    chosen = [
+        engines.choose_device(asked, "float32", backbone) for asked in (None, "cuda:1", "cpu:0")
+    ]
     assert chosen == ["cuda", "cuda:1", "cpu"]
     for asked in ("cpu:x", "cuda:2", "cuda:", "gpu"):
         with pytest.raises(InputError, match="no device"):
-            engines.choose_device(asked, "float32")
+            engines.choose_device(asked, "float32", backbone)
 
 
 def test_float16_overflow_is_not_blamed_on_the_photo(
@@ -83,9 +91,64 @@ def test_float16_overflow_is_not_blamed_on_the_photo(
     state = load_file(checkpoint)
     state["conv1.0.weight"] *= 1e6
     save_file(state, large := tmp_path / "large.safetensors")
-    monkeypatch.setattr("lastlayer.extract.run.choose_device", lambda *_: "cpu")
     command = ["extract", write_photos(tmp_path / "p", each=2), *tiny, "--checkpoint", large]
     assert run(*command, "--out", tmp_path / "half.h5", "--precision", "float16") == 1
     assert "overflows float16" in capsys.readouterr().err
     assert run(*command, "--out", tmp_path / "c.h5", "--precision", "bfloat16") == 0
     assert np.isfinite(read_cache(tmp_path / "c.h5").features[:]).all()
+
+
+def test_a_model_with_an_attention_bias_converts(tmp_path, monkeypatch):
+    model = timm.create_model(
+        "beit_base_patch16_224",
+        depth=1,
+        img_size=32,
+        pretrained_cfg_overlay={"input_size": (3, 32, 32)},
+    )
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    assert engines.converted_engine(load_backbone("beit"), 1).name == "onnx"
+
+
+def test_what_cannot_be_exported_stops_before_any_photo(tmp_path, tiny, monkeypatch, capsys):
+    command = ["extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5"]
+    with monkeypatch.context() as patch:
+        patch.setattr("lastlayer.extract.backbones.MAX_WEIGHT_BYTES", 100)
+        patch.setattr("lastlayer.extract.backbones.torch_networks.MAX_WEIGHT_BYTES", 100)
+        assert run(*command, *tiny) == 1 and "at most 2 GB" in capsys.readouterr().err
+    other = ["--model", "test_byobnet", "--checkpoint"]
+    other.append(save_checkpoint(tmp_path / "weights", "test_byobnet"))
+    monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: torch.ones(2).item())
+    assert run(*command, *other) == 1 and "cannot be converted" in capsys.readouterr().err
+    assert not list(tmp_path.glob("*c.h5*")) and run(*command, *other, "--no-check") == 0
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad", "squash"])
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear", "box"])
+def test_the_fast_resize_keeps_pillows_geometry(fit, interpolation):
+    spec = replace(SPEC, fit=fit, interpolation=interpolation)
+    for seed, size in enumerate(np.random.default_rng(0).integers(1, 200, (40, 2)).tolist()):
+        image = picture("grey", seed, tuple(size))
+        assert (
+            np.abs(batches.fast_crop(image, spec) - pixels.crop(image, spec).astype(int)).max() <= 2
+        )
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"], ids=["processes", "threads"])
+def test_the_feed_reads_awkward_photos_as_the_server_does(backbone, monkeypatch, platform):
+    photos = [data for data, _ in (BROKEN | READABLE).values()]
+    per_core = engines.make_engine(backbone, "cpu", "float32", 1, convert=False)
+    in_batches = batches.BatchEngine(backbone, "cpu", "float32", 2, batch_size=len(BROKEN))
+    expected = list(per_core.run(photos))
+    monkeypatch.setattr(batches, "sys", type("System", (), {"platform": platform}))
+    ours = list(in_batches.run(photos))
+    assert [one for block in ours for one in block.photos] == [b.photos[0] for b in expected]
+    assert np.vstack([block.features for block in ours]) == pytest.approx(
+        np.vstack([block.features for block in expected]), abs=1e-5
+    )
+
+
+def test_a_new_cache_reads_each_photo_once(tmp_path, tiny, monkeypatch):
+    reads, read = [], decoding.read
+    monkeypatch.setattr(decoding, "read", lambda file: reads.append(file) or read(file))
+    assert run("extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5", *tiny) == 0
+    assert len(reads) == 8

@@ -11,7 +11,7 @@ from lastlayer.serve_min.pixels import preprocess
 
 def red_corner_explained(folder, model, view=None):
     """Explain, by a head that looks for just that change, a grey photo with a red top right."""
-    backbone = load_backbone(model, save_checkpoint(folder / "weights", model), view=view)
+    backbone = load_backbone(model, save_checkpoint(folder / "weights", model), view=view or {})
     if model == "test_vit":
         # The map shows the last attention, which among random blocks decides only a sixth.
         vit = backbone.network.model

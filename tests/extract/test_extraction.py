@@ -125,9 +125,13 @@ def test_a_pickled_checkpoint_is_refused_unopened(tmp_path):
 
 
 def test_class_lists_and_headless_backbones(tmp_path, checkpoint):
-    assert load_backbone(TINY_MODEL, checkpoint, ["c", "a", "b"]).outputs.names == ["c", "a", "b"]
+    assert load_backbone(TINY_MODEL, checkpoint, classes=["c", "a", "b"]).outputs.names == [
+        "c",
+        "a",
+        "b",
+    ]
     with pytest.raises(ValueError, match="2 class names for a head of 3"):
-        load_backbone(TINY_MODEL, checkpoint, ["a", "b"])
+        load_backbone(TINY_MODEL, checkpoint, classes=["a", "b"])
     with pytest.raises(ValueError, match="does not fit"):
         load_backbone("test_vit", checkpoint)
     headless = save_checkpoint(tmp_path / "vit.safetensors", "test_vit", outputs=0)
@@ -144,7 +148,8 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
 ):
     files = sorted(write_photos(tmp_path, each=6).glob("*/*.jpg"))
     files.insert(3, tmp_path / "absent.jpg")
-    engine = batches.BatchEngine(backbone, "cpu", "float32", 2, batch_size=16)
+    engine = batches.BatchEngine(backbone, "cpu", "float32", 2, batch_size=6)
+    per_core = engines.make_engine(backbone, "cpu", "float32", 1, convert=False)
     forward = engine._forward
 
     def small_device(crops):
@@ -153,14 +158,12 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
         return forward(crops)
 
     monkeypatch.setattr(engine, "_forward", small_device)
-    ours, expected = (
-        list(engine.run(files)),
-        list(engines.onnx_engine(backbone, "float32", 1).run(files)),
-    )
-    assert engine.batch_size == 3 and isinstance(ours.pop(3), pixels.PhotoError)
-    del expected[3]
-    assert np.stack([one.features for one in ours]) == pytest.approx(
-        np.stack([one.features for one in expected]), abs=1e-5
+    ours, expected = (list(one.run(files)) for one in (engine, per_core))
+    assert engine.batch_size == 2
+    infos = [[info for block in blocks for info in block.photos] for blocks in (ours, expected)]
+    assert infos[0] == infos[1] and infos[0][3].failure == "absent"
+    assert np.vstack([block.features for block in ours]) == pytest.approx(
+        np.vstack([block.features for block in expected]), abs=1e-5
     )
 
 

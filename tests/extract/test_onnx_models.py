@@ -11,8 +11,10 @@ from helpers import write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.backbones import load_backbone
+from lastlayer.extract.engines import choose_device, make_engine
 from lastlayer.extract.trained_with import parse_trained_with
-from lastlayer.serve_min.runtime import OPSET, open_session
+from lastlayer.serve_min.pixels import Preprocessing
+from lastlayer.serve_min.runtime import OPSET, onnxruntime, open_session
 
 PLAIN = ["resize=squash", "filter=bilinear", "mean=0.5", "std=0.25"]
 RANDOM = np.random.default_rng(0)
@@ -35,19 +37,22 @@ GEMM = f"{FLAT} y = Gemm<transB=1>(logits, w, b)"
 PIXELS = RANDOM.normal(size=(3, 3, 16, 16)).astype(np.float32)
 
 
-def save(path, body=GEMM, shape="N,3,16,16", opset=17, kind="float", **options):
+def save(path, body=GEMM, shape="N,3,16,16", opset=17, kind="float", metadata=(), **options):
     model = onnx.parser.parse_model(
         f'<ir_version: 9, opset_import: ["" : {opset}]> g ({kind}[{shape}] x) => (y) {{ {body} }}'
     )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in WEIGHTS.items())
     model.graph.node[0].doc_string = model.doc_string = "File /home/alice/train.py"
-    onnx.helper.set_model_props(model, {"names": "{1: 'green', 0: 'red', 2: 'blue', 3: 'grey'}"})
+    names = {"names": "{1: 'green', 0: 'red', 2: 'blue', 3: 'grey'}"}
+    onnx.helper.set_model_props(model, names | dict(metadata))
     onnx.save(model, path, **options)
     return path
 
 
 def load(path, *settings, classes=None):
-    return load_backbone(str(path), None, classes, None, parse_trained_with([*PLAIN, *settings]))
+    return load_backbone(
+        str(path), classes=classes, trained_with=parse_trained_with([*PLAIN, *settings])
+    )
 
 
 def theirs(path, batch):
@@ -114,18 +119,59 @@ def test_channels_last_blue_first_and_grey(tmp_path):
         (1, "s = Constant<value=int64[2] {1, 6}>()", 0),
         (8, "s = Constant<value=int64[2] {8, -1}>()", 0),
         (1, "c = Constant<value=int64[2] {1, 6}>() s = Abs(c)", 1),
+        (8, "c = Constant<value=int64[2] {8, 6}>() s = Abs(c)", 1),
     ],
 )
 def test_a_fixed_batch_is_opened_where_the_graph_allows(tmp_path, capfd, fixed, shape, batch):
     body = GEMM.replace("Flatten(features)", "Reshape<allowzero=1>(features, s)")
-    graph = load(save(tmp_path / "m.onnx", f"{shape} {body}", f"{fixed},3,16,16")).to_onnx().graph
-    assert graph.input[0].type.tensor_type.shape.dim[0].dim_value == batch
+    backbone = load(save(tmp_path / "m.onnx", f"{shape} {body}", f"{fixed},3,16,16"))
+    assert backbone.to_onnx().graph.input[0].type.tensor_type.shape.dim[0].dim_value == batch
+    assert logits(backbone) == pytest.approx(theirs(save(tmp_path / "any.onnx"), PIXELS), abs=1e-4)
     assert not capfd.readouterr().err
 
 
+def test_a_batch_whose_opening_does_not_even_load_falls_back_to_one(tmp_path):
+    tokens = "s = Constant<value=int64[3] {1, 1, 6}>() f = Squeeze(features) r = Reshape(f, s)"
+    body = f"{BODY} {tokens} t = Constant<value=int64[3] {{1, 1, 6}}>() q = Reshape(r, t)"
+    body += " logits = Flatten(q) y = Gemm<transB=1>(logits, w, b)"
+    path = save(tmp_path / "m.onnx", body, "1,3,16,16")
+    assert logits(load(path)) == pytest.approx(theirs(path, PIXELS), abs=1e-4)
+
+
+def test_an_ultralytics_classifier_brings_its_preprocessing_and_licence(tmp_path):
+    metadata = {"author": "Ultralytics", "task": "classify", "imgsz": "[16, 16]"}
+    path = save(tmp_path / "m.onnx", metadata=metadata | {"license": "AGPL-3.0 License"})
+    backbone = load_backbone(str(path))
+    assert backbone.spec == Preprocessing(16, 16, 1, "center", "bilinear", (0,) * 3, (1,) * 3)
+    assert backbone.licence == "AGPL-3.0 License" and not backbone.remarks
+    assert "runs with other settings" in load(path).remarks[0]
+
+
+def test_weights_past_one_file_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("lastlayer.extract.backbones.MAX_WEIGHT_BYTES", 100)
+    with pytest.raises(InputError, match="at most 2 GB"):
+        load(save(tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_the_cuda_provider_is_used_if_it_starts(tmp_path, monkeypatch, starts):
+    cuda, asked = "CUDAExecutionProvider", []
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: [cuda, "CPUExecutionProvider"]
+    )
+    monkeypatch.setattr(session, "set_providers", lambda _, providers: asked.append(providers[0]))
+    monkeypatch.setattr(session, "get_providers", lambda _: [cuda] if starts else [])
+    device = choose_device(None, None, backbone := load(save(tmp_path / "m.onnx")))
+    asked.clear()
+    make_engine(backbone, device, "float32", 1)
+    assert (device, asked) == (("cuda", [(cuda, {"use_tf32": 0})]) if starts else ("cpu", []))
+
+
 def test_preprocessing_is_never_guessed(tmp_path):
-    with pytest.raises(InputError, match="Give its resize, filter, mean, std as --trained-with"):
+    with pytest.raises(InputError, match="Give its resize, filter, mean, std as") as refusal:
         load_backbone(str(save(tmp_path / "m.onnx")))
+    assert "0.485" not in str(refusal.value)
     with pytest.raises(InputError, match="Give its size as"):
         load(save(tmp_path / "m.onnx", shape="N,3,H,W"))
 

@@ -1,5 +1,6 @@
 """Models from a folder or the hub are the user's: their names, their training, their paths."""
 
+import hashlib
 import json
 from dataclasses import replace
 
@@ -8,11 +9,13 @@ import pytest
 
 pytest.importorskip("timm")
 
+import huggingface_hub
 import timm
+import torch
 
 from helpers import TINY_MODEL, make_cache, run, save_checkpoint, write_photos
 from lastlayer.cache import Provenance, Recipe, read_cache
-from lastlayer.extract.backbones import backbone_of, load_backbone
+from lastlayer.extract.backbones import backbone_for, backbone_of, load_backbone
 
 
 def save_folder(folder, outputs=3, **config):
@@ -83,3 +86,37 @@ def test_a_model_folder_is_found_again_without_its_path_in_the_name(tmp_path, mo
     with pytest.raises(ValueError, match="--checkpoint"):
         backbone_of(cache)
     assert backbone_of(cache, tmp_path / "moved").recipe("float32") == cache.provenance.recipe
+
+
+@pytest.mark.parametrize("name", [f"{TINY_MODEL}.r160_in1k", f"hf-hub:timm/{TINY_MODEL}.r160_in1k"])
+def test_a_cache_gets_the_revision_that_made_it(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    repository = tmp_path / f"models--timm--{TINY_MODEL}.r160_in1k"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(commit, seed):
+        save_folder(folder := repository / "snapshots" / commit, 1000)
+        save_checkpoint(folder / "model.safetensors", outputs=1000, seed=seed)
+        (repository / "refs" / "main").write_text(commit)
+
+    publish(first := "1" * 40, seed=1)
+    recipe = load_backbone(name).recipe("float32")
+    publish("2" * 40, seed=2)
+    assert recipe.revision == first and load_backbone(name).recipe("float32") != recipe
+    assert backbone_for(recipe, None).revision == first
+    assert load_backbone(f"{name}@{first}").recipe("float32") == recipe
+
+
+def test_weights_are_recognised_under_other_names_and_by_their_old_digest(checkpoint):
+    backbone = load_backbone(TINY_MODEL, checkpoint)
+    recipe, model = backbone.recipe("float32"), backbone.network.model
+    named = hashlib.sha256()
+    for key, tensor in sorted(model.state_dict().items()):
+        named.update(key.encode() + tensor.numpy().tobytes())
+    backbone_for(replace(recipe, weights_digest=named.hexdigest(), tensors_digest=""), checkpoint)
+    backbone.identify(torch.nn.Sequential(*reversed([*model.children()])))
+    assert backbone.weights_digest != recipe.weights_digest and backbone.recipe("float32") == recipe
+    model.fc.bias.data[0] += 1
+    backbone.identify(model)
+    assert backbone.recipe("float32") != recipe

@@ -8,6 +8,7 @@ import torch
 from helpers import encoded, picture
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.backbones import backbone_for, load_backbone
+from lastlayer.extract.trained_with import parse_trained_with
 from lastlayer.serve_min.pixels import preprocess
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -21,7 +22,7 @@ def saved(folder, model, processor):
     processor.save_pretrained(folder)
     backbone = load_backbone(f"hf:{folder}")
     with torch.no_grad():
-        theirs = getattr(model, "vision_model", model)(**processor(PHOTO, return_tensors="pt"))
+        theirs = model(**processor(PHOTO, return_tensors="pt"))
     return backbone, backbone.features(preprocess(encoded(PHOTO, "PNG"), backbone.spec)), theirs
 
 
@@ -47,16 +48,31 @@ def test_an_encoder_is_never_given_a_random_pooler(tmp_path):
     assert features == pytest.approx(np.array(theirs.last_hidden_state[:, 0].tolist()), abs=1e-5)
 
 
-def test_an_image_text_model_gives_its_image_tower(tmp_path):
-    config = transformers.SiglipConfig(text_config=SMALL | {"vocab_size": 8}, vision_config=VIT)
-    processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 36}, crop_size=SQUARE)
-    _, features, theirs = saved(tmp_path, transformers.SiglipModel(config), processor)
-    assert features == pytest.approx(theirs.pooler_output, abs=1e-5)
+def test_dinov3_resizes_floats_and_still_has_our_pixels(tmp_path):
+    model = transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**VIT))
+    processor = transformers.DINOv3ViTImageProcessor(size=SQUARE)
+    backbone, features, theirs = saved(tmp_path, model, processor)
+    assert features == pytest.approx(theirs.pooler_output, abs=1e-2)
+    assert backbone.spec.mean == (0.485, 0.456, 0.406)
 
 
-def test_preprocessing_that_cannot_be_served_is_refused(tmp_path):
-    processor = transformers.MobileViTImageProcessorPil(
-        size={"shortest_edge": 32}, crop_size=SQUARE
-    )
-    with pytest.raises(InputError, match=r"more than resize, crop and normalise.*lastlayer import"):
+@pytest.mark.parametrize(
+    "processor",
+    [
+        transformers.MobileViTImageProcessorPil(size={"shortest_edge": 32}, crop_size=SQUARE),
+        transformers.EfficientNetImageProcessorPil(size=SQUARE, resample=3),
+    ],
+    ids=["blue first", "scaled twice"],
+)
+def test_a_processors_order_and_scale_are_measured(tmp_path, processor):
+    model = transformers.ViTModel(transformers.ViTConfig(**VIT))
+    _, features, theirs = saved(tmp_path, model, processor)
+    assert features == pytest.approx(theirs.pooler_output, abs=1e-4)
+
+
+def test_preprocessing_that_cannot_be_served_must_be_stated(tmp_path):
+    processor = transformers.DonutImageProcessorPil(size=SQUARE)
+    with pytest.raises(InputError, match=r"more than resize, crop and normalise.*--trained-with"):
         saved(tmp_path, transformers.ViTModel(transformers.ViTConfig(**VIT)), processor)
+    stated = parse_trained_with(["size=32", "resize=32", "filter=box", "mean=0", "std=1"])
+    assert load_backbone(f"hf:{tmp_path}", trained_with=stated).spec.interpolation == "box"

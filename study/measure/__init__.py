@@ -1,0 +1,1 @@
+"""`Fitted` to typed figures and findings. No English."""
