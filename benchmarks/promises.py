@@ -18,9 +18,7 @@ import pandas as pd
 from lastlayer.cache import from_arrays
 from lastlayer.export import export_model
 from lastlayer.serve_min.model import Model
-from lastlayer.study import Settings, fit_study, open_study
-from lastlayer.study.measure.confidence import calibration_variants
-from lastlayer.study.measure.headline import headline_rates
+from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study.settings import Confidence
 
 WIDTH = 32
@@ -143,7 +141,7 @@ def one_study(name: str, seed: int) -> tuple[dict[str, float], pd.DataFrame]:
     answers["accepted"] = out["accepted"]
     answers["covered"] = out["accepted"] & out["in_set"][np.arange(len(labels)), labels]
     fitted = fit_study(study)
-    headline = headline_rates(fitted, calibration_variants(fitted))
+    headline = measure_study(fitted).headline
     accuracy = answers["right"].mean()
     reported, gap = headline["test_accuracy"], headline["source_gap"]
     figures = {

@@ -18,7 +18,7 @@ from mapie.risk_control import BinaryClassificationController
 from lastlayer.cache import from_arrays
 from lastlayer.export import export_model
 from lastlayer.serve_min.model import Model
-from lastlayer.study import Settings, Study, fit_study, measure_study, open_study
+from lastlayer.study import Settings, Study, fit_study, open_study
 from lastlayer.study.settings import Confidence, Gate, Roles, Splits
 
 TRIALS = 3
@@ -84,8 +84,9 @@ def unknown_classes(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, f
     )
     home = Roles(home="home", outside=("other",))
     learned = ask(open_study(cache, Settings(roles=home, gate=Gate("learned"))), x)["accepted"]
+    without_target = withheld.section(fit_study(study)).tables[0].rows[0]
     return {
-        "foretold": measure_study(fit_study(study)).withheld.accepted.value,
+        "foretold": without_target["answered_automatically"].value,
         "withheld accepted": accepted[outside | new].mean(),
         "new accepted": accepted[new].mean(),
         "new, learned gate": learned[new].mean(),

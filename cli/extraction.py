@@ -18,7 +18,7 @@ from lastlayer.extract import PathLike
 from lastlayer.extract.options import Options, paths
 from lastlayer.extract.sources import Photos, photos_for, sample_of
 from lastlayer.study import Settings, read_settings
-from lastlayer.study.report.summary import roles_in_words
+from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import classes_in_words, source_in_words
 from .preview import check_head, featureless, preview

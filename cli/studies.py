@@ -27,7 +27,7 @@ def open_as_asked(arguments: Namespace, memo_folder: Path | None = None) -> "Stu
     """The study under the command line's promises, with its roles printed."""
     from lastlayer.study import open_study
     from lastlayer.study.memo import Memo
-    from lastlayer.study.report.summary import roles_in_words
+    from lastlayer.study.sections.roles import roles_in_words
 
     study = open_study(arguments.study, memo=Memo(memo_folder))
     gate, confidence = study.settings.gate, study.settings.confidence

@@ -68,9 +68,9 @@ def explain(arguments: Namespace) -> int:
     from lastlayer.cache.errors import InputError
     from lastlayer.extract.backbones import backbone_of
     from lastlayer.extract.explain import explain_photo
+    from lastlayer.serve_min.outputs import writing_folder
     from lastlayer.serve_min.pixels import PhotoError, read_photo_bytes
     from lastlayer.study import fit_study, open_study
-    from lastlayer.study.report.folder import writing
 
     first, *rest = arguments.paths
     names_a_study = first.suffix.casefold() in (".toml", ".h5", ".hdf5") or h5py.is_hdf5(first)
@@ -82,7 +82,7 @@ def explain(arguments: Namespace) -> int:
         raise InputError("explain needs a head that is one linear layer on the features")
     head, layer = fitted.head.linear.whole, fitted.layer
     failed, stems = False, set()
-    with writing(arguments.out, "explain", cumulative=True) as output:
+    with writing_folder(arguments.out, "explain", cumulative=True) as output:
         for photo in rest if names_a_study else arguments.paths:
             try:
                 seen = explain_photo(backbone, head.weight, head.bias, read_photo_bytes(photo))

@@ -3,12 +3,12 @@
 import re
 
 from lastlayer.study.fit.fitted import Fitted
-from lastlayer.study.measure.findings import measure_findings
-from lastlayer.study.report.headline import TITLES, in_plain_words, leading_rates
-from lastlayer.study.report.problems import find_problems, leak_notes, small_class_notes
-from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import served_in_words
-from lastlayer.study.report.words import in_words
+from lastlayer.study.sections import find_warnings
+from lastlayer.study.sections.headline import TITLES, measure_study
+from lastlayer.study.sections.privacy import public_recipe
+from lastlayer.study.sections.promises import served_in_words, small_class_notes
+from lastlayer.study.sections.roles import leak_notes
+from lastlayer.study.sections.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
 
@@ -21,10 +21,10 @@ def _as_text(sentence: str) -> str:
 def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
     study, design = fitted.study, fitted.design
     recipe, credit = public_recipe(study.cache.provenance.recipe), study.settings.credit.split()
-    findings = measure_findings(fitted)
-    problems = [problem.text for problem in find_problems(findings)]
-    rates = leading_rates(findings.headline)
-    for name, rate in findings.headline.items():
+    measured = measure_study(fitted)
+    problems = find_warnings(fitted)
+    rates = measured.leading
+    for name, rate in measured.headline.items():
         if rate and name.endswith("_accepted"):
             rates[TITLES[name]] = rate
     notes = [*small_class_notes(fitted, len(design.classes)), *leak_notes(study)]
@@ -38,7 +38,7 @@ def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
     lines = [
         "# Model card\n",
         f"A classifier of {len(design.classes)} classes. {served_in_words(fitted)}\n",
-        _as_text(" ".join(in_plain_words(findings))) + "\n",
+        _as_text(" ".join(measured.sentences)) + "\n",
         *(["## What is wrong\n"] if problems else []),
         *(f"Warning: {_as_text(problem)}\n" for problem in problems),
         "```sh\npip install -r requirements.txt\npython -m serve_min serve .\n```\n",

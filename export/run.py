@@ -10,12 +10,13 @@ import numpy as np
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.integrity import seal
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
+from lastlayer.serve_min.outputs import writing_folder
 from lastlayer.study import Study, fit_study
 from lastlayer.study.fit.fitted import Fitted, Gated
-from lastlayer.study.report.drift import drift_reference
-from lastlayer.study.report.folder import writing
-from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import served_in_words, served_warnings
+from lastlayer.study.sections import find_warnings
+from lastlayer.study.sections.drift import drift_reference
+from lastlayer.study.sections.privacy import public_recipe
+from lastlayer.study.sections.promises import served_in_words
 
 from . import trials
 from .card import CARD_NAME, model_card
@@ -51,7 +52,9 @@ def export_model(
     recipe = study.cache.provenance.recipe
     if web and not recipe.from_photos:
         raise InputError("an imported cache has no backbone, so a site could not answer photos")
-    with writing(out, "export", [GRAPH_NAME], editable=lambda name: name != GRAPH_NAME) as output:
+    with writing_folder(
+        out, "export", [GRAPH_NAME], editable=lambda name: name != GRAPH_NAME
+    ) as output:
         runtime = fetch_runtime() if web else None
         fitted, precision, remarks = fit_study(study), "int8" if int8 else "float32", list[str]()
         if (layer := fitted.layer) is None or fitted.gate is None:
@@ -85,7 +88,7 @@ def export_model(
             write_site(output.draft, metadata, runtime)
         (output.draft / CARD_NAME).write_text(model_card(fitted, precision, passed), "utf-8")
     remarks += [f"Kept your edit of {name}." for name in output.kept]
-    warnings = [f"Warning: {warning}" for warning in served_warnings(fitted)]
+    warnings = [f"Warning: {warning}" for warning in find_warnings(fitted)]
     summary = "\n".join([served_in_words(fitted), *remarks, *passed, *warnings])
     return Export(out / GRAPH_NAME, summary, out / SITE_NAME if web else None)
 

@@ -1,9 +1,9 @@
-"""Rows, then the fit, then figures, then words. docs/architecture.md describes the flow."""
+"""Rows, then the fit, then the report's sections, then its files."""
 
 from .fit.fitted import fit_study
-from .measure.figures import measure_study
 from .report.write import compare_caches, write_report
 from .rows.study import Study, open_study
+from .sections.headline import measure_study
 from .settings import Settings, read_settings
 
 __all__ = [

@@ -13,9 +13,9 @@ from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.pixels import SCALED_DECODING_ABOVE
 from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report
 from lastlayer.study.fit.heads import own_head
-from lastlayer.study.measure.confidence import calibration_variants
 from lastlayer.study.rows.design import Role
 from lastlayer.study.rows.roles import assign_roles
+from lastlayer.study.sections.calibration import calibration_variants
 from lastlayer.study.settings import Roles, Splits
 
 

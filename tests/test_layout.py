@@ -34,15 +34,19 @@ def test_folders_import_only_what_they_may(folder):
     assert ours <= {folder, *MAY_IMPORT[folder]}
 
 
-def test_a_study_flows_from_rows_to_fit_to_figures_to_words():
-    stages = ["settings", "threads", "memo", "rows", "fit", "measure", "report"]
+def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
+    stages = ["settings", "threads", "memo", "rows", "fit", "sections", "comparison", "report"]
     for place, stage in enumerate(stages[3:], 3):
         for path in (ROOT / "study" / stage).glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.level == 2:
                     assert (node.module or node.names[0].name).split(".")[0] in stages[:place], path
         ours = {name.split(".")[1] for name in imports(f"study/{stage}") if "lastlayer." in name}
-        assert ours <= {"cache", "analysis", "serve_min" if stage == "report" else "cache"}
+        assert ours <= {
+            "cache",
+            "analysis",
+            "serve_min" if stage in ("sections", "report") else "cache",
+        }
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)

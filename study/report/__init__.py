@@ -1,1 +1,1 @@
-"""Figures to sentences, plots, pages and files. No statistics."""
+"""Sections to files: the page, its tables, plots and thumbnails, results.json and the CSVs."""

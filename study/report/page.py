@@ -2,9 +2,10 @@
 
 import html
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -12,11 +13,11 @@ import pandas as pd
 from lastlayer.analysis.intervals import Estimate
 
 from ..rows.study import Study
-from .album import album
-from .document import Advice, Problem, Section, Term
+from ..sections.document import NextStep, Section, Term
+from ..sections.words import value_and_range
+from .photo_data import photo_data
 from .plots import lay_out
-from .tables import heading, shown_rows, write_frame, write_table
-from .words import value_and_range
+from .tables import about, heading, shown_rows, write_frame, write_table
 
 RESULTS_VERSION = 1
 MEMO_FOLDER = ".memo"
@@ -39,39 +40,36 @@ class Written:
         )
 
 
-class Card(NamedTuple):
-    title: str
-    rate: Estimate
-
-
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """Photos can be relabelled on a page that says `how_to_correct`."""
+    """The first of `studies` is the page's own. `how_to_correct` turns on relabelling."""
 
     name: str
     title: str
+    studies: Sequence[Study]
     lead: list[str]
     sections: list[Section]
     printed: list[str]
-    cards: list[Card] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    cards: dict[str, Estimate] = field(default_factory=dict)
     all_clear: str = ""
-    advice: list[Advice] = field(default_factory=list)
     how_to_correct: str = ""
 
     @property
-    def every_problem(self) -> list[Problem]:
-        own = [Problem(text, one.key) for one in self.sections for text in one.warnings]
-        return [*self.problems, *own]
+    def warnings(self) -> list[str]:
+        return [text for section in self.sections for text in section.warnings]
+
+    @property
+    def next_steps(self) -> list[NextStep]:
+        return [step for section in self.sections for step in section.next_steps]
 
 
 def write_page(
-    draft: Path, page: Page, study: Study, results: dict[str, Any], frames: dict[str, pd.DataFrame]
+    draft: Path, page: Page, results: dict[str, Any], frames: dict[str, pd.DataFrame]
 ) -> Written:
-    """`results` and `frames` are written beside the sections' own, all into an output's draft."""
+    """Fill an output folder's `draft`. `results` and `frames` join the sections' own tables."""
     tables = [table for section in page.sections for table in section.tables if table.rows]
     results = {"format": RESULTS_VERSION, **results}
-    results["warnings"] = [problem.text for problem in page.every_problem]
+    results["warnings"] = page.warnings
     results["sections"] = {section.key: section.sentence for section in page.sections}
     results["tables"] = {table.name: table.rows for table in tables}
     text = json.dumps(results, default=_as_json, indent=1, allow_nan=False)
@@ -83,7 +81,7 @@ def write_page(
             write_frame(frame, draft / "tables" / f"{name}.csv")
     (draft / "results.json").write_text(text + "\n", encoding="utf-8")
     store = draft.with_name(MEMO_FOLDER) / "thumbnails.zip"
-    (draft / page.name).write_text(_render(page, study, store), encoding="utf-8")
+    (draft / page.name).write_text(_render(page, store), encoding="utf-8")
     return Written(draft.with_name(page.name), json.loads(text), _summary(page))
 
 
@@ -92,16 +90,16 @@ def _as_json(cell: Any) -> object:
 
 
 def _summary(page: Page) -> str:
-    lines = [*page.printed, *(f"Warning: {problem.text}" for problem in page.every_problem)]
-    if page.advice:
-        lines.append("Next steps, in order of likely gain:")
-    for number, advice in enumerate(page.advice, 1):
-        lines.append(f"  {number}. {advice.action} {advice.reason}")
-        lines += [f"       {command}" for command in advice.commands]
+    lines = [*(f"Warning: {text}" for text in page.warnings), *page.printed]
+    if page.next_steps:
+        lines.append("Next steps:")
+    for number, step in enumerate(page.next_steps, 1):
+        lines.append(f"  {number}. {step.action} {step.reason}")
+        lines += [f"       {command}" for command in step.commands]
     return "\n".join(lines)
 
 
-def _render(page: Page, study: Study, store: Path) -> str:
+def _render(page: Page, store: Path) -> str:
     galleries = [gallery for section in page.sections for gallery in section.every_gallery]
     numbers = {id(gallery): number for number, gallery in enumerate(galleries)}
     environment = jinja2.Environment(
@@ -113,6 +111,7 @@ def _render(page: Page, study: Study, store: Path) -> str:
         optimized=False,  # a template is rendered once, and folding its constants takes longer
     )
     environment.globals |= {
+        "about": about,
         "gallery_number": lambda gallery: numbers[id(gallery)],
         "heading": heading,
         "lay_out": lay_out,
@@ -120,5 +119,7 @@ def _render(page: Page, study: Study, store: Path) -> str:
         "value_and_range": value_and_range,
     }
     return environment.get_template("page.html").render(
-        page=page, credit=study.settings.credit, album=album(study, galleries, store)
+        page=page,
+        credit=page.studies[0].settings.credit,
+        photo_data=photo_data(page.studies, galleries, store),
     )

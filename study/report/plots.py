@@ -1,12 +1,12 @@
-"""A panel's geometry, in percent of its frame, so that it fits any width and its text any theme."""
+"""A plot's geometry, in percent of its frame, so that it fits any width and its text any theme."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .document import Panel, Series
-from .words import percent
+from ..sections.document import Plot, Series
+from ..sections.words import percent
 
 _MOST_TICKS = 5
 
@@ -32,26 +32,26 @@ class Point(NamedTuple):
     text: str
 
 
-class Plot(NamedTuple):
+class Layout(NamedTuple):
     x: Scale
     y: Scale
     points: list[list[Point]]
 
 
-def lay_out(panel: Panel) -> Plot:
-    points = [_points(one) for one in panel.series]
+def lay_out(plot: Plot) -> Layout:
+    points = [_points(one) for one in plot.series]
     xs = [point.x for one in points for point in one]
     ys = [end for one in points for point in one for end in (point.low, point.high)]
-    if any(one.style in ("area", "bars") for one in panel.series):
+    if any(one.style in ("area", "bars") for one in plot.series):
         ys.append(0)
-    if panel.marker is not None:
-        xs.append(panel.marker)
-    if panel.diagonal:
+    if plot.marker is not None:
+        xs.append(plot.marker)
+    if plot.diagonal:
         xs = ys = [*xs, *ys, 1]
-    x = scale(xs, panel.x_percent)
-    if panel.ticks:
-        x = Scale(-0.5, len(panel.ticks) - 0.5, dict(enumerate(panel.ticks)))
-    return Plot(x, scale(ys, in_percent=True), points)
+    x = scale(xs, plot.x_percent)
+    if plot.ticks:
+        x = Scale(-0.5, len(plot.ticks) - 0.5, dict(enumerate(plot.ticks)))
+    return Layout(x, scale(ys, in_percent=True), points)
 
 
 def _points(one: Series) -> list[Point]:

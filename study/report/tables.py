@@ -11,14 +11,19 @@ import pandas as pd
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.serve_min.spreadsheets import defused
 
-from .document import Cell, Table, Term
-from .words import capitalised, percent, value_and_range
+from ..sections.document import Cell, Table, Term
+from ..sections.words import capitalised, percent, value_and_range
 
 _HEADINGS = {
     "rows": "Photos",
     "n": "Photos",
     "head": "Last layer",
-    "ece": "Confidence error",
+    "gate": "Method",
+    "other": "Against",
+    "ece": "Confidence gap",
+    "test_ece": "Confidence gap",
+    "shifted_ece": "Confidence gap elsewhere",
+    "shared_accuracy": "Right on test photos, same class mix",
     "p_value": "p-value",
     "holm_p_value": "Adjusted p-value",
     "rows_won": "Photos won",
@@ -31,6 +36,17 @@ _HEADINGS = {
     "outside_accepted": "Outside photos accepted",
     "source_gap": "Drop on photos from elsewhere",
     "max_error": "Error target",
+}
+_P_VALUES = ("p_value", "holm_p_value")
+_ABOUT_COLUMNS = {
+    "rows_won": "A photo is won or lost when the two differ on it (McNemar's exact test).",
+    "holm_p_value": (
+        "A p-value under 0.05 means that a difference is unlikely to be chance; the adjusted one "
+        "allows for the number of tests (Holm's method)."
+    ),
+    "detectable": (
+        "Detectable is the smallest difference that these photos would show 80% of the time."
+    ),
 }
 
 
@@ -47,12 +63,17 @@ def heading(table: Table, column: str) -> str:
     return table.headings.get(column) or _HEADINGS.get(column) or capitalised(plain)
 
 
+def about(table: Table) -> str:
+    common = [text for column, text in _ABOUT_COLUMNS.items() if column in table.columns]
+    return " ".join([table.about, *common]).strip()
+
+
 def shown_rows(table: Table) -> list[list[Shown]]:
     rows, columns = table.rows, table.columns
     if (key := table.sorted_by) is not None:
         rows = sorted(rows, key=lambda row: _lowest_first(row.get(key)))
     return [
-        [_shown(row.get(name), name in table.plain) for name in columns]
+        [_shown(row.get(name), name in (*table.plain, *_P_VALUES)) for name in columns]
         for row in rows[: table.most_in_page]
     ]
 

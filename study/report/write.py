@@ -13,60 +13,34 @@ from lastlayer.analysis.calibration import CalibrationError
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
+from lastlayer.serve_min.outputs import writing_folder
 
+from ..comparison import compare
 from ..fit.fitted import Fitted, fit_study
 from ..fit.outcomes import Outcomes
-from ..measure.figures import Figures, measure_study
 from ..rows.design import Role
 from ..rows.photo_names import label_names
 from ..rows.study import Study
-from . import accuracy, audit, confidence, drift, few_shot, gates, making, mistakes, sweep, targets
-from .advice import advise
-from .folder import writing
-from .headline import in_plain_words, leading_rates
-from .page import MEMO_FOLDER, Card, Page, Written, write_page
-from .problems import find_problems
-from .publishing import public_recipe, public_skipped
-from .summary import served_in_words
-from .words import in_words
-
-SECTIONS = (
-    accuracy.budgets_section,
-    mistakes.mistakes_section,
-    accuracy.classes_section,
-    mistakes.labels_section,
-    mistakes.corrections_section,
-    audit.order_section,
-    audit.offsets_section,
-    targets.targets_section,
-    gates.gates_section,
-    sweep.sweep_section,
-    targets.withheld_section,
-    drift.drift_section,
-    accuracy.sources_section,
-    accuracy.slices_section,
-    few_shot.few_shot_section,
-    few_shot.mixing_section,
-    confidence.calibration_section,
-    confidence.selective_section,
-    confidence.sets_section,
-    audit.duplicates_section,
-    making.rows_section,
-    making.heads_section,
-)
+from ..sections import build_sections
+from ..sections.calibration import calibration_variants
+from ..sections.commands import how_to_correct
+from ..sections.headline import Measured, measure_study
+from ..sections.privacy import public_recipe, public_skipped
+from ..sections.promises import served_in_words
+from ..sections.roles import roles_in_words
+from ..sections.words import in_words, joined
+from .page import MEMO_FOLDER, Page, Written, write_page
 
 
 def write_report(study: Study, out: str | Path) -> Written:
     """Write report.html, results.json and tables/*.csv into the folder `out`."""
     _check_corrections_are_safe(study, Path(out))
-    with writing(Path(out), "report", ["report.html", "results.json"]) as output:
+    with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
-        figures = measure_study(fit_study(study))
-        frames = {
-            "predictions": _predictions(figures.fitted),
-            "skipped": public_skipped(study.cache),
-        }
-        return write_page(output.draft, _report_page(figures), study, _results(figures), frames)
+        measured = measure_study(fitted := fit_study(study))
+        page = _report_page(measured)
+        frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
+        return write_page(output.draft, page, _results(measured, page), frames)
 
 
 def _check_corrections_are_safe(study: Study, out: Path) -> None:
@@ -79,26 +53,28 @@ def _check_corrections_are_safe(study: Study, out: Path) -> None:
         )
 
 
-def _report_page(figures: Figures) -> Page:
-    study, rates = figures.fitted.study, leading_rates(figures.headline)
-    sections, lead = [build(figures) for build in SECTIONS], in_plain_words(figures)
-    budgets_met = ", and every budget is met" if figures.budgets else ""
+def _report_page(measured: Measured) -> Page:
+    study, sections, lead = (
+        measured.fitted.study,
+        build_sections(measured.fitted),
+        measured.sentences,
+    )
+    budgets_met = ", and every budget is met" if study.settings.budgets else ""
     return Page(
         name="report.html",
         title=study.settings.title or f"A classifier for {study.decisions.home}",
+        studies=[study],
         lead=lead,
         sections=sections,
         printed=[
-            served_in_words(figures.fitted),
+            served_in_words(measured.fitted),
             *lead,
-            *(f"  {title:<48}{in_words(rate)}" for title, rate in rates.items()),
+            *(f"  {title:<48}{in_words(rate)}" for title, rate in measured.leading.items()),
             *(line for section in sections for line in section.printed),
         ],
-        cards=[Card(title, rate) for title, rate in rates.items()],
-        problems=find_problems(figures),
+        cards=measured.leading,
         all_clear=f"Nothing serious was found{budgets_met}.",
-        advice=advise(figures),
-        how_to_correct=mistakes.how_to_correct(study),
+        how_to_correct=how_to_correct(study),
     )
 
 
@@ -110,25 +86,33 @@ def compare_caches(
     `first` gives other backbones and views their roles. A later state of its own backbone's
     photos is fitted by itself.
     """
-    from ..measure.comparison import compare  # a rerun of the report is quicker without these
-    from .comparison import comparison_page
-
     names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
-    for study in (first, *others):
-        if isinstance(study, Study):
-            _check_corrections_are_safe(study, Path(out))
-    with writing(Path(out), "compare", ["compare.html", "results.json"]) as output:
-        page = comparison_page(compare(first, others, names), names)
-        return write_page(output.draft, page, first, {"caches": list(names)}, {})
+    studies = [one for one in (first, *others) if isinstance(one, Study)]
+    for study in studies:
+        _check_corrections_are_safe(study, Path(out))
+    with writing_folder(Path(out), "compare", ["compare.html", "results.json"]) as output:
+        evidence, verdicts = compare(first, others, names)
+        sections = evidence + verdicts
+        lines = [line for section in sections for line in (section.sentence, *section.printed)]
+        page = Page(
+            name="compare.html",
+            title=f"Comparing {joined(list(names))}",
+            studies=studies,
+            lead=[section.sentence for section in verdicts],
+            sections=sections,
+            printed=[roles_in_words(first), *lines],
+        )
+        return write_page(output.draft, page, {"caches": list(names)}, {})
 
 
-def _results(figures: Figures) -> dict[str, Any]:
-    fitted, rates, gate = figures.fitted, figures.headline.items(), figures.fitted.gate
+def _results(measured: Measured, page: Page) -> dict[str, Any]:
+    fitted, rates, gate = measured.fitted, measured.headline.items(), measured.fitted.gate
+    at_home = calibration_variants(fitted).get(Role.VALIDATION)
     settings, limit = fitted.study.settings, gate and gate.threshold.whole
     return {
         "headline": {
             **{name: one and Estimate(one.value, one.low, one.high, one.n) for name, one in rates},
-            "temperature": figures.validation_temperature,
+            "temperature": at_home and at_home.temperature,
             "served_temperature": fitted.policies.whole.calibrator.temperature,
             "served_from": fitted.calibrated and fitted.calibrated.role.word,
         },
@@ -142,7 +126,7 @@ def _results(figures: Figures) -> dict[str, Any]:
             "min_confidence": fitted.policies.whole.min_confidence,
             "cross_validated": [role.word for role in fitted.design.cross_validated],
         },
-        "next_steps": [f"{one.action} {one.reason}" for one in advise(figures)],
+        "next_steps": [f"{one.action} {one.reason}" for one in page.next_steps],
         "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
         "seed": settings.seed,
     }

@@ -1,25 +1,10 @@
 import numpy as np
 import pytest
 
-from helpers import clusters
 from lastlayer.analysis.class_order import find_wrong_order
-from lastlayer.analysis.duplicates import find_duplicates
 from lastlayer.analysis.near_copies import cluster_near_copies
 from lastlayer.analysis.offsets import count_offsets, signed_errors
 from lastlayer.analysis.suspects import fit_label_noise
-
-
-def test_near_copies_across_sides_are_found_but_tight_classes_are_not():
-    x, _ = clusters(5, 200, width=200, noise=0.1)
-    sides = np.arange(1000) % 3
-    jitter = np.random.default_rng(1).normal(size=200) * 0.01
-    x[1], x[302], x[603] = x[0] + jitter, x[300] + jitter, x[600] + jitter  # the last on one side
-    found = find_duplicates(x, sides)
-    assert sorted(zip(found.first.tolist(), found.second.tolist(), strict=True)) == [
-        (0, 1),
-        (300, 302),
-    ]
-    assert len(find_duplicates(x, 0 * sides).first) == 0
 
 
 @pytest.mark.parametrize(("size", "at_once"), [(2, 50), (5, 4000), (20, 100), (300, 4000)])

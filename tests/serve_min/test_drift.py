@@ -15,8 +15,8 @@ from lastlayer.serve_min.drift import Readings, Reference, detect_drift
 from lastlayer.serve_min.model import Model
 from lastlayer.study import open_study
 from lastlayer.study.fit.fitted import fit_study
-from lastlayer.study.measure.figures import measure_study
-from lastlayer.study.report.drift import drift_reference, drift_section
+from lastlayer.study.sections.drift import drift_reference
+from lastlayer.study.sections.drift import section as drift_section
 
 CLASSES = ["ant", "bee", "cow", "doe"]
 
@@ -94,7 +94,7 @@ def test_the_exported_folder_and_the_report_give_one_verdict(tmp_path, capsys):
     )
     study = open_study(cache)
     export_model(study, tmp_path)
-    summary, _, first = drift_section(measure_study(fit_study(study))).tables
+    summary, _, first = drift_section(fit_study(study)).tables
     for row in summary.rows:
         np.save(tmp_path / "f.npy", batches[row["source"]])
         call = [sys.executable, "-m", "serve_min", "drift", ".", "f.npy", "--json"]

@@ -11,14 +11,11 @@ from helpers import ROOT, clusters, make_cache, run
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import Outputs, from_arrays, write_cache
 from lastlayer.study import fit_study, measure_study, open_study
-from lastlayer.study.measure import steps
-from lastlayer.study.measure.learning_curve import CurvePoint, accuracy_when_doubled
-from lastlayer.study.report.making import heads_section
-from lastlayer.study.report.summary import served_warnings
+from lastlayer.study.sections import build_sections, find_warnings, heads, learning_curve, mistakes
 
 
-def measured(features, labels):
-    return measure_study(fit_study(open_study(from_arrays(features, labels))))
+def fit(features, labels):
+    return fit_study(open_study(from_arrays(features, labels)))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +42,7 @@ def test_a_failed_budget_is_told_everywhere_and_fails_strict(tmp_path, capsys, b
 
 def test_serious_findings():
     def warnings(cache):
-        return " ".join(served_warnings(fit_study(open_study(cache))))
+        return " ".join(find_warnings(fit_study(open_study(cache))))
 
     assert warnings(make_cache(shifted=50)) == ""
     assert "Accuracy drops by" in warnings(make_cache(shifted=50, shifted_noise=4))
@@ -53,35 +50,39 @@ def test_serious_findings():
 
 
 def test_the_confusion_matrix_is_scikit_learns():
-    figures = measured(*clusters(5, 30, noise=2))
-    counts = np.zeros((5, 5))
-    for cell, rows in figures.mistakes.cells.items():
-        counts[cell] = len(rows)
-    expected = confusion_matrix(figures.fitted.design.labels, figures.fitted.judged.predicted)
+    fitted = fit(*clusters(5, 30, noise=2))
+    section, counts = mistakes.section(fitted), np.zeros((5, 5))
+    for pair, cell in section.matrix.cells.items():
+        counts[pair] = cell.gallery.total
+    expected = confusion_matrix(fitted.design.labels, fitted.judged.predicted)
     assert (counts == expected).all()
-    assert len(figures.mistakes.commonest[0].rows) == (expected * (1 - np.eye(5))).max()
+    assert section.tables[0].rows[0]["rows"] == (expected * (1 - np.eye(5))).max()
 
 
-def test_the_first_step_fits_the_fault():
+def test_a_next_step_is_given_where_its_fault_is_measured():
+    def steps(features, labels):
+        sections = build_sections(fit(features, labels))
+        return " ".join(step.action for section in sections for step in section.next_steps)
+
     x, y = clusters(4, 100, noise=0.7)
+    assert steps(x, y) == "Add outside photos."
     noisy = np.where(np.arange(400) % 8, y, (y + np.arange(400) // 8 % 3 + 1) % 4)
-    assert type(steps.next_steps(measured(x, noisy))[0]) is steps.CheckLabels
-    pair = steps.next_steps(measured(x, np.where(y == 3, 3 + np.arange(400) % 2, y)))
-    (pair,) = (step for step in pair[:2] if isinstance(step, steps.SeparatePair))
-    assert {pair.first, pair.second} == {3, 4}
-    few = clusters(4, 20, width=200, noise=3.5)
-    assert type(steps.next_steps(measured(*few))[0]) is steps.MorePhotos
+    assert "suspect labels" in steps(x, noisy)
+    split_in_two = steps(x, np.where(y == 3, 3 + np.arange(400) % 2, y))
+    assert "Look at 3 and 4" in split_in_two or "Look at 4 and 3" in split_in_two
+    assert "Add more photos" in steps(*clusters(4, 20, width=200, noise=3.5))
 
 
 def test_the_learning_curve_foretells_twice_the_photos():
-    points = [CurvePoint(n, Estimate(1 - 2 / n**0.5, 0, 1, 1000)) for n in (100, 200, 360)]
-    assert accuracy_when_doubled(points) == pytest.approx(1 - 2 / 720**0.5)
+    exact = {n: Estimate(1 - 2 / n**0.5, 0, 1, 1000) for n in (100, 200, 360)}
+    assert learning_curve.accuracy_when_doubled(exact) == pytest.approx(1 - 2 / 720**0.5)
     x, y = clusters(6, 60, width=200, noise=6)
-    half = np.arange(360) % 2 == 0
-    curve, real = measured(x[half], y[half]).probe_curve, measured(x, y).headline["test_accuracy"]
-    assert [point.training_photos for point in curve.points] == [45, 90, 162]
-    assert curve.points[-1].accuracy.value + 0.03 < curve.doubled
-    assert real.low < curve.doubled < real.high
+    half = fit(x[::2], y[::2])
+    curve = learning_curve.learning_curve(half, half.probe)
+    doubled = learning_curve.accuracy_when_doubled(curve)
+    real = measure_study(fit(x, y)).headline["test_accuracy"]
+    assert list(curve) == [45, 90, 162] and curve[162].value + 0.03 < doubled
+    assert real.low < doubled < real.high
 
 
 def test_a_stored_study_file_gives_the_keys_and_columns_that_it_gave(tmp_path):
@@ -94,7 +95,7 @@ def test_a_stored_study_file_gives_the_keys_and_columns_that_it_gave(tmp_path):
     now = json.loads((tmp_path / "results.json").read_text())
     assert then["format"] == now["format"] and then.keys() <= now.keys()
     del then["tables"]["suspects"]  # a table without rows is left out
-    for part in ("headline", "served", "sections", "tables"):
+    for part in ("headline", "served", "tables"):
         assert then[part].keys() <= now[part].keys()
     for name, (row,) in then["tables"].items():
         assert row.keys() <= now["tables"][name][0].keys(), name
@@ -104,8 +105,8 @@ def test_a_probe_that_loses_clearly_is_not_said_to_tie():
     x, y = clusters(4, 100, width=200, noise=6)
     centres = clusters(4, 1, width=200, noise=0)[0]
     layer = Outputs(list("0123"), [""] * 4, centres / 36, -(centres**2).sum(axis=1) / 72)
-    figures = measure_study(fit_study(open_study(replace(from_arrays(x, y), outputs=layer))))
-    assert "because it beats a new one" in heads_section(figures).sentence
+    fitted = fit_study(open_study(replace(from_arrays(x, y), outputs=layer)))
+    assert "because it beats a new one" in heads.section(fitted).sentence
 
 
 def test_the_card_names_small_classes_as_text():

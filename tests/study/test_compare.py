@@ -9,7 +9,7 @@ from statsmodels.stats.multitest import multipletests
 from helpers import SPEC, clusters, make_cache, run
 from lastlayer.cache import Recipe, from_arrays, write_cache
 from lastlayer.study import compare_caches, fit_study, open_study
-from lastlayer.study.measure.costs import cost_of
+from lastlayer.study.comparison.costs import cost_of
 
 CACHE = make_cache(shifted=150, outside=40)
 

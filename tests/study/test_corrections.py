@@ -6,8 +6,8 @@ import pytest
 from helpers import make_cache, run
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, open_study, write_report
-from lastlayer.study.measure.corrections import measure_corrections
 from lastlayer.study.rows.design import Role
+from lastlayer.study.sections import corrections
 from lastlayer.study.settings import Splits
 
 CACHE = make_cache(each=40, shifted=5, outside=10)
@@ -62,9 +62,9 @@ def test_a_photo_left_out_is_not_judged_by_a_model_that_saw_its_copy(tmp_path):
     twins = replace(make_cache(each=30), features=np.repeat(noise, 2, axis=0))
     twins = replace(twins, rows=twins.rows.assign(group=(np.arange(120) // 2).astype(str)))
     text = "\n".join(["path,label", *(f"row {n}," for n in range(0, 120, 2))])
-    (both,) = measure_corrections(fit_study(corrected(tmp_path, text, twins))).accuracy
-    assert both.original_labels.n == 120
-    assert both.original_labels.value == pytest.approx(both.corrected_labels.value)
+    (both,) = corrections.section(fit_study(corrected(tmp_path, text, twins))).tables[0].rows
+    assert both["original_labels"].n == 120
+    assert both["original_labels"].value == pytest.approx(both["corrected_labels"].value)
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,9 @@ from lastlayer.study import (
     write_report,
 )
 from lastlayer.study.fit.heads import Head
-from lastlayer.study.measure import sets
 from lastlayer.study.memo import Memo
 from lastlayer.study.rows.design import Role
+from lastlayer.study.sections import build_sections, sets
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 NAMES = ["ant", "bee", "cow", "doe"]
@@ -47,13 +47,16 @@ def test_the_table_of_outcomes_is_the_layers_own_answer():
 def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, monkeypatch):
     cache, asked, logits = make_cache(NAMES, shifted=130, outside=80, own=NAMES), [], Head.logits
     monkeypatch.setattr(sets, "CALIBRATION_ROWS", 50)
-    measure_study(fit_study(open_study(cache, SPLIT, Memo(tmp_path))))
+    build_sections(fit_study(open_study(cache, SPLIT, Memo(tmp_path))))
     monkeypatch.setattr(Head, "logits", lambda head, rows: asked.extend(rows) or logits(head, rows))
     other = replace(SPLIT, gate=Gate(accept=0.9), confidence=Confidence(max_error=0.07))
-    figures = measure_study(fit_study(open_study(cache, other, Memo(tmp_path))))
+    fitted = fit_study(open_study(cache, other, Memo(tmp_path)))
+    (table,) = next(one for one in build_sections(fitted) if one.key == "sets").tables
     assert len(set(asked)) == 100
-    assert {one.coverage.n for one in figures.sets} == {50}
-    assert figures.headline["set_coverage"].n == len(figures.fitted.design.rows(Role.TEST)) > 50
+    assert {row["coverage"].n for row in table.rows} == {50}
+    assert (
+        measure_study(fitted).headline["set_coverage"].n == len(fitted.design.rows(Role.TEST)) > 50
+    )
 
 
 def test_features_on_disk_give_what_those_in_memory_do(tmp_path, monkeypatch):
@@ -92,9 +95,11 @@ def test_results_do_not_depend_on_the_threads_and_blas_gets_its_own_back(tmp_pat
 def test_adaptive_sets_cover_as_asked():
     cache = make_cache(NAMES, each=3000, noise=3, own=NAMES)
     settings = replace(SPLIT, confidence=Confidence(coverage=0.8))
-    shortest, adaptive = sets.measure_sets(fit_study(open_study(cache, settings)))
-    assert adaptive.randomised and adaptive.coverage.value == pytest.approx(0.8, abs=0.025)
-    assert 1 < adaptive.mean_size.value < 2 and adaptive.mean_size != shortest.mean_size
+    shortest, adaptive = sets.section(fit_study(open_study(cache, settings))).tables[0].rows
+    assert adaptive["method"].key == "APS" and adaptive["coverage"].value == pytest.approx(
+        0.8, abs=0.025
+    )
+    assert 1 < adaptive["mean_size"].value < 2 and adaptive["mean_size"] != shortest["mean_size"]
 
 
 @pytest.mark.parametrize("most", [1, 7, 40, 199, 200, 500])

@@ -12,7 +12,7 @@ from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study import memo as memo_module
 from lastlayer.study.fit import probes
 from lastlayer.study.memo import Memo
-from lastlayer.study.report.write import SECTIONS
+from lastlayer.study.sections import build_sections
 from lastlayer.study.settings import Budget
 
 NAMES = ["0", "90", "180", "270"]
@@ -61,9 +61,12 @@ def changed(key, value):
 
 
 def sections(cache, settings, folder=None):
-    figures = measure_study(fit_study(open_study(cache, settings, Memo(folder))))
-    served = figures.fitted.served
-    return [figures.budgets, served.confidence.tolist(), *(build(figures) for build in SECTIONS)]
+    fitted = fit_study(open_study(cache, settings, Memo(folder)))
+    return [
+        measure_study(fitted).headline,
+        fitted.served.confidence.tolist(),
+        *build_sections(fitted),
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -2,20 +2,20 @@
 
 import base64
 import errno
+import io
 import re
-import subprocess
-import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from helpers import make_cache, picture
 from lastlayer.cache import Source
 from lastlayer.serve_min.finding import files_under
 from lastlayer.study import Settings, compare_caches, open_study, write_report
-from lastlayer.study.report.folder import writing
 
 CACHE = make_cache(each=20, outside=10)
 
@@ -23,12 +23,6 @@ CACHE = make_cache(each=20, outside=10)
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".memo" not in path.parts)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def write(out, files, command="report"):
-    with writing(out, command) as output:
-        for name, text in files.items():
-            (output.draft / name).write_text(text)
 
 
 @pytest.mark.parametrize("name", ["results.json", "report.html", "tables/classes.csv"])
@@ -48,18 +42,6 @@ def test_a_comparison_does_not_replace_a_report(tmp_path):
     assert contents(tmp_path) == before and list(files_under(tmp_path)) == []
 
 
-def test_only_our_unedited_files_are_cleared(tmp_path):
-    write(tmp_path, {"a": "1", "b": "1", "c": "1"})
-    write(tmp_path, {"d": "1"}, "export")
-    (tmp_path / "b").write_text("edited")
-    write(tmp_path, {"c": "2"})
-    assert {p.name: p.read_text() for p in tmp_path.glob("?")} == {
-        "b": "edited",
-        "c": "2",
-        "d": "1",
-    }
-
-
 def test_a_full_disk_leaves_the_old_report_whole(tmp_path, monkeypatch):
     write_report(open_study(CACHE), tmp_path)
     before, write_text = contents(tmp_path), Path.write_text
@@ -73,28 +55,6 @@ def test_a_full_disk_leaves_the_old_report_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_report(open_study(CACHE, Settings(seed=1)), tmp_path)
     assert contents(tmp_path) == before
-
-
-@pytest.mark.parametrize("renames", [0, 1, 2])
-def test_a_killed_run_leaves_nothing_that_stops_or_outlasts_the_next(tmp_path, renames):
-    write(tmp_path, {"a": "1", "b": "1"})
-    code = f"""
-import os, pathlib
-from lastlayer.study.report.folder import writing
-left, real = iter(range({renames}, -1, -1)), pathlib.Path.replace
-pathlib.Path.replace = lambda *given: real(*given) if next(left) else os._exit(9)
-with writing(pathlib.Path("."), "report") as output:
-    for name in "ab":
-        (output.draft / name).write_text("2")
-"""
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 9
-    write(tmp_path, {"a": "3", "b": "3"})
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".lastlayer.json", "a", "b"]
-
-
-def test_a_second_writer_is_turned_away(tmp_path):
-    with writing(tmp_path, "report"), pytest.raises(OSError, match="another command"):
-        write(tmp_path, {"a": "1"})
 
 
 def test_a_report_gives_away_no_home_comment_or_unused_column(tmp_path):
@@ -118,3 +78,54 @@ def test_a_report_gives_away_no_home_comment_or_unused_column(tmp_path):
     assert thumbnails and b"alice" not in b"".join([*published, *map(base64.b64decode, thumbnails)])
     predictions = pd.read_csv(page.parent / "tables" / "predictions.csv")
     assert predictions["path"][1] == "scans/1.jpg" and "site" in predictions
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A cache of real files. Rows 0 and 1 hold one magenta photo, under wrong labels."""
+    cache = make_cache(each=20, path=[f"{n}.jpg" for n in range(80)])
+    for n in range(80):
+        (picture(seed=n) if n > 1 else Image.new("RGB", (64, 48), "magenta")).save(
+            tmp_path / f"{n}.jpg"
+        )
+    rows = cache.rows.copy()
+    rows.loc[:1, "label"], rows.loc[1, "digest"] = ["bee", "cow"], rows.loc[0, "digest"]
+    (tmp_path / "fixes.csv").write_text("path,label\n0.jpg,\n")
+    return replace(cache, rows=rows, sources=[Source("home", "csv", tmp_path)])
+
+
+def shows_magenta(written):
+    """In the page, and among the thumbnails that are kept for the next run."""
+    shown = re.findall(r'image/jpeg;base64,([^"]+)', written.page.read_text("utf-8"))
+    with zipfile.ZipFile(written.page.parent / ".memo" / "thumbnails.zip") as store:
+        kept = [store.read(name) for name in store.namelist()]
+    assert shown and kept
+    return [
+        any(Image.open(io.BytesIO(jpeg)).getpixel((9, 9))[0:3:2] > (250, 250) for jpeg in jpegs)
+        for jpegs in (map(base64.b64decode, shown), kept)
+    ]
+
+
+def test_a_dropped_photo_is_only_named_and_its_thumbnail_is_forgotten(photos, tmp_path):
+    assert shows_magenta(write_report(open_study(photos), tmp_path / "r")) == [True, True]
+    written = write_report(
+        open_study(photos, Settings(corrections=tmp_path / "fixes.csv")), tmp_path / "r"
+    )
+    assert shows_magenta(written) == [False, False] and '"0.jpg"' in written.page.read_text("utf-8")
+
+
+@pytest.mark.parametrize("model", ["imported", "another"])
+@pytest.mark.parametrize("dropped_in", [0, 1])
+def test_a_comparison_shows_no_photo_that_either_study_leaves_out(
+    photos, tmp_path, model, dropped_in
+):
+    features = photos.features.copy()
+    features[:8] = features[-8:] + 0.5 * features[8:16]
+    made = replace(photos.provenance, recipe=replace(photos.provenance.recipe, model=model))
+    caches = [photos, replace(photos, features=features, provenance=made)]
+    first, other = studies = [open_study(cache) for cache in caches]
+    assert shows_magenta(compare_caches(first, [other], tmp_path / "c")) == [True, True]
+    studies[dropped_in] = open_study(
+        caches[dropped_in], Settings(corrections=tmp_path / "fixes.csv")
+    )
+    assert shows_magenta(compare_caches(studies[0], studies[1:], tmp_path / "c")) == [False, False]

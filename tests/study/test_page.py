@@ -11,7 +11,7 @@ from PIL import Image
 from helpers import clusters, make_cache, picture
 from lastlayer.cache import Source, from_arrays
 from lastlayer.study import Settings, open_study, write_report
-from lastlayer.study.report import album, thumbnails
+from lastlayer.study.report import photo_data, thumbnails
 from lastlayer.study.rows.design import Role
 from lastlayer.study.settings import Budget
 
@@ -61,7 +61,7 @@ def test_the_first_screen_has_the_verdict_and_no_jargon(report, written):
         assert box["y"] + box["height"] < 800
     prose = " ".join(report.locator("header, .sentence, th, h2, h3, summary").all_text_contents())
     assert not re.findall(r"(?i)\b(?:rows?|home|shifted|LAC|AURC|ECE|AUROC)\b", prose)
-    assert report.locator("#in-brief li#offsets").count() == 1
+    assert not report.locator("#offsets, #drift, #corrections").count()
     assert report.locator("main b, main i").count() == 0
     assert [url for url in report.requested if url[:5] != "data:"] == [written.page.as_uri()]
 
@@ -171,6 +171,7 @@ def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(pa
     centres = clusters(210, 1, width=32, noise=0)[0]
     cache = from_arrays(x, y, logits=x @ centres.T - (centres**2).sum(axis=1) / 2, columns=columns)
     page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
+    page.get_by_text("Every class, worst first").click()
     names = page.locator("#table-classes td:first-child")
     assert names.count() == 210 and names.first.inner_text() == "209"
     assert page.locator("#accuracy .entries span").first.inner_text() == "209"
@@ -196,6 +197,6 @@ def test_a_rerun_decodes_only_a_photo_that_has_changed(cache, tmp_path, monkeypa
     write_report(study, tmp_path)
     Image.new("RGB", (64, 48)).save(changed := decoded[0])
     decoded.clear()
-    monkeypatch.setattr(album, "MOST_THUMBNAIL_BYTES", 9000)
+    monkeypatch.setattr(photo_data, "MOST_THUMBNAIL_BYTES", 9000)
     images = re.findall(r'base64,([^"]+)', write_report(study, tmp_path).page.read_text("utf-8"))
     assert decoded == [changed] and 9000 < len("".join(images)) <= 12_100

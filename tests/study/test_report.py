@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers import make_cache, run
+from helpers import clusters, make_cache, run
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, open_study, write_report
+from lastlayer.study.sections import drift, gates, offsets
 from lastlayer.study.settings import Budget, Scale, Splits
 
 NAMES = ["<b>x</b>", "=1+1", "$a$", "</script>"]
@@ -96,7 +97,7 @@ def test_tiny_case_is_honest(tmp_path):
         "cannot support calibration" in results["warnings"][0]
         and "accept 95.2%, not the 98% asked for" in results["warnings"][-1]
     )
-    assert results["sections"]["sources"].startswith("This needs")
+    assert not results["sections"].keys() & {"sources", "budgets", "drift", "offsets", "slices"}
     with (tmp_path / "tables" / "predictions.csv").open() as file:
         assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.98
 
@@ -160,3 +161,48 @@ def test_a_test_set_alone_gets_a_complete_report(tmp_path, linear):
         cache = replace(cache, outputs=replace(cache.outputs, weight=None, bias=None))
     results = write_report(open_study(cache), tmp_path).results
     assert results["headline"]["test_accuracy"]["value"] > 0.8 and results["served"]["gate"] is None
+
+
+@pytest.mark.parametrize(
+    ("names", "values"),
+    [
+        (["grade-1", "grade-2", "grade-3"], [1, 2, 3]),
+        (["-10", "t_-5", "tilt -2.5", "\N{MINUS SIGN}1", "stade-é-4"], [-10, -5, -2.5, -1, 4]),
+    ],
+)
+def test_a_hyphen_after_a_word_is_no_minus_sign(names, values):
+    assert offsets.class_axis(names, Scale("ordered")).values.tolist() == values
+
+
+def test_the_worst_outside_class_is_not_measured_on_the_photos_that_picked_it():
+    """Forty kinds that are all alike: the one that looks worst is no worse than the rest."""
+    x, y = clusters(4, 100, noise=1.0)
+    excess = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        strangers = clusters(4, 120, noise=1.0, seed=seed + 1)[0]
+        strangers[random.random(480) < 0.6] *= -1
+        labels = [*map(str, y), *(f"kind{n % 40}x" for n in range(480))]
+        source = ["home"] * 400 + ["other"] * 480
+        cache = from_arrays(np.concatenate([x, strangers]), labels, columns={"source": source})
+        rows = gates.section(fit_study(open_study(cache))).tables[1].rows
+        (served,) = (row for row in rows if "served" in row["gate"].key)
+        excess.append(served["its_acceptance"].value - served["outside_accepted"].value)
+    assert abs(np.mean(excess)) < 0.2  # on the half that picked it, about 0.5
+
+
+def test_drift_counts_a_group_of_photos_as_one():
+    """Each batch is six fresh groups of twenty, just like home's sixty: none has drifted."""
+    random = np.random.default_rng(0)
+    centres, labels = clusters(3, 40, noise=1.0)
+    order = random.permutation(120)
+    centres, labels = np.repeat(centres[order], 20, axis=0), np.repeat(labels[order], 20)
+    group = np.arange(2400) // 20
+    at_home = group < 60
+    cache = from_arrays(
+        centres + 0.15 * random.normal(size=centres.shape),
+        np.where(at_home, labels.astype(str), ""),
+        columns={"group": group, "source": np.where(at_home, "home", (group // 6).astype(str))},
+    )
+    verdicts = drift.section(fit_study(open_study(cache))).tables[0].rows
+    assert len(verdicts) == 10 and sum(row["drifted"] for row in verdicts) <= 1

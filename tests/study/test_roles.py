@@ -6,9 +6,9 @@ import pytest
 from helpers import clusters, make_cache
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, open_study, read_settings
-from lastlayer.study.report.summary import role_notes
 from lastlayer.study.rows.design import Role
 from lastlayer.study.rows.names import ClassIndex, match_outputs
+from lastlayer.study.sections.roles import role_notes
 from lastlayer.study.settings import Roles, Splits
 
 PLAIN = Settings(splits=Splits(validation=0.15, test=0.2))

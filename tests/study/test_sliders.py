@@ -7,11 +7,10 @@ from dataclasses import replace
 import pytest
 
 from helpers import make_cache
-from lastlayer.study import Settings, fit_study, measure_study, open_study
-from lastlayer.study.measure.subsets import gated
-from lastlayer.study.report.sweep import sweep_section
-from lastlayer.study.report.targets import targets_section
+from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.rows.design import Role
+from lastlayer.study.sections import sweep, targets
+from lastlayer.study.sections.subsets import gate_subsets
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 CACHE = make_cache(each=60, outside=100, noise=1.2)
@@ -39,27 +38,33 @@ def run_as_shipped(study, stop):
     return fit_study(replace(study, settings=settings))
 
 
+def bars(stop):
+    return [rate for chart in stop.charts.values() for rate in chart.values()]
+
+
 @pytest.fixture(scope="module", params=STUDIES)
-def figures(request):
-    return measure_study(fit_study(open_study(CACHE, STUDIES[request.param])))
+def fitted(request):
+    return fit_study(open_study(CACHE, STUDIES[request.param]))
 
 
-def test_each_accept_stop_equals_a_run(figures):
-    study, slider = figures.fitted.study, sweep_section(figures).slider
+def test_each_accept_stop_equals_a_run(fitted):
+    study, slider = fitted.study, sweep.section(fitted).slider
     assert len(slider.stops) > 9
     for place, stop in enumerate(slider.stops):
         ran = run_as_shipped(study, stop)
-        assert stop.bars == [ran.design.rate(ran.judged.accepted, m) for m in gated(study).values()]
+        assert bars(stop) == [
+            ran.design.rate(ran.judged.accepted, m) for m in gate_subsets(study).values()
+        ]
         assert (ran.study.settings == study.settings) == (place == slider.served)
 
 
-def test_each_error_stop_equals_a_run(figures):
-    study, slider = figures.fitted.study, targets_section(figures).slider
+def test_each_error_stop_equals_a_run(fitted):
+    study, slider = fitted.study, targets.section(fitted).slider
     test, outside = study.design.has(Role.TEST), study.design.has(Role.OUTSIDE)
     for place, stop in enumerate(slider.stops):
         ran = run_as_shipped(study, stop)
         judged, rate = ran.judged, study.design.rate
-        assert stop.bars == [
+        assert bars(stop) == [
             rate(judged.automatic, test),
             rate(judged.accepted & ~judged.automatic, test),
             rate(~judged.accepted, test),
@@ -70,7 +75,7 @@ def test_each_error_stop_equals_a_run(figures):
 
 
 def test_no_level_is_named_that_the_photos_cannot_reach():
-    section = sweep_section(measure_study(fit_study(open_study(make_cache(["a", "b"], each=10)))))
+    section = sweep.section(fit_study(open_study(make_cache(["a", "b"], each=10))))
     assert "from 80% to 95% takes" in section.sentence
     assert [stop.text for stop in section.slider.stops[-2:]] == [
         "Accept 95%.",

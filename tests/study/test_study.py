@@ -8,8 +8,8 @@ from lastlayer.analysis import fit_probe
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study.fit.probes import training_set
-from lastlayer.study.report.summary import served_warnings
 from lastlayer.study.rows.design import Role
+from lastlayer.study.sections import find_warnings, targets, withheld
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 PLAIN = Splits(validation=0.15, test=0.2)
@@ -161,7 +161,7 @@ def test_a_class_mix_must_name_every_class():
 
 
 def test_a_class_with_too_few_photos_is_named():
-    named = [served_warnings(fit(from_arrays(*rare_class(2, rare)))) for rare in (20, 60)]
+    named = [find_warnings(fit(from_arrays(*rare_class(2, rare)))) for rare in (20, 60)]
     assert "class by class for defect." in named[0][-1] and named[1] == []
 
 
@@ -174,19 +174,19 @@ def test_a_target_splits_accepted_photos_into_answer_and_review():
     assert 0.2 < strict.judged.automatic.mean() < 0.9
     assert strict.judged.correct[strict.judged.automatic].mean() > 0.97
     assert (
-        not hopeless.served.automatic.any() and "cannot be promised" in served_warnings(hopeless)[0]
+        not hopeless.served.automatic.any() and "cannot be promised" in find_warnings(hopeless)[0]
     )
-    (tried,) = (one for one in measure_study(plain).error_targets if one.max_error == 0.05)
+    (tried,) = (row for row in targets.section(plain).tables[0].rows if row["max_error"] == 0.05)
     shipped = fit(cache, confidence=Confidence(max_error=0.05))
-    assert tried.cutoff == shipped.layer.policy.min_confidence
-    assert tried.automatic_share == measure_study(shipped).headline["automatic_share"]
+    assert tried["cutoff"] == shipped.layer.policy.min_confidence
+    assert tried["automatic_share"] == measure_study(shipped).headline["automatic_share"]
 
 
 def test_withholding_classes_foretells_a_new_class():
     x, y = clusters(18, 60, noise=0.8)
     fitted = fit(from_arrays(x[y < 9], y[y < 9]))
     foretold, real = (
-        measure_study(fitted).withheld.accepted,
+        withheld.section(fitted).tables[0].rows[0]["answered_automatically"],
         fitted.layer.answer(x[y >= 9]).accepted,
     )
     assert 0.05 < foretold.low < real.mean() < foretold.high < 0.9

@@ -1,9 +1,9 @@
 // Galleries, and the corrections that the reader makes in them.
-const album = JSON.parse(document.getElementById("album").textContent);
+const data = JSON.parse(document.getElementById("photo-data").textContent);
 const viewer = document.querySelector("dialog");
 const bars = document.querySelectorAll(".corrections");
 const [LEFT_OUT, NO_CLASS, SHOWN_AT_FIRST] = [-1, -2, 6];
-const applied = new Map(album.applied);
+const applied = new Map(data.applied);
 const fixes = new Map(applied); // a path's cell, to a class number or LEFT_OUT
 let unsaved = false;
 
@@ -14,11 +14,11 @@ function element(tag, properties, ...children) {
 }
 
 const choices = element("select", {}, new Option("Leave this photo out", LEFT_OUT));
-choices.append(...album.classes.map((one, number) => new Option(one.name, number)));
+choices.append(...data.classes.map((one, number) => new Option(one.name, number)));
 const labelAtFirst = (photo) => applied.get(photo.cell) ?? (photo.label < 0 ? NO_CLASS : photo.label);
 
 function showLabel(figure) {
-  const photo = album.photos[figure.dataset.photo];
+  const photo = data.photos[figure.dataset.photo];
   const label = fixes.get(photo.cell) ?? labelAtFirst(photo);
   figure.querySelector("select").value = label;
   figure.classList.toggle("changed", label !== labelAtFirst(photo));
@@ -44,13 +44,13 @@ function addControls(figure, photo, suggested) {
   figure.dataset.photo = photo.number;
   figure.append(select);
   if (suggested !== null) {
-    figure.append(element("button", { onclick: () => relabel(photo, suggested) }, `It is ${album.classes[suggested].name}`));
+    figure.append(element("button", { onclick: () => relabel(photo, suggested) }, `It is ${data.classes[suggested].name}`));
   }
   showLabel(figure);
 }
 
 function card([number, caption, suggested]) {
-  const photo = album.photos[number];
+  const photo = data.photos[number];
   const figure = element("figure", {}, element("figcaption", {}, caption, element("small", {}, photo.path)));
   if (photo.image) figure.prepend(element("img", { src: photo.image, alt: photo.path }));
   if (bars.length && "cell" in photo) addControls(figure, photo, suggested);
@@ -69,14 +69,14 @@ function open(gallery) {
 
 function save() {
   const quoted = (cell) => (/[",;\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
-  const lines = [...fixes].map(([path, label]) => `${quoted(path)},${quoted(album.classes[label]?.cell ?? "")}\n`);
+  const lines = [...fixes].map(([path, label]) => `${quoted(path)},${quoted(data.classes[label]?.cell ?? "")}\n`);
   const file = new Blob(["path,label\n", ...lines], { type: "text/csv" });
   element("a", { href: URL.createObjectURL(file), download: "fixes.csv" }).click();
   unsaved = false;
 }
 
 for (const place of document.querySelectorAll("[data-gallery]")) {
-  const gallery = album.galleries[place.dataset.gallery];
+  const gallery = data.galleries[place.dataset.gallery];
   place.replaceChildren(...gallery.photos.slice(0, SHOWN_AT_FIRST).map(card));
   if (gallery.total > SHOWN_AT_FIRST) {
     const text = gallery.photos.length < gallery.total ? `Show ${gallery.photos.length} of` : "Show all";
@@ -84,7 +84,7 @@ for (const place of document.querySelectorAll("[data-gallery]")) {
   }
 }
 for (const button of document.querySelectorAll("[data-opens]")) {
-  button.onclick = () => open(album.galleries[button.dataset.opens]);
+  button.onclick = () => open(data.galleries[button.dataset.opens]);
 }
 for (const button of document.querySelectorAll(".save")) button.onclick = save;
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());

@@ -1,0 +1,184 @@
+"""What differs between two caches: their photos and labels, and their models' answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.significance import Verdict, paired_tests
+from lastlayer.cache import Cache
+
+from ..fit.fitted import Fitted
+from ..rows.design import Role
+from ..rows.joining import Joined
+from ..rows.photo_names import label_names, with_source
+from ..sections.document import Gallery, Photo, Row, Section, Table
+from ..sections.galleries import MOST_IN_GALLERY
+from ..sections.headline import measure_study
+from ..sections.words import counted, joined, listed, percent
+
+Names = NDArray[np.object_]
+
+
+class Pairing(NamedTuple):
+    """Two fits. `places` gives each row of the `first` its row in the `other`, or -1."""
+
+    file: str
+    first: Fitted
+    other: Fitted
+    places: Ints
+
+    def shared_rows(self) -> tuple[Ints, Ints]:
+        ours = np.flatnonzero(self.places >= 0)
+        return ours, self.places[ours]
+
+
+def _labels(fitted: Fitted) -> Names:
+    return label_names(fitted.study.cache.rows, fitted.design)
+
+
+def data_section(
+    first: Cache, first_file: str, backbones: list[Joined], revisions: list[Pairing]
+) -> Section | None:
+    """Backbones are compared by their labels as given, and revisions after their corrections."""
+    given = first.rows["label"].to_numpy(object)
+    others = [(one, given, one.cache.rows["label"].to_numpy(object)) for one in backbones]
+    others += [
+        (
+            Joined(one.file, one.other.study.cache, one.places),
+            _labels(one.first),
+            _labels(one.other),
+        )
+        for one in revisions
+    ]
+    changes = [_data_changes(first, *other) for other in others]
+    if not (rows := [row for _, some in changes for row in some]):
+        return None
+    headings = {"other_photo": "There", "other_label": "Label there"}
+    return Section(
+        "data_changes",
+        "What differs in the photos",
+        " ".join(f"Against {first_file}, {text}" for text, some in changes if some),
+        tables=[Table("data_changes", "Photo by photo", rows, headings=headings)],
+    )
+
+
+def _data_changes(
+    first: Cache, other: Joined, labels: Names, other_labels: Names
+) -> tuple[str, list[Row]]:
+    ours = np.flatnonzero(other.places >= 0)
+    theirs = other.places[ours]
+    before = first.rows[["source", "path"]].to_numpy()[ours]
+    after = other.cache.rows[["source", "path"]].to_numpy()[theirs]
+    added = np.setdiff1d(range(len(other_labels)), theirs)
+    changed = {
+        "removed": np.flatnonzero(other.places < 0),
+        "moved": ours[(before != after).any(axis=1)],
+        "relabelled": ours[labels[ours] != other_labels[theirs]],
+    }
+    counts = [
+        f"{counted(len(rows))} {word}"
+        for word, rows in {"added": added, **changed}.items()
+        if len(rows)
+    ]
+    text = f"{other.name} has {joined(counts)}."
+    if new := sorted(set(other_labels) - set(labels) - {""}):
+        text += f" New classes: {listed(new)}."
+    if lost := sorted(set(labels) - set(other_labels) - {""}):
+        text += f" Classes that are gone: {listed(lost)}."
+    paths, other_paths = (with_source(cache.rows).to_numpy() for cache in (first, other.cache))
+
+    def described(change: str, here: int, there: int) -> Row:
+        row: Row = {"file": other.name, "change": change}
+        if here >= 0:
+            row |= {"photo": paths[here], "label": labels[here]}
+        if there >= 0:
+            row |= {"other_photo": other_paths[there], "other_label": other_labels[there]}
+        return row
+
+    rows = [
+        described(word, row, other.places[row])
+        for word in reversed(changed)
+        for row in changed[word]
+    ]
+    return text, rows + [described("added", -1, row) for row in added]
+
+
+def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
+    rows: list[Row] = []
+    sentences, galleries = [], []
+    for one in pairings:
+        ours, theirs = one.shared_rows()
+        # A training row may have no held-out gate score, and then no refusal can be compared.
+        gated = ~np.isnan(one.first.judged.gate_score[ours] + one.other.judged.gate_score[theirs])
+        before, after = _answers(one.first, ours, gated), _answers(one.other, theirs, gated)
+        labels, paths = (
+            _labels(one.other)[theirs],
+            with_source(one.other.study.cache.rows).to_numpy(),
+        )
+        changed = np.flatnonzero(before != after).tolist()
+        changed.sort(key=lambda at: (before[at] != labels[at], after[at] != labels[at]))
+        sentences.append(
+            f"{one.file} answers {len(changed):,} of {counted(len(ours), 'shared photo')} "
+            f"differently from {first_file}."
+        )
+        photos = []
+        for at in changed:
+            answers: Row = {"label": labels[at], "before": before[at], "after": after[at]}
+            rows.append({"file": one.file, "photo": paths[theirs[at]], **answers})
+            labelled = f"Labelled {labels[at]}: " if labels[at] else ""
+            photos.append(Photo(int(theirs[at]), f"{labelled}{before[at]} → {after[at]}"))
+        title = f"From {first_file} to {one.file}, new mistakes first"
+        galleries.append(Gallery(title, photos[:MOST_IN_GALLERY], len(photos), one.other.study))
+    table = Table("changed_answers", "As a table", rows)
+    title, sentence = "Answers that changed", " ".join(sentences)
+    return Section("changed_answers", title, sentence, galleries=galleries, tables=[table])
+
+
+def _answers(fitted: Fitted, rows: Ints, gated: Mask) -> Names:
+    classes = np.array(fitted.design.classes, object)[fitted.judged.predicted[rows]]
+    return np.where(gated & ~fitted.judged.accepted[rows], "(refused)", classes)
+
+
+def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
+    fits = [(first_file, revisions[0].first), *((one.file, one.other) for one in revisions)]
+    by_figure: dict[str, list[Row]] = {}
+    for file, fitted in fits:
+        for title, rate in measure_study(fitted).leading.items():
+            by_figure.setdefault(title, []).append({"figure": title, "file": file, "value": rate})
+    rows = [row for same_figure in by_figure.values() for row in same_figure]
+    sentences = [_which_is_better(first_file, one) for one in revisions]
+    return Section(
+        "revisions",
+        "Before and after",
+        " ".join([*sentences, "They share a backbone, so speed and size hardly differ."]),
+        tables=[
+            Table("revisions", "Each fitted and measured on its own photos", rows, unfolded=True)
+        ],
+    )
+
+
+def _which_is_better(first_file: str, revision: Pairing) -> str:
+    first, other, file = revision.first, revision.other, revision.file
+    ours, theirs = revision.shared_rows()
+    scored = _labels(first)[ours] == _labels(other)[theirs]
+    scored &= first.design.has(Role.TEST, Role.SHIFTED)[ours]
+    scored &= other.design.has(Role.TEST, Role.SHIFTED)[theirs]
+    if not scored.any():
+        return f"{file} and {first_file} share no test photo, so neither is shown better."
+    ours, theirs = ours[scored], theirs[scored]
+    right_after, right_before = other.judged.correct[theirs], first.judged.correct[ours]
+    (test,) = paired_tests([(right_after, right_before, other.design.units[theirs])])
+    advice = {
+        Verdict.ABOVE: f"Use {file}: it is significantly better",
+        Verdict.TIE: f"Use whichever has the photos and classes that you want: {file} is not "
+        "clearly better or worse",
+        Verdict.BELOW: f"Keep {first_file}, unless you need what has changed: {file} is "
+        "significantly worse",
+    }[test.verdict]
+    return (
+        f"{advice} on the {counted(len(ours))} that both were tested on under one label "
+        f"({percent(right_after.mean())} against {percent(right_before.mean())}; "
+        f"{test.rows_won:,} won, {test.rows_lost:,} lost, p = {test.p_value:.2g})."
+    )

@@ -1,1 +1,0 @@
-"""`Fitted` to typed figures and findings. No English."""

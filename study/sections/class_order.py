@@ -1,0 +1,74 @@
+"""Whether the model's outputs are named in the wrong order."""
+
+import numpy as np
+import pandas as pd
+
+from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.class_order import ClassOrder, find_wrong_order
+from lastlayer.analysis.intervals import proportion
+
+from ..fit.fitted import Fitted
+from ..fit.heads import HeadKind
+from ..rows.design import Design, Role
+from .document import Gallery, Photo, Row, Section, Table
+from .galleries import MOST_IN_GALLERY
+from .words import briefly
+
+
+def section(fitted: Fitted) -> Section | None:
+    """Source by source, for the backbone's own head where there is one."""
+    (kind, guesses), design = next(iter(fitted.guesses.items())), fitted.design
+    sources, source_names = pd.factorize(fitted.study.cache.rows["source"])
+    unseen = ~design.has(Role.TRAIN, Role.LEAKED) | bool(design.cross_validated)
+    sources = np.where((design.labels >= 0) & (unseen | (kind == HeadKind.OWN)), sources, -1)
+    rows: list[Row] = []
+    warnings, examples = [], []
+    for source, order in fitted.study.memo(
+        _wrong_orders, design, guesses.predicted, sources
+    ).items():
+        as_named = proportion(order.right_as_named, order.n)
+        reordered = proportion(order.right_reordered, order.n)
+        warnings.append(
+            f"The class order looks wrong on {source_names[source]}: renaming {len(order.outputs)} "
+            f"of the model's outputs takes accuracy from {briefly(as_named)} to "
+            f"{briefly(reordered)}. Check the class list against the labels."
+        )
+        for output, label in zip(order.outputs.tolist(), order.means.tolist(), strict=True):
+            named, meant = design.classes[output], design.classes[label]
+            shows_it = (
+                (sources == source) & (guesses.predicted == output) & (design.labels == label)
+            )
+            examples.append(Photo(int(shows_it.argmax()), f"Labelled {meant}; called {named}"))
+            rows.append(
+                {
+                    "source": source_names[source],
+                    "output_named": named,
+                    "fits_rows_labelled": meant,
+                    "accuracy_as_named": as_named,
+                    "accuracy_reordered": reordered,
+                }
+            )
+    if not rows:
+        return None
+    caption = "The best order, scored on photos that did not choose it"
+    headings = {"fits_rows_labelled": "Fits photos labelled"}
+    return Section(
+        "class_order",
+        "Class order",
+        f"{len(rows)} of the model's outputs fit another class's photos far better than their own.",
+        galleries=[
+            Gallery("One photo for each", examples[:MOST_IN_GALLERY], len(rows), fitted.study)
+        ],
+        tables=[Table("class_order", caption, rows, headings=headings, unfolded=True)],
+        warnings=warnings,
+    )
+
+
+def _wrong_orders(design: Design, predicted: Ints, sources: Ints) -> dict[int, ClassOrder]:
+    halves, found = 1 * (design.fold_places < 0.5), {}
+    for source in np.unique(sources[sources >= 0]).tolist():
+        rows = sources == source
+        labels = design.labels[rows]
+        if order := find_wrong_order(predicted[rows], labels, len(design.classes), halves[rows]):
+            found[source] = order
+    return found

@@ -1,0 +1,86 @@
+"""The clusters of identical and look-alike photos that the splits keep together."""
+
+import numpy as np
+import pandas as pd
+
+from lastlayer.analysis.arrays import Ints, unit_rows
+from lastlayer.cache.matrices import take
+
+from ..fit.fitted import Fitted
+from ..rows.design import Design, Role
+from ..rows.splits import places_by
+from ..rows.study import Study
+from .document import Gallery, Photo, Row, Section, Table
+from .galleries import label_of, photo_rows
+from .words import counted
+
+_PAIRS_SHOWN = 12
+_ROWS_FOR_CENTRE = 5000
+
+
+def copy_clusters(design: Design) -> list[list[int]]:
+    """The labelled rows of each cluster, largest first."""
+    rows = np.flatnonzero((design.labels >= 0) & (np.bincount(design.copies)[design.copies] > 1))
+    clusters = [rows[places].tolist() for places in places_by(design.copies[rows])]
+    return sorted(clusters, key=len, reverse=True)
+
+
+def section(fitted: Fitted) -> Section | None:
+    study, clusters, pairs = (
+        fitted.study,
+        copy_clusters(fitted.design),
+        _across_splits(fitted.study),
+    )
+    if not clusters and not len(pairs):
+        return None
+    sentence = (
+        f"{counted(sum(map(len, clusters)))} are in {counted(len(clusters), 'cluster')} of "
+        "identical files or look-alikes. Look-alikes are close in the backbone's eyes: they may be "
+        "one photo saved twice, one scene, or only similar things. Each cluster counts as about "
+        "one photo."
+    )
+    firsts = photo_rows(study, [cluster[0] for cluster in clusters])
+    rows = [first | {"photos": len(one)} for first, one in zip(firsts, clusters, strict=True)]
+    tables = [Table("near_copies", "Each cluster, by its first photo", rows)]
+    shown = [cluster[:2] for cluster in clusters if len(cluster) > 1]
+    if len(pairs):
+        sentence += f" Pairs that span two splits or sources: {len(pairs):,}."
+        tables.append(_pairs_table(study, pairs))
+        shown = pairs.tolist()
+    photos, digests = [], study.cache.rows["digest"]
+    for number, pair in enumerate(shown[:: len(shown) // _PAIRS_SHOWN + 1], 1):
+        kind = "identical" if digests.iloc[pair].nunique() == 1 else "look-alike"
+        for row in pair:
+            role = Role(fitted.design.roles[row]).word
+            photos.append(Photo(row, f"Pair {number}, {kind}: {label_of(study, row)} ({role})"))
+    galleries = [Gallery("Some pairs", photos, len(photos), study)]
+    return Section(
+        "duplicates", "Copies and look-alikes", sentence, galleries=galleries, tables=tables
+    )
+
+
+def _across_splits(study: Study) -> Ints:
+    """(pairs, 2): rows of one cluster that lie in different splits or sources."""
+    design, sources = study.design, pd.factorize(study.cache.rows["source"])[0]
+    sides = sources * len(Role) + np.minimum(design.roles, Role.SHIFTED)
+    table = pd.DataFrame({"cluster": design.copies, "side": sides, "row": design.everything})
+    table = table[~design.has(Role.IGNORED) & table.duplicated("cluster", keep=False)]
+    pairs = table.drop_duplicates(["cluster", "side"]).merge(table, on="cluster")
+    pairs = pairs[pairs["side_x"] != pairs["side_y"]]
+    return np.unique(np.sort(pairs[["row_x", "row_y"]].to_numpy()), axis=0)
+
+
+def _pairs_table(study: Study, pairs: Ints) -> Table:
+    features, rows = study.examples.features, study.design.everything
+    centre = take(features, rows[:: -(-len(rows) // _ROWS_FOR_CENTRE)]).mean(axis=0)
+    cosines = np.einsum("ij,ij->i", *(unit_rows(take(features, end) - centre) for end in pairs.T))
+    order = np.argsort(-cosines, kind="stable")
+    firsts, seconds = (photo_rows(study, end.tolist()) for end in pairs[order].T)
+    table: list[Row] = [
+        first
+        | {f"other_{name}": cell for name, cell in second.items()}
+        | {"cosine": min(cosine, 1.0)}
+        for first, second, cosine in zip(firsts, seconds, cosines[order].tolist(), strict=True)
+    ]
+    caption = "Pairs across splits or sources, closest first"
+    return Table("duplicates", caption, table, headings={"cosine": "Likeness"})

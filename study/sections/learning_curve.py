@@ -1,0 +1,183 @@
+"""Whether more photos would help: the probe on parts of its photos, and a few photos a class."""
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.few_shot import RIDGE_PENALTY, fit_ridge
+from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.probe import ProbeProblem
+from lastlayer.analysis.threads import spread
+from lastlayer.cache.matrices import take
+from lastlayer.cache.sampling import random_keys, rank_within
+
+from ..fit.fitted import Fitted
+from ..fit.heads import HeadKind
+from ..fit.probes import MixedProbe, is_large, training_set
+from ..rows.design import FEW_TRAINING_ROWS, Role
+from ..rows.study import Examples
+from .document import NextStep, Plot, Row, Section, Table, series
+from .words import briefly, counted, percent
+
+MAX_TEST_ROWS = 20_000
+_TOLERANCE = 3e-3  # of the loss: accuracy settles long before it does
+_LEAST_GAIN = 0.001
+_HEADINGS = {
+    "shots": "Photos a class",
+    "few_shot_accuracy": "Right",
+    "worst_seed": "Worst draw",
+    "best_seed": "Best draw",
+    "classes_with_fewer_rows": "Classes with fewer photos",
+}
+Curve = dict[int, Estimate]  # accuracy by the number of photos
+
+
+def section(fitted: Fitted) -> Section | None:
+    if fitted.probe is None:
+        return None
+    sentences, plots, tables, next_steps = [], [], [], []
+    if curve := learning_curve(fitted, fitted.probe):
+        (fewest, first), *_, (most, last) = curve.items()
+        doubled = accuracy_when_doubled(curve)
+        sentences.append(
+            f"A last layer trained on {fewest:,} of your photos is right for {briefly(first)}, and "
+            f"one trained on {most:,} for {briefly(last)}."
+        )
+        if doubled - last.value < _LEAST_GAIN:
+            sentences.append("These photos show no gain from more of the same.")
+        else:
+            sentences.append(
+                f"If that trend holds, twice as many would give about {percent(doubled)}."
+            )
+        now = float(fitted.judged.correct[fitted.design.has(Role.TEST)].mean())
+        gain = doubled - last.value
+        if fitted.head.kind == HeadKind.OWN:  # the probe must first catch up with it
+            gain = min(gain, doubled - now)
+            sentences.append(
+                f"The backbone's own layer, which is served, has {percent(now)} already."
+            )
+        if gain >= _LEAST_GAIN:
+            reason = (
+                f"By the learning curve, another {len(fitted.design.rows(Role.TRAIN)):,} would "
+                f"take accuracy to roughly {percent(min(now + gain, 1))}."
+            )
+            next_steps.append(NextStep("Add more photos.", reason))
+        rows: list[Row] = [{"training_photos": n, "accuracy": one} for n, one in curve.items()]
+        plots.append(_plot("Learning curve", curve, "training photos"))
+        tables.append(Table("learning_curve", "The learning curve in figures", rows))
+    few_shot, table = _few_shot(fitted)
+    if few_shot:
+        shots, accuracy = next(iter(few_shot.items()))
+        sentences.append(
+            f"With only {counted(shots)} a class, a simpler method reaches {briefly(accuracy)}."
+        )
+        plots.append(_plot("With very few photos", few_shot, "photos a class"))
+        tables.append(table)
+    if not sentences:
+        return None
+    title, sentence = "Would more photos help?", " ".join(sentences)
+    return Section("few_shot", title, sentence, plots=plots, tables=tables, next_steps=next_steps)
+
+
+def _plot(title: str, curve: Curve, x_label: str) -> Plot:
+    drawn, ticks = series("", range(len(curve)), curve.values()), [f"{n:,}" for n in curve]
+    return Plot(title, [drawn], x_label=x_label, y_label="right on test photos", ticks=ticks)
+
+
+def learning_curve(fitted: Fitted, probe: MixedProbe) -> Curve:
+    """On a quarter, half and all of the photos. Empty where each point would cost too much."""
+    design = fitted.design
+    train, test = design.rows(Role.TRAIN), design.sample(design.rows(Role.TEST), MAX_TEST_ROWS)
+    if is_large(design) or len(train) < 4 * len(design.classes):
+        return {}
+    learnt = float(len(train))
+    if Role.TEST in design.cross_validated:
+        learnt *= 1 - 1 / design.training_folds
+        if len(train) > FEW_TRAINING_ROWS:
+            test = test[design.fold_places[test] >= 0.5]  # the other half is trained on
+    if (full := design.rate(fitted.guesses[HeadKind.PROBE].correct, test)) is None:
+        return {}
+    parts = fitted.study.memo(_on_parts, fitted.study.examples, probe, train, test)
+    parts = {photos: accuracy for photos, accuracy in parts.items() if photos < round(learnt)}
+    return parts and parts | {round(learnt): full}
+
+
+def accuracy_when_doubled(curve: Curve) -> float:
+    """If the error goes on falling as a power of the number of photos."""
+    errors = [max(1 - one.value, 0.5 / one.n) for one in curve.values()]
+    power = np.clip(np.polyfit(np.log(list(curve)), np.log(errors), 1)[0], -1, 0)
+    return float(1 - (1 - curve[max(curve)].value) * 2**power)
+
+
+def _on_parts(examples: Examples, probe: MixedProbe, train: Ints, test: Ints) -> Curve:
+    """Parts are whole folds. With few rows each part takes its turn, which evens out luck."""
+    design, features, curve = examples.design, take(examples.features, test), {}
+    for parts in (4, 2):
+        part_of = (design.fold_places * parts).astype(int)
+        right, turns, sizes = np.zeros(len(test)), np.zeros(len(test)), []
+        for part in range(parts if len(train) <= FEW_TRAINING_ROWS else 1):
+            rows = train[part_of[train] == part]
+            if len(np.unique(design.labels[rows])) < 2:
+                continue
+            problem = ProbeProblem(
+                *training_set(examples, rows), len(probe.bias), examples.rotation
+            )
+            if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
+                problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
+            fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
+            unseen = (design.roles[test] != Role.TRAIN) | (part_of[test] != part)
+            answers = probe.refitted(fit).logits(features).argmax(axis=1)
+            right += unseen & (answers == design.labels[test])
+            turns += unseen
+            sizes.append(len(rows))
+        scored = turns > 0
+        if accuracy := rate(right[scored] / turns[scored], design.units[test[scored]]):
+            curve[round(np.mean(sizes))] = accuracy
+    return curve
+
+
+def _few_shot(fitted: Fitted) -> tuple[Curve, Table]:
+    study, design, asked = fitted.study, fitted.design, fitted.study.settings.few_shot
+    train, test = design.plain_split()
+    test = design.sample(test, MAX_TEST_ROWS)
+    sizes = np.bincount(design.labels[train], minlength=len(design.classes))
+    counts = sorted({count for count in asked.shots if count <= np.median(sizes) and len(test)})
+    seeds = range(study.settings.seed + 2, study.settings.seed + 2 + asked.seeds)
+    digests = study.cache.rows["digest"].iloc[train]
+    ranks = [rank_within(design.labels[train], random_keys(digests, seed)) for seed in seeds]
+    draws = [[train[rank < count] for rank in ranks] for count in counts]
+    rows: list[Row] = []
+    curve = {}
+    for count, right in zip(
+        counts, study.memo(_ridge_right, study.examples, draws, test), strict=True
+    ):
+        if accuracy := rate(right.mean(axis=0), design.units[test]):
+            curve[count] = accuracy
+        rows.append(
+            {
+                "shots": count,
+                "few_shot_accuracy": accuracy,
+                "worst_seed": float(right.mean(axis=1).min()),
+                "best_seed": float(right.mean(axis=1).max()),
+                "classes_with_fewer_rows": int((sizes < count).sum()) or None,
+            }
+        )
+    about = (
+        f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; the "
+        f"mean of {asked.seeds} draws. The range allows for the test photos, not for the draws."
+    )
+    if beyond := sorted(set(asked.shots) - set(counts)):
+        about += f" Left out: {', '.join(map(str, beyond))}, more than most classes have."
+    return curve, Table(
+        "few_shot", "Very few photos, in figures", rows, about=about, headings=_HEADINGS
+    )
+
+
+def _ridge_right(examples: Examples, draws: list[list[Ints]], test: Ints) -> list[Mask]:
+    """For each list of training draws, which `test` rows each gets right: (draws, test rows)."""
+    labels, features = examples.design.labels, take(examples.features, test)
+
+    def right_after(rows: Ints) -> Mask:
+        head = fit_ridge(take(examples.features, rows), labels[rows], len(examples.design.classes))
+        return np.asarray(head.apply(features).argmax(axis=1) == labels[test])
+
+    return [np.stack(spread(right_after, same_size)) for same_size in draws]

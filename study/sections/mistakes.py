@@ -1,0 +1,99 @@
+"""The test and shifted photos that it gets wrong, by label and answer."""
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Ints
+
+from ..fit.fitted import Fitted
+from ..rows.design import Role
+from ..rows.splits import places_by
+from .document import ConfusionMatrix, Gallery, MatrixCell, NextStep, Row, Section, Table
+from .galleries import gallery
+from .words import counted, percent
+
+MOST_CLASSES_IN_MATRIX = 15
+_COMMONEST = 30
+_RIGHT_ANSWERS_SHOWN = 6
+Cells = dict[tuple[int, int], Ints]
+
+
+def section(fitted: Fitted) -> Section | None:
+    design, judged, names = fitted.design, fitted.judged, fitted.design.classes
+    if not (reported := design.has(Role.TEST, Role.SHIFTED)).any():
+        return None
+    photos = counted(int(reported.sum()))
+    if not len(wrong := wrong_answers(fitted)):
+        return Section("mistakes", "Its mistakes", f"It got all {photos} right.")
+    cells = _confusion_matrix(fitted, np.flatnonzero(reported))
+    pairs = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda p: -len(cells[p]))
+    rows: list[Row] = [
+        {
+            "label": names[label],
+            "taken_for": names[answer],
+            "rows": len(cells[label, answer]),
+            "share_of_class": design.rate(
+                judged.predicted == answer, reported & (design.labels == label)
+            ),
+        }
+        for label, answer in pairs[:_COMMONEST]
+    ]
+    matrix, commonest = None, []
+    if len(names) <= MOST_CLASSES_IN_MATRIX:
+        sizes = np.bincount(design.labels[reported]).tolist()
+        filled = {
+            pair: MatrixCell(len(cells[pair]) / sizes[pair[0]], _cell_gallery(fitted, cells, *pair))
+            for pair in cells
+        }
+        matrix = ConfusionMatrix(names, filled)
+    else:
+        commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST]]
+    label, answer = pairs[0]
+    return Section(
+        "mistakes",
+        "Its mistakes",
+        f"It got {len(wrong):,} of {photos} wrong. The commonest mistake is {names[label]} taken "
+        f"for {names[answer]} ({counted(len(cells[label, answer]))}).",
+        matrix=matrix,
+        closed_galleries=commonest,
+        galleries=[gallery(fitted, "Wrong answers, surest first", wrong)],
+        tables=[Table("confused", "The commonest mistakes, as a table", rows)],
+        notes=["Click a count to see its photos and correct them."],
+        next_steps=_look_at_worst_pair(names, cells, len(wrong)),
+    )
+
+
+def wrong_answers(fitted: Fitted) -> Ints:
+    """The test and shifted rows that it gets wrong, surest first."""
+    wrong = np.flatnonzero(fitted.design.has(Role.TEST, Role.SHIFTED) & ~fitted.judged.correct)
+    return wrong[np.argsort(-fitted.judged.confidence[wrong], kind="stable")]
+
+
+def _confusion_matrix(fitted: Fitted, rows: Ints) -> Cells:
+    """Rows by (label, answer). Wrong answers come surest first, and right ones least sure first."""
+    judged, classes = fitted.judged, len(fitted.design.classes)
+    order = np.where(judged.correct, judged.confidence, -judged.confidence)
+    rows = rows[np.argsort(order[rows], kind="stable")]
+    codes = fitted.design.labels[rows] * classes + judged.predicted[rows]
+    return {divmod(int(codes[places[0]]), classes): rows[places] for places in places_by(codes)}
+
+
+def _cell_gallery(fitted: Fitted, cells: Cells, label: int, answer: int) -> Gallery:
+    names, rows = fitted.design.classes, cells[label, answer]
+    if label == answer:
+        title = f"{names[label]} answered rightly, least sure first"
+        return gallery(fitted, title, rows, _RIGHT_ANSWERS_SHOWN)
+    return gallery(fitted, f"{names[label]} taken for {names[answer]}", rows)
+
+
+def _look_at_worst_pair(names: list[str], cells: Cells, mistakes: int) -> list[NextStep]:
+    both_ways = {
+        (a, b): len(rows) + len(cells.get((b, a), ())) for (a, b), rows in cells.items() if a != b
+    }
+    (first, second), photos = max(both_ways.items(), key=lambda pair: pair[1])
+    if len(names) < 3 or photos < 3:  # with two classes, every mistake is between them
+        return []
+    reason = (
+        f"They are mixed up in {photos:,} photos, {percent(photos / mistakes, 0)} of all mistakes. "
+        "Add photos that tell them apart, or make them one class."
+    )
+    return [NextStep(f"Look at {names[first]} and {names[second]}.", reason)]

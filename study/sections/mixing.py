@@ -1,0 +1,120 @@
+"""What training on some of the shifted photos would gain on the rest of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.probe import ProbeProblem
+from lastlayer.analysis.significance import PairedTest, Verdict, paired_tests
+from lastlayer.cache.matrices import take
+from lastlayer.cache.sampling import rank_within
+
+from ..fit.confidence import calibration_roles
+from ..fit.fitted import Fitted
+from ..fit.heads import HeadKind
+from ..fit.probes import MixedProbe, is_large, training_set
+from ..rows.design import Role
+from ..rows.study import Examples, probe_rows
+from ..settings import FewShot
+from .document import NextStep, Row, Section, Table
+from .learning_curve import MAX_TEST_ROWS
+from .words import briefly, paired_cells, points
+
+_SAMPLE_PENALTY = 0.05  # a large study's own is far too weak for a sample of it
+_HEADINGS = {
+    "shifted_photos_a_class": "Added a class",
+    "held_out_shifted_accuracy": "Right on the other half",
+    "home_test_accuracy": "Right on test photos",
+}
+
+
+class _Trial(NamedTuple):
+    shifted_photos_a_class: int
+    photos_added: int
+    held_out_shifted_accuracy: Estimate | None
+    home_test_accuracy: Estimate | None
+
+
+def section(fitted: Fitted) -> Section | None:
+    study, asked = fitted.study, fitted.study.settings.few_shot
+    enough = Role.SHIFTED in calibration_roles(fitted.design)
+    if fitted.probe is None or not enough or not asked.shifted_shots:
+        return None
+    trials, tests = study.memo(_mix_in, study.examples, fitted.probe, asked)
+    if not tests:
+        return None
+    without, most, test = trials[0], trials[-1], tests[-1]
+    rows: list[Row] = [without._asdict()]
+    rows += [one._asdict() | paired_cells(its) for one, its in zip(trials[1:], tests, strict=True)]
+    note = (
+        "Half of the photos from elsewhere supply these, and the other half is scored. Each counts "
+        f"as {asked.shifted_weight:g} training photos. Where they show only some classes, part of "
+        "a gain is a tilt towards those, paid for on the rest."
+    )
+    if is_large(fitted.design):
+        note += " These layers learn from a sample of the training photos."
+    next_steps = []
+    if test.verdict == Verdict.ABOVE and fitted.head.kind == HeadKind.PROBE:
+        gain = points(test.difference)
+        reason = f"Up to {most.shifted_photos_a_class} a class gained {gain} on the rest."
+        next_steps.append(NextStep("Train on some of the photos from elsewhere.", reason))
+    return Section(
+        "mixing",
+        "Training on photos from elsewhere",
+        f"Training on up to {most.shifted_photos_a_class} of them a class takes a new last layer "
+        f"from {briefly(without.held_out_shifted_accuracy)} to "
+        f"{briefly(most.held_out_shifted_accuracy)} on the others, which "
+        f"{'may be' if test.verdict == Verdict.TIE else 'is not'} chance. On test photos it goes "
+        f"from {briefly(without.home_test_accuracy)} to {briefly(most.home_test_accuracy)}.",
+        tables=[Table("mixing", "With and without them", rows, headings=_HEADINGS)],
+        notes=[note],
+        next_steps=next_steps,
+    )
+
+
+def _mix_in(
+    examples: Examples, probe: MixedProbe, asked: FewShot
+) -> tuple[list[_Trial], list[PairedTest]]:
+    """The probe with no shifted photos, then more and more, each tested against the first."""
+    design, shifted = examples.design, examples.design.rows(Role.SHIFTED)
+    train, test = design.plain_split()
+    test = design.sample(test, MAX_TEST_ROWS)
+    features, labels = training_set(examples, np.intersect1d(probe_rows(design), train))
+    first_half = design.fold_places[shifted] < 0.5
+    supply, held_out = shifted[first_half], shifted[~first_half]
+    supply = supply[np.isin(design.labels[supply], labels)]
+    rank = rank_within(design.labels[supply], design.random_keys[supply])
+    supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
+    features = np.concatenate([features, take(examples.features, supply)])
+    every_label = np.append(labels, design.labels[supply])
+    problem = ProbeProblem(features, every_label, len(design.classes), examples.rotation)
+    # The served probe is the baseline only if it learnt from just these rows.
+    heads = {} if Role.TEST in design.cross_validated or is_large(design) else {0: probe}
+    penalty = _SAMPLE_PENALTY if is_large(design) else probe.penalty
+    if not is_large(design):
+        problem.start_from(probe.balanced)
+    for shots in sorted({0, *asked.shifted_shots}):
+        if not heads or (rank < shots).sum() > (rank < max(heads)).sum():
+            weights = np.append(np.ones(len(labels)), asked.shifted_weight * (rank < shots))
+            heads[shots] = probe.refitted(problem.solve(penalty, weights))
+
+    def right(head: MixedProbe, rows: Ints) -> Mask:
+        answers = head.logits(take(examples.features, rows)).argmax(axis=1)
+        return np.asarray(answers == design.labels[rows])
+
+    units = design.units[held_out]
+    elsewhere = {shots: right(head, held_out) for shots, head in heads.items()}
+    trials = [
+        _Trial(
+            shots,
+            int((rank < shots).sum()),
+            rate(elsewhere[shots], units),
+            rate(right(head, test), design.units[test]),
+        )
+        for shots, head in heads.items()
+    ]
+    return trials, paired_tests(
+        [(elsewhere[shots], elsewhere[0], units) for shots in heads if shots]
+    )

@@ -1,0 +1,97 @@
+"""Errors between classes that lie on a line or a circle, such as times, grades and angles."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Floats
+from lastlayer.analysis.offsets import count_offsets, signed_errors
+from lastlayer.cache.errors import InputError
+
+from ..fit.fitted import Fitted
+from ..settings import Scale
+from .document import Plot, Row, Section, Series, Table
+from .galleries import gallery
+from .subsets import labelled_subsets, main_subset
+from .words import briefly, term
+
+_CLOCK = re.compile(r"([01]?\d|2[0-3])[-_:]([0-5]\d)")
+# A hyphen straight after a letter joins words, as in grade-1. Anywhere else it is a minus sign.
+_NUMBER = re.compile(r"\D*?((?:(?<![^\W_])-)?\d+(?:\.\d+)?)\D*")
+
+
+class Axis(NamedTuple):
+    values: Floats
+    period: float | None
+    unit: str = ""
+
+
+def class_axis(classes: list[str], scale: Scale) -> Axis | None:
+    """Clock times are recognised. Plain numbers may be mere ids, so they need the setting."""
+    times = [found for name in classes if (found := _CLOCK.fullmatch(name))]
+    if scale.kind != "none" and len(times) == len(classes):
+        minutes = np.array([60.0 * int(time[1]) + int(time[2]) for time in times])
+        period = scale.period or (720 if minutes.max() < 13 * 60 else 1440)
+        return Axis(minutes, None if scale.kind == "ordered" else period, " minutes")
+    if scale.kind in ("auto", "none"):
+        return None
+    values = []
+    for name in classes:
+        if not (number := _NUMBER.fullmatch(name.replace("\N{MINUS SIGN}", "-"))):
+            raise InputError(f"[scale] needs one number in each class name, which {name!r} lacks")
+        values.append(float(number[1]))
+    if scale.kind == "circular" and scale.period is None:
+        raise InputError("a circular [scale] needs its period, such as period = 360")
+    return Axis(np.array(values), scale.period)
+
+
+def section(fitted: Fitted) -> Section | None:
+    design = fitted.design
+    axis = class_axis(design.classes, fitted.study.settings.scale)
+    if axis is None or not (masks := labelled_subsets(fitted.study)):
+        return None
+    answers, labels = axis.values[fitted.judged.predicted], axis.values[design.labels]
+    errors = signed_errors(answers, labels, axis.period)
+    step = float(min(np.diff(np.unique(axis.values)), default=1.0))
+    rows: list[Row] = []
+    spikes: list[Row] = []
+    plots, warnings, examples = [], [], []
+    for subset, mask in masks.items():
+        rows.append(
+            {
+                "rows": term(subset),
+                "mean_absolute_error": design.mean(np.abs(errors), mask),
+                "median_absolute_error": float(np.median(np.abs(errors[mask]))),
+                "mean_signed_error": float(errors[mask].mean()),
+            }
+        )
+        offsets = count_offsets(errors[mask], step, axis.period)
+        shares = (offsets.counts / mask.sum()).tolist()
+        bars = Series("", offsets.values.tolist(), shares, style="bars")
+        x_label = f"answer less label{axis.unit and ', in'}{axis.unit}"
+        title = f"Errors on {subset.photos}"
+        plots.append(Plot(title, [bars], x_label=x_label, y_label="share of photos"))
+        for offset in offsets.values[offsets.spikes].tolist():
+            share = design.rate(np.isclose(errors, offset), mask)
+            spikes.append({"rows": term(subset), "offset": offset, "share": share})
+            examples += np.flatnonzero(mask & np.isclose(errors, offset))[:3].tolist()
+            warnings.append(
+                f"{briefly(share)} of {subset.photos} are off by exactly {offset:+g}{axis.unit}: a "
+                "spike that points to a fault in the labels or the photos, not to chance."
+            )
+    main = main_subset(design)
+    return Section(
+        "offsets",
+        "How far off",
+        f"On {main.photos} an answer is {np.abs(errors[masks[main]]).mean():.3g}{axis.unit} off on "
+        f"average{', the short way round' if axis.period else ''}, and "
+        f"{'some' if spikes else 'no'} offsets stand out.",
+        plots=plots,
+        galleries=[gallery(fitted, "Photos with an offset that stands out", examples)],
+        tables=[
+            Table("offsets", "Errors", rows, plain=tuple(rows[0]), unfolded=True),
+            Table("spikes", "Offsets that stand out", spikes, plain=("offset",), unfolded=True),
+        ],
+        warnings=warnings,
+    )

@@ -1,0 +1,146 @@
+"""What each photo was used for, and how the splits were made."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..fit.fitted import Fitted
+from ..rows.design import Role
+from ..rows.splits import places_by
+from ..rows.study import Study
+from .copies import copy_clusters
+from .document import Row, Section, Table
+from .privacy import public_recipe
+from .words import asked_percent, counted, joined, listed, photos_of
+
+_MANY_LEAKS = 0.05  # a few copies are routine; many mean that the split itself is unsound
+_MEANINGS = {
+    Role.TRAIN: "to learn from",
+    Role.VALIDATION: "to set confidence and thresholds",
+    Role.TEST: "only to measure",
+    Role.SHIFTED: "its classes, photographed elsewhere",
+    Role.OUTSIDE: "none of its classes: to be refused",
+    Role.UNSEEN: "related classes: neither right nor wrong",
+    Role.UNLABELLED: "answered, but not scored",
+    Role.IGNORED: "left out on request",
+    Role.LEAKED: "left out: too like photos that it is fitted on",
+}
+
+
+class _Count(NamedTuple):
+    source: str
+    role: Role
+    rows: int
+    classes: int
+
+
+def section(fitted: Fitted) -> Section:
+    study = fitted.study
+    cache, notes = study.cache, role_notes(study)
+    if len(cache.skipped):
+        absent = int((cache.skipped["reason"] == "absent").sum())
+        notes.append(
+            f"Listed but not in the cache: {absent:,} absent and {len(cache.skipped) - absent:,} "
+            "unreadable photos, named in tables/skipped.csv."
+        )
+    rows: list[Row] = [
+        one._asdict() | {"role": one.role.word, "meaning": _MEANINGS[one.role]}
+        for one in _counts(study)
+    ]
+    held_out = study.design.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
+    many_leaks = sum(study.decisions.leaked.values()) > _MANY_LEAKS * held_out
+    return Section(
+        "rows",
+        "How the photos were used",
+        f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
+        f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
+        f"{len(study.design.classes):,} classes are those of {study.decisions.home}.",
+        tables=[Table("roles", "What each photo is for", rows, unfolded=True)],
+        notes=notes,
+        warnings=leak_notes(study) if many_leaks else [],
+    )
+
+
+def _counts(study: Study) -> list[_Count]:
+    sources, names = pd.factorize(study.cache.rows["source"], sort=True)
+    labels, spellings = pd.factorize(study.cache.rows["label"])
+    roles, named = study.design.roles, spellings != ""
+    return [
+        _Count(
+            source=str(names[sources[rows[0]]]),
+            role=Role(roles[rows[0]]),
+            rows=len(rows),
+            classes=int(np.count_nonzero(np.bincount(labels[rows], minlength=len(named))[named])),
+        )
+        for rows in places_by(roles * len(names) + sources)
+    ]
+
+
+def roles_in_words(study: Study) -> str:
+    lines = [
+        f"{one.role.word:<11}{one.rows:>10,} photos {one.classes:>5,} classes  {one.source} "
+        f"({_MEANINGS[one.role]})"
+        for one in _counts(study)
+    ]
+    return "\n  ".join(["Roles:", *lines, *role_notes(study)])
+
+
+def role_notes(study: Study) -> list[str]:
+    decided = study.decisions
+    notes = [
+        f"{role.word.capitalize()} in {source}: {listed(names)}."
+        for role, source, names in decided.foreign_classes
+    ]
+    if decided.unsplit_rows:
+        notes.append(
+            f"{decided.unsplit_rows:,} photos of {decided.home} have no split, and are trained on."
+        )
+    if decided.test_may_be_seen:
+        notes.append(
+            f"The test photos are drawn from all of {decided.home}. If your model was trained on "
+            "those, its figures are too good: give the photos it never saw as a test split."
+        )
+    notes += _split_notes(study)
+    if clusters := copy_clusters(study.design):
+        notes.append(
+            f"{sum(map(len, clusters)):,} photos are copies or near copies, in "
+            f"{counted(len(clusters), 'cluster')}. Each cluster stays together and counts as about "
+            "one photo."
+        )
+    if decided.corrections is not None:
+        changed = counted(len(decided.corrections.rows))
+        notes.append(f"Corrections relabel or leave out {changed}. The splits are as without them.")
+    return notes + leak_notes(study)
+
+
+def leak_notes(study: Study) -> list[str]:
+    return [
+        f"{count:,} {photos_of(role)} are left out: each is a near copy of a photo that the model "
+        "is fitted on, or in its group, and would flatter it. tables/predictions.csv calls them "
+        "leaked."
+        for role, count in study.decisions.leaked.items()
+    ]
+
+
+def _split_notes(study: Study) -> list[str]:
+    design = study.design
+    notes: list[str] = []
+    for role, share, donor in study.decisions.made_splits:
+        pool = "the photos left for training" if notes else "the photos given for training"
+        notes.append(
+            f"Plain split: {asked_percent(share)} of "
+            f"{pool if donor == Role.TRAIN else f'the given {donor.word} photos'} were drawn at "
+            f"random as {role.word} photos. The model does not learn from them."
+        )
+    if design.cross_validated:
+        uses = {Role.TEST: "the test figures", Role.VALIDATION: "its confidence and thresholds"}
+        notes.append(
+            f"Cross-validated in {design.training_folds} folds: each training photo was judged by "
+            "a model that did not see it, which gives "
+            f"{joined([uses[role] for role in design.cross_validated])}. The exported model "
+            "learns from all of them."
+        )
+    elif not notes and design.has(Role.TRAIN).any():
+        notes.append(f"Plain split, as {study.decisions.home} gives it.")
+    return notes

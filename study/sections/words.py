@@ -1,0 +1,92 @@
+"""Figures as words and as table cells."""
+
+from collections.abc import Iterable
+
+from lastlayer.analysis.calibration import CalibrationError
+from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.significance import PairedTest, Verdict
+
+from ..rows.design import Role
+from .document import Row, Term
+from .subsets import Subset
+
+
+def percent(value: float, digits: int = 1) -> str:
+    """Never rounds to 0% or 100% a share that is neither."""
+    while digits < 4 and 0 < abs(value) < 1 and round(abs(100 * value), digits) in (0, 100):
+        digits += 1
+    return f"{100 * value:.{digits}f}%"
+
+
+def asked_percent(value: float) -> str:
+    """A setting, with the digits that it was given."""
+    return f"{100 * value:g}%"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:.1f} points"
+
+
+def counted(number: int, one: str = "photo", many: str = "") -> str:
+    return f"1 {one}" if number == 1 else f"{number:,} {many or one + 's'}"
+
+
+def value_and_range(estimate: Estimate, plain: bool = False) -> tuple[str, str]:
+    if plain:
+        value = f"{estimate.value:.3f}"
+        limits = f"{estimate.low:.3f} to {estimate.high:.3f}"
+    else:
+        digits = 2 if abs(estimate.value) < 0.1 else 1
+        value = percent(estimate.value, digits)
+        limits = f"{100 * estimate.low:.{digits}f} to {100 * estimate.high:.{digits}f}"
+    small = f"{limits}, n = {estimate.n:,}"
+    if isinstance(estimate, CalibrationError):
+        small += f", {percent(estimate.floor, 2)} by chance"
+    return value, small
+
+
+def in_words(estimate: Estimate | None) -> str:
+    return "not measured" if estimate is None else "{} ({})".format(*value_and_range(estimate))
+
+
+def briefly(estimate: Estimate | None) -> str:
+    """The value without its interval."""
+    return "none" if estimate is None else value_and_range(estimate)[0]
+
+
+def listed(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def joined(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def marked(key: str, shown: str, served: bool) -> Term:
+    return Term(f"{key} (served)", f"{shown} (served)") if served else Term(key, shown)
+
+
+def photos_of(role: Role) -> str:
+    return Subset(role).photos
+
+
+def term(which: Subset | Role) -> Term:
+    subset = Subset(which) if isinstance(which, Role) else which
+    return Term(subset.key, subset.photos)
+
+
+def verdict_word(test: PairedTest, above: str, below: str) -> str:
+    return {Verdict.ABOVE: above, Verdict.TIE: "tie", Verdict.BELOW: below}[test.verdict]
+
+
+def paired_cells(test: PairedTest, above: str = "better", below: str = "worse") -> Row:
+    return test._asdict() | {"verdict": verdict_word(test, above, below)}
+
+
+def count_significant(tests: Iterable[PairedTest]) -> int:
+    return sum(test.verdict != Verdict.TIE for test in tests)
