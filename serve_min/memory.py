@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from .errors import BusyError
 from .threads import usable_cpus
 
-_M_MMAP_THRESHOLD = -3  # of glibc's malloc.h
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of its malloc.h
+_LARGE_DECODING = 50 * 10**6
 
 
 class MemoryBudget:
@@ -46,6 +48,8 @@ class MemoryBudget:
                 self._changed.wait()
             self._decoding += amount
         try:
+            if self.strict and amount > _LARGE_DECODING and _GLIBC:
+                _GLIBC.malloc_trim(0)  # freed memory that is still resident is outside the budget
             yield
         except Exception as error:
             release_frames(error)
@@ -63,12 +67,15 @@ def release_frames(error: BaseException | None) -> None:
         error = error.__context__
 
 
-def return_large_blocks_when_freed() -> None:
-    """glibc otherwise keeps freed blocks of up to 32 MiB for each thread, outside the budget."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**17)
-        libc.malloc_trim(0)  # what loading the model has left
+def limit_freed_memory() -> None:
+    """glibc would keep tens of megabytes for each thread.
+
+    It may keep enough for a phone's JPEG: fresh pages for each would add 5 ms to a request.
+    """
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
 
 
 # Enough to keep every core busy with 12-megapixel photos. A server has a budget of its own.

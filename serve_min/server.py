@@ -24,7 +24,7 @@ from typing import Any
 
 from .answer_table import AnswerLog
 from .errors import BusyError, PhotoTooLargeError, ServingError
-from .memory import MemoryBudget, release_frames, return_large_blocks_when_freed
+from .memory import MemoryBudget, limit_freed_memory, release_frames
 from .model import Answer, Model
 from .origins import cross_origin_headers, origin_of
 from .threads import usable_cpus
@@ -298,8 +298,8 @@ def _for_the_log(answer: Answer) -> str:
 def serve_until_stopped(
     folder: Path, host: str, port: int, origins: Sequence[str], table: Path | None
 ) -> None:
+    limit_freed_memory()
     model, log = Model(folder), AnswerLog(table) if table else None
-    return_large_blocks_when_freed()
     try:
         server = Server(model, host, port, origins=origins, log=log)
     except (OSError, OverflowError) as error:

@@ -47,11 +47,12 @@ from lastlayer.serve_min import memory, pixels
 def resident(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
-memory.return_large_blocks_when_freed()
+memory.limit_freed_memory()
 spec, peaks = pixels.Preprocessing.from_json(json.loads(sys.argv[1])), []
 for path in sys.argv[2:]:
     data = Path(path).read_bytes()
     pixels.preprocess(data, spec)  # loads the decoder's code
+    memory._GLIBC.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     pixels.preprocess(data, spec)
