@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
@@ -32,6 +33,7 @@ _PREVIEW_SIDE = 640
 # Above the peaks of Pillow and its decoders, for an ordinary photo and for the costliest kinds.
 _BYTES_A_PIXEL, _BYTES_A_COSTLY_PIXEL = 12.5, 22
 _THINNEST = 16  # a thin strip's resize weights take as much memory as this many rows would
+_DEEP_AV1 = re.compile(rb"av1C\x81.[\x40-\x7f]", re.DOTALL)  # Pillow does not tell an AVIF's depth
 _WHEN_NOT_RECORDED: dict[str, Any] = {
     "rules": FIRST_RULES,
     "fit": "crop",
@@ -169,6 +171,7 @@ def memory_needed(data: bytes, at_least: int) -> int:
             or bit_depth.is_deep_colour(image)
             or (image.format in ("AVIF", "HEIF", "TIFF") and image.has_transparency_data)
             or (image.info.get("bit_depth", 8), image.info.get("chroma", 420)) != (8, 420)
+            or (image.format == "AVIF" and _DEEP_AV1.search(data, endpos=2**16))
         )
     rate = _BYTES_A_COSTLY_PIXEL if costly else _BYTES_A_PIXEL
     return int(rate * longer * max(shorter, _THINNEST)) + len(data)

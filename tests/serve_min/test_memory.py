@@ -1,6 +1,7 @@
 import gc
 import json
 import platform
+import re
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ from awkward_photos import BROKEN, png_of
 from helpers import SPEC, encoded, picture
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.memory import MemoryBudget
+from lastlayer.serve_min.server import Limits
 
 SIDE = 2100
 FAST = {"enc_params": {"preset": "ultrafast"}}
@@ -80,6 +82,18 @@ def test_no_kind_of_photo_takes_more_than_is_reserved(tmp_path):
     for name, peak in zip(photos, json.loads(subprocess.check_output(call)), strict=True):
         reserved = pixels.memory_needed(photos[name], max(SPEC.resize_to))
         assert 0 < peak < reserved + 3e6, name
+
+
+def test_a_48_megapixel_photo_fits_the_server_unless_its_kind_is_costly():
+    def fits(data):
+        return pixels.memory_needed(data, 32) / 640**2 * 8064 * 6048 < Limits.memory
+
+    image = picture(size=(640, 640))
+    avif = encoded(image, "AVIF", speed=10)
+    assert all(map(fits, [avif, encoded(image, "HEIF", **FAST), encoded(image, "PNG")]))
+    ten_bits = re.sub(rb"(av1C\x81.)\x0c", rb"\1L", avif, flags=re.DOTALL)
+    ten_bits = ten_bits.replace(b"\x03\x08\x08\x08", b"\x03\x0a\x0a\x0a")
+    assert not fits(ten_bits) and not fits(encoded(image, "WEBP"))
 
 
 def test_a_baseline_jpeg_of_several_scans_counts_as_a_progressive_one():
