@@ -46,7 +46,10 @@ class Batch:
         )
         if self.model.spec is not None:
             outcomes = in_parallel(
-                lambda file: self._try(str(file), file), self._files, usable_cpus(), ahead=64
+                lambda file: self._try(str(file), file),
+                self._files,
+                usable_cpus(),
+                4 * usable_cpus(),
             )
         told = time.monotonic()
         for name, answer in outcomes:

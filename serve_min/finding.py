@@ -25,7 +25,7 @@ def named_like_a_photo(path: Path) -> bool:
 def files_under(
     folder: Path, above: frozenset[Path] = frozenset(), written: frozenset[Path] = frozenset()
 ) -> Iterator[Path]:
-    """Every file in name order, litter and lastlayer's own output aside.
+    """Every file in name order, except hidden and system files and lastlayer's own output.
 
     Links are followed, but never in a circle.
     """

@@ -82,7 +82,7 @@ def decodes_in_strips(image: Image.Image, data: bytes) -> bool:
 
 
 def _keep_deep_samples(ppm: ImageFile.ImageFile) -> None:
-    """Put a stated white in `info`, and spare binary files Pillow's rescaling, a Python loop."""
+    """Put the white level in `info`, and read binary samples raw: Pillow rescales them slowly."""
     tile = ppm.tile[0]
     if not isinstance(tile.args, tuple) or tile.codec_name == "raw":
         return

@@ -1,4 +1,4 @@
-"""A digest that travels inside the graph's own file.
+"""A checksum stored inside the ONNX file, here called its seal.
 
 Protobuf messages merge when they are concatenated, so the seal is one more `metadata_props` entry
 appended to the file. It holds the SHA-256 of every byte before it, and the file stays valid ONNX.

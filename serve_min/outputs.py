@@ -197,35 +197,36 @@ def _rename(draft: Path, target: Path) -> None:
 def sole_writer(target: Path) -> Iterator[None]:
     """Turn other writers of `target` away. The system frees the lock of one that is killed."""
     marker = target.with_name(f".{target.name}.lock")
-    # Windows deletes a temporary file when its process ends, so there the marker is the lock.
-    flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_TEMPORARY", 0)
     try:
         marker.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            descriptor, created = os.open(marker, flags | os.O_EXCL, 0o666), True
-        except FileExistsError:
-            descriptor, created = os.open(marker, flags, 0o666), False
+        descriptor = _lock(marker)
+    except (BlockingIOError, FileExistsError) as error:
+        stale = f", or delete {marker} if it was killed" if type(error) is FileExistsError else ""
+        raise OSError(f"another command is writing {target}; wait for it to end{stale}") from error
     except OSError as error:
         raise OSError(f"cannot write {target}: {error.strerror}") from error
     with os.fdopen(descriptor):
-        locked = _lock(descriptor, marker)
-        if not (created if locked is None else locked):
-            stale = f", or delete {marker} if it was killed" if locked is None else ""
-            raise OSError(f"another command is writing {target}; wait for it to end{stale}")
         try:
             yield
         finally:
             marker.unlink(missing_ok=True)
 
 
-def _lock(descriptor: int, marker: Path) -> bool | None:
-    """None where there is no `flock`: on Windows and some network file systems."""
-    if sys.platform == "win32":
-        return None
+def _lock(marker: Path) -> int:
+    """Without `flock`, as on some network file systems, whoever creates the marker has the lock."""
+    flags = os.O_RDWR | os.O_CREAT
+    if sys.platform == "win32":  # it deletes a temporary file when the process ends
+        return os.open(marker, flags | os.O_EXCL | os.O_TEMPORARY)
+    try:
+        descriptor, created = os.open(marker, flags | os.O_EXCL, 0o666), True
+    except FileExistsError:
+        descriptor, created = os.open(marker, flags, 0o666), False
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(os.fstat(descriptor), marker.stat())  # not just deleted
-    except (BlockingIOError, FileNotFoundError):
-        return False
-    except OSError:
-        return None
+        if not (marker.exists() and os.path.samestat(os.fstat(descriptor), marker.stat())):
+            raise BlockingIOError  # its holder has just deleted it
+    except OSError as error:
+        if (held := isinstance(error, BlockingIOError)) or not created:
+            os.close(descriptor)
+            raise (BlockingIOError if held else FileExistsError) from error
+    return descriptor

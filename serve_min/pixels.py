@@ -25,7 +25,7 @@ from .transparency import flatten
 Fit = Literal["crop", "pad", "squash"]
 FIRST_RULES, CURRENT_RULES = 1, 2
 SCALED_DECODING_ABOVE = 4_000_000
-# Scaled decoding stops short of the target so that the model's own filter has the last word.
+# Scaled decoding keeps this much more than the resize needs, so the model's filter finishes.
 SCALED_DECODING_MARGIN = 1.5
 _MAX_RESIZED_PIXELS = 4_000_000
 _BLANK_SPREAD = 4
@@ -56,7 +56,7 @@ class Preprocessing:
     """timm's evaluation transform for one set of weights, and the pixel rules of one cache.
 
     rules: under FIRST_RULES deep grey spans its container, transparency always lies on white and
-        padding is the mean. Stored work keeps them, so they never change.
+        padding is the mean. Stored caches and models use them, so they never change.
     fit: "crop" is the weights' own resize and crop; "pad" and "squash" keep the whole photo.
     white_levels: the value of white for "16-bit", "32-bit" and "float" samples.
     floor_margins: half of an odd margin is rounded down, as transformers does, and not to even.

@@ -1,4 +1,4 @@
-"""The one way in to ONNX Runtime: telemetry off, and thread counts that follow the CPU limit."""
+"""The only import of ONNX Runtime: telemetry off, and thread counts that follow the CPU limit."""
 
 import importlib
 import os
