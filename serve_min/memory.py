@@ -76,6 +76,7 @@ def limit_freed_memory() -> None:
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+        _GLIBC.malloc_trim(0)  # what loading the model has left
 
 
 # Enough to keep every core busy with 12-megapixel photos. A server has a budget of its own.

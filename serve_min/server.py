@@ -298,8 +298,8 @@ def _for_the_log(answer: Answer) -> str:
 def serve_until_stopped(
     folder: Path, host: str, port: int, origins: Sequence[str], table: Path | None
 ) -> None:
-    limit_freed_memory()
     model, log = Model(folder), AnswerLog(table) if table else None
+    limit_freed_memory()
     try:
         server = Server(model, host, port, origins=origins, log=log)
     except (OSError, OverflowError) as error:
