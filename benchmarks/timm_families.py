@@ -42,6 +42,7 @@ def parameters(name: str) -> float:
 
 def smallest(family: str) -> str:
     names = timm.list_models(module=family)
+    names = [name for name in names if name.startswith("test_")] or names  # timm's miniatures
     least = min(map(side_of, names))
     return min((name for name in names if side_of(name) == least), key=parameters)
 

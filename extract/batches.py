@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import BatchSampler, DataLoader
+from torch.nn.functional import interpolate
+from torch.utils.data import BatchSampler, DataLoader, default_collate
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min import pixels
@@ -20,7 +21,7 @@ from .backbones.torch_networks import TorchBackbone
 from .decoding import Block, Crop, Cropper, Photo, PhotoInfo
 
 Batch = tuple[list[PhotoInfo], Tensor]
-_MOST_RESIZED_PIXELS = 4_000_000  # of a thin strip, `pixels.crop` resizes only the part it keeps
+_MOST_RESIZED_PIXELS = 4_000_000
 
 
 class BatchEngine:
@@ -37,7 +38,7 @@ class BatchEngine:
         self.name = "torch (fast resize)" if self._reduced else "torch"
         self._cropper, self._width = Cropper(backbone.spec, backbone.view, crop), backbone.width
         if device == "cpu":
-            torch.set_num_threads(workers)
+            torch.set_num_threads(min(workers, torch.get_num_threads()))
         # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.
         torch.backends.cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
@@ -108,17 +109,18 @@ class BatchEngine:
 
 
 def _collate(cropped: list[tuple[PhotoInfo, Crop | None]]) -> Batch:
-    crops = [crop for _, crop in cropped if crop is not None]
-    return [info for info, _ in cropped], torch.from_numpy(np.array(crops, np.uint8))
+    crops = [np.require(crop, requirements="W") for _, crop in cropped if crop is not None]
+    return [info for info, _ in cropped], default_collate(crops) if crops else torch.empty(0)
 
 
 def fast_crop(image: Image.Image, spec: Preprocessing) -> Crop:
     """`pixels.crop` with torch's vectorised resize, which is within two levels of Pillow's."""
     width, height = pixels.resized_size(image.size, spec)
-    if spec.interpolation in ("bilinear", "bicubic") and width * height <= _MOST_RESIZED_PIXELS:
-        planes = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
-        planes = torch.nn.functional.interpolate(
-            planes, (height, width), mode=spec.interpolation, antialias=True
-        )
-        image = Image.fromarray(planes[0].permute(1, 2, 0).numpy())
-    return pixels.crop(image, spec)
+    margins = width - spec.width, height - spec.height
+    unusual = min(margins) < 0 or width * height > _MOST_RESIZED_PIXELS  # padded, or a thin strip
+    if unusual or spec.interpolation not in ("bilinear", "bicubic"):
+        return pixels.crop(image, spec)
+    planes = torch.from_numpy(np.array(image)[None]).permute(0, 3, 1, 2)
+    resized = interpolate(planes, (height, width), mode=spec.interpolation, antialias=True)
+    left, top = (margin // 2 if spec.floor_margins else round(margin / 2) for margin in margins)
+    return resized[0].permute(1, 2, 0).numpy()[top : top + spec.height, left : left + spec.width]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +69,9 @@ class Cropper:
         try:
             with pixels.decoding(data, max(self.spec.resize_to), self.spec) as decoded:
                 digest = hashlib.sha256(data).hexdigest()
-                info = PhotoInfo(digest, decoded.width, decoded.height, decoded.blank)
+                sample = decoded.image.resize((4, 4), Image.Resampling.NEAREST)
+                blank = replace(decoded, image=sample).blank and decoded.blank  # rarely the whole
+                info = PhotoInfo(digest, decoded.width, decoded.height, blank)
                 return info, self.crop(alter(decoded.image, self.view), self.spec)
         except PhotoError as error:
             return PhotoInfo(failure=str(error)), None
