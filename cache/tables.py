@@ -54,6 +54,18 @@ def read_class_list(path: Path) -> list[str]:
     return lines
 
 
+def read_cells(
+    path: Path, required: str, headers: Headers | None = None, say: Callable[[str], None] = print
+) -> pd.DataFrame:
+    """A CSV, list or JSON Lines file, indexed by line number. Its header has `required`."""
+    text = read_text(path)
+    if path.suffix.casefold() == ".jsonl":
+        return _read_json_lines(text, path)
+    if re.search(rf"{PHOTO_NAME}\b", text.lstrip().partition("\n")[0]):
+        return _read_without_header(text, path)
+    return _read_csv(text, path, required, headers or {}, say)
+
+
 def read_table(
     path: Path,
     required: str,
@@ -61,18 +73,11 @@ def read_table(
     say: Callable[[str], None] = print,
     wanted: Sequence[str] = tuple(OTHER_NAMES),
 ) -> pd.DataFrame:
-    """A CSV or JSON Lines file with the column `required`, indexed by line number.
+    """A table with the column `required`, and with its paths as a cache stores them.
 
     The `wanted` columns are found under the names in `headers`, or under their usual other names.
     """
-    headers = headers or {}
-    text = read_text(path)
-    if path.suffix.casefold() == ".jsonl":
-        own = _read_json_lines(text, path)
-    elif re.search(rf"{PHOTO_NAME}\b", text.lstrip().partition("\n")[0]):
-        own = _read_without_header(text, path)
-    else:
-        own = _read_csv(text, path, required, headers, say)
+    own, headers = read_cells(path, required, headers, say), headers or {}
     table = with_standard_columns(own, wanted, headers, path.name, say)
     if required not in table:
         raise _no_column(path, required, headers, ",".join(own.columns))
@@ -139,9 +144,9 @@ def _read_csv(
                 and ([column_name(cell) for cell in cells] == header)
             ):
                 continue
-            if len(cells) == named[-1]:  # some programs leave out a last cell that is empty
+            if len(cells) <= named[-1] < 2 * len(cells):  # some programs omit empty last cells
                 short.append(line)
-                cells.append("")
+                cells += [""] * (named[-1] + 1 - len(cells))
             if len(cells) <= named[-1] or any(cells[len(header) :]):
                 raise InputError(
                     f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}"

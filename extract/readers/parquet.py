@@ -57,7 +57,8 @@ def read(path: Path, name: str, reading: Reading) -> list[Listing]:
                     print(json.dumps(row, default=str), file=lines)
             stamp.write_text(state)
     headers = {**reading.headers, "path": "path"}
-    return tabular.read(table, name, replace(reading, headers=headers, photo_folder=None))
+    listings = tabular.read(table, name, replace(reading, headers=headers, photo_folder=None))
+    return [replace(one, source=replace(one.source, layout="parquet")) for one in listings]
 
 
 def _split_of(file: Path, root: Path) -> str:
