@@ -134,10 +134,12 @@ def _build(
         for block in slices(len(features))
         for row in np.ascontiguousarray(features[block], "<f4")
     ]
-    if "path" in table and "group" not in rows and (groups := copy_groups(rows)).any():
-        rows["group"] = groups
+    masks = np.zeros(len(rows), bool)
+    if "path" in table:
+        masks = are_masks(rows["path"], rows["source"] + "/" + rows["label"]).to_numpy()
+        if "group" not in rows and (groups := copy_groups(rows)).any():
+            rows["group"] = groups
     extra = [name for name in rows.columns if name not in ROW_COLUMNS]
-    masks = are_masks(rows["path"], rows["source"] + "/" + rows["label"]).to_numpy()
     cache = Cache(
         rows=rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True),
         features=features,

@@ -61,7 +61,7 @@ def read_cells(
     text = read_text(path)
     if path.suffix.casefold() == ".jsonl":
         return _read_json_lines(text, path)
-    if re.search(rf"{PHOTO_NAME}\b", text.lstrip().partition("\n")[0]):
+    if re.match(rf"{PHOTO_NAME}\b", text.lstrip()):
         return _read_without_header(text, path)
     return _read_csv(text, path, required, headers or {}, say)
 
@@ -89,7 +89,7 @@ def read_table(
 
 
 def _read_without_header(text: str, path: Path) -> pd.DataFrame:
-    """Lines such as `a/1.jpg 0`, as Caffe and its heirs list photos."""
+    """Lines such as `a/1.jpg 0`, as Caffe lists photos."""
     records = {}
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip(" \t,;"):

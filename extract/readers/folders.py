@@ -31,7 +31,7 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class _Place:
-    """A folder of photos: its split, and the folders on its way that may name a class."""
+    """A folder of photos: its split, and the folders in its path that may name a class."""
 
     split: str
     classes: Folders
@@ -48,8 +48,10 @@ class _Place:
 def read(root: Path, name: str, reading: Reading) -> list[Listing]:
     files = [file.relative_to(root) for file in files_under(root)]
     photos, others = list(filter(_is_photo, files)), list(filterfalse(_is_photo, files))
+    suffixes = sorted(Counter(file.suffix or file.name for file in others).items())
+    kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes)
     if not photos:
-        found = f", only other files ({_by_suffix(others)})" if others else ""
+        found = f", only other files ({kinds})" if others else ""
         raise InputError(f"{root} holds no photos{found}. {advice_for(others)}")
     photos = list(compress(photos, ~reading.masks(name, pd.Series(map(Path.as_posix, photos)))))
     places = _places(root, {photo.parts[:-1] for photo in photos}, reading)
@@ -58,8 +60,14 @@ def read(root: Path, name: str, reading: Reading) -> list[Listing]:
         [(p.as_posix(), at.split, at.label(p, reading.labels)) for p, at in placed.items()],
         columns=["path", "split", "label"],
     )
-    for note in _passed_over(name, others, [photo for photo in photos if photo not in placed]):
-        reading.say(note)
+    if others:
+        reading.say(f"{name}: passed over files that are not named like photos ({kinds})")
+    if beside := [photo for photo in photos if photo not in placed]:
+        tops = sorted({"/".join(photo.parts[:-1][:2]) for photo in beside})
+        reading.say(
+            f"{name}: passed over {len(beside):,} photos that lie beside the split folders, in "
+            f"{_some(tops)}. To use them, give their folder as a further source"
+        )
     source = Source(name, "class folders" if table["label"].any() else "flat folder", root)
     if reading.labels or reading.outside:
         return [Listing(source, table)]
@@ -78,11 +86,6 @@ def advice_for(files: list[Path]) -> str:
         if any(file.name.casefold().endswith(suffixes) for file in files):
             return advice
     return "Give a folder of files such as JPEG or PNG, or a CSV of their paths"
-
-
-def _by_suffix(files: list[Path]) -> str:
-    counts = sorted(Counter(file.suffix or file.name for file in files).items())
-    return ", ".join(f"{count:,} {suffix}" for suffix, count in counts)
 
 
 def _is_photo(file: Path) -> bool:
@@ -110,7 +113,7 @@ def _places(root: Path, folders: set[Folders], reading: Reading) -> dict[Folders
 
 def _wrappers(folders: list[Folders], parent: str, reading: Reading) -> int:
     """How many levels only wrap the classes, as in seg_train/seg_train/CLASS or fold_0/CLASS."""
-    nested = [folder for folder in folders if folder]  # a loose photo hides no level
+    nested = [folder for folder in folders if folder]  # without photos at the top
     for depth, level in enumerate(zip(*nested, strict=False)):
         names, is_last = set(level), any(len(folder) == depth + 1 for folder in nested)
         if len(names) == 1:
@@ -122,20 +125,6 @@ def _wrappers(folders: list[Folders], parent: str, reading: Reading) -> int:
         if not wraps:
             return depth
     return min(map(len, nested), default=0)
-
-
-def _passed_over(name: str, others: list[Path], beside: list[Path]) -> list[str]:
-    notes = []
-    if others:
-        counts = _by_suffix(others)
-        notes.append(f"{name}: passed over files that are not named like photos ({counts})")
-    if beside:
-        tops = sorted({"/".join(photo.parts[:-1][:2]) for photo in beside})
-        notes.append(
-            f"{name}: passed over {len(beside):,} photos that lie beside the split folders, in "
-            f"{_some(tops)}. To use them, give their folder as a further source"
-        )
-    return notes
 
 
 def _some(names: list[str]) -> str:
@@ -182,8 +171,7 @@ def _other_readings(name: str, placed: dict[Path, _Place], tables: list[Path]) -
         )
     if tables:
         ways.append(
-            f"{name}: if the labels are in a table such as {tables[0]}, give that as the source, "
-            "with a header line such as path,label"
+            f"{name}: if the labels are in a table such as {tables[0]}, give that as the source"
         )
     return ways
 

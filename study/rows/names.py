@@ -24,7 +24,7 @@ _NO_LABEL = re.compile(
 )
 _LIST_SIGNS, _JOINING_SIGNS, _WORD_GAPS = r"[;|]", r"[,+&/]|[ _]and[ _]", (" ", "_")
 _MIN_SIMILARITY = 0.85
-_MISSPELLING_RARITY = 5  # a class has at least this many photos for each of its misspelling's
+_MISSPELLING_RARITY = 5  # a class is at least this many times as common as a misspelling of it
 
 
 def as_displayed(label: str) -> str:
@@ -75,7 +75,7 @@ def combinations(counts: Mapping[str, int]) -> list[str]:
         several = {label: own for label, own in parts.items() if len(own) > 1}
         vocabulary = set().union(*parts.values())
         if len(counts) > 2 * len(vocabulary) and len(set(map(len, parts.values()))) > 2:
-            return sorted(several)  # a few tags, freely combined, that need never stand alone
+            return sorted(several)  # many combinations of few words, even if none is used alone
         enough = any if separator == _LIST_SIGNS else all
         found = [label for label, own in several.items() if enough(one in photos for one in own)]
         if separator in _WORD_GAPS and len(found) < len(counts) / 10:
@@ -111,12 +111,12 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
         common = max(sorted(alike), key=counts.__getitem__)
         for label in alike:
             is_rare = counts[label] * _MISSPELLING_RARITY <= counts[common]
-            if is_rare and _could_be_a_slip(key(label), key(common)):
+            if is_rare and _could_be_a_typo(key(label), key(common)):
                 found[label] = common
     return dict(sorted(found.items()))
 
 
-def _could_be_a_slip(a: str, b: str) -> bool:
+def _could_be_a_typo(a: str, b: str) -> bool:
     """Short words differ by a letter all the time: `cat` and `car`, but not `cat` and `cta`."""
     if a == b or _in_one_series(a, b) or min(len(a), len(b)) < 3:
         return False
@@ -202,13 +202,13 @@ def check_one_label_each(
 
 
 def check_spelling(counts: Mapping[str, int], confirmed: Collection[str], source: str) -> None:
-    slips = {rare: meant for rare, meant in misspellings(counts).items() if rare not in confirmed}
-    if slips:
-        rare, meant = next(iter(slips.items()))
+    typos = {rare: meant for rare, meant in misspellings(counts).items() if rare not in confirmed}
+    if typos:
+        rare, meant = next(iter(typos.items()))
         raise InputError(
             f"{source} has {counts[rare]:,} of {rare!r} and {counts[meant]:,} of {meant!r}, which "
             "may be one class spelt two ways. If so, add to a STUDY.toml that names the cache:\n"
-            f"{alias_lines(slips)}\nIf they differ, add:\n{alias_lines({n: n for n in slips})}"
+            f"{alias_lines(typos)}\nIf they differ, add:\n{alias_lines({n: n for n in typos})}"
         )
 
 

@@ -7,11 +7,12 @@ import unicodedata
 import numpy as np
 import pytest
 
-from lastlayer.cache import from_arrays
+from lastlayer.cache import Outputs, from_arrays
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.tables import read_class_list
 from lastlayer.study import Settings, open_study, read_settings
 from lastlayer.study.rows.design import Role
-from lastlayer.study.rows.names import combinations, misspellings
+from lastlayer.study.rows.names import combinations, match_outputs, misspellings
 
 
 def classes_of(counts, settings=None):
@@ -104,7 +105,7 @@ def test_a_rare_near_spelling_stops_with_the_alias(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("common", "rare", "is_slip"),
+    ("common", "rare", "is_typo"),
     [
         *(("metal", slip, True) for slip in ("Metals", "metl", "meatl", "metel", "mettal")),
         ("batteries", "battery", True),
@@ -120,8 +121,8 @@ def test_a_rare_near_spelling_stops_with_the_alias(tmp_path):
         ("terrier", "fox terrier", False),
     ],
 )
-def test_what_counts_as_a_misspelling(common, rare, is_slip):
-    assert misspellings({common: 200, rare: 2}) == ({rare: common} if is_slip else {})
+def test_what_counts_as_a_misspelling(common, rare, is_typo):
+    assert misspellings({common: 200, rare: 2}) == ({rare: common} if is_typo else {})
     assert misspellings({common: 200, rare: 100}) == {}
 
 
@@ -150,3 +151,10 @@ def test_a_later_source_is_read_beside_homes_classes():
     assert roles([0, 1], [-1]) == [Role.UNLABELLED]
     with pytest.raises(InputError, match="labels in away such as 'rust;scab'"):
         roles(["rust", "scab"], ["rust;scab"])
+
+
+@pytest.mark.parametrize("labels", [["apple", "pear"], ["0 apple", "1 pear"]])
+def test_a_numbered_class_list_names_the_heads_outputs(tmp_path, labels):
+    (tmp_path / "names.txt").write_text("1 pear\n0 apple")
+    outputs = Outputs(read_class_list(tmp_path / "names.txt"), ["", ""])
+    assert match_outputs(labels, outputs) == ([0, 1], "")
