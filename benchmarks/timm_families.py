@@ -9,10 +9,12 @@ import contextlib
 import io
 import math
 import multiprocessing
+import re
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -32,9 +34,20 @@ def side_of(name: str) -> int:
     return config.min_input_size[-1] if config.min_input_size else SMALL_SIDE
 
 
+class Uninitialised(torch.overrides.TorchFunctionMode):
+    """Skips in-place operations, which take seconds a model even on tensors without values."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if re.fullmatch(r"[a-z].*_", function.__name__):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
+
+
 def parameters(name: str) -> float:
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), Uninitialised():
             return sum(tensor.numel() for tensor in timm.create_model(name).parameters())
     except (RuntimeError, NotImplementedError):  # a few need real values to be built
         return math.inf

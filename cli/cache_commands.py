@@ -21,8 +21,6 @@ from .arguments import command
 if TYPE_CHECKING:
     from lastlayer.cache import Cache
 
-_SKIPPED_SHOWN = 10
-
 
 def add_commands(commands: Any) -> None:
     _add_extract(command(commands, "extract", extract, "run a backbone over photos"))
@@ -130,6 +128,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def extract(arguments: Namespace) -> None:
+    from .descriptions import describe
     from .extraction import extract
 
     names = [*(field.name for field in fields(Options)), "dry_run", "study"]
@@ -137,7 +136,7 @@ def extract(arguments: Namespace) -> None:
     if cache := extract(
         arguments.sources, arguments.out, say=partial(print, flush=True), **options
     ):
-        _describe(cache, arguments.out)
+        describe(cache, arguments.out)
 
 
 def import_(arguments: Namespace) -> None:
@@ -166,69 +165,19 @@ def _write(cache: "Cache", command: str, arguments: Namespace) -> None:
     from lastlayer.cache.hdf5 import is_cache, write_draft
     from lastlayer.serve_min.outputs import writing_file
 
+    from .descriptions import describe
+
     out = arguments.out
     with writing_file(out, command, recognise=is_cache) as draft:
         if is_cache(out) and not arguments.overwrite:
             raise InputError(f"{out} exists; choose another name, or replace it with --overwrite")
         write_draft(cache, draft)
-    _describe(cache, out)
+    describe(cache, out)
 
 
 def info(arguments: Namespace) -> None:
     from lastlayer.cache import read_cache
 
-    _describe(read_cache(arguments.cache), arguments.cache, arguments.skipped)
+    from .descriptions import describe
 
-
-def _describe(cache: "Cache", path: Path, every_skipped: bool = False) -> None:
-    from .descriptions import source_in_words
-
-    made, outputs = cache.provenance, cache.outputs
-    head = "none" if outputs is None else f"{len(outputs.names):,} outputs"
-    facts = {
-        "model": made.recipe.model,
-        "checkpoint": made.checkpoint,
-        "weights digest": made.recipe.weights_digest,
-        "revision": made.recipe.revision,
-        "preprocessing": _listed(made.recipe.preprocessing or {}),
-        "trained with": _listed(made.recipe.trained_with),
-        "view": _listed(made.recipe.view),
-        "precision": made.recipe.precision + (", stored as float16" if cache.compact else ""),
-        "device": made.device,
-        "engine": ", ".join(made.engines),
-        "head": head + (", logits only" if outputs and outputs.weight is None else ""),
-        "read with": " ".join(made.read_with),
-        "sample": made.sample,
-        "shard": "/".join(map(str, made.shard or ())),
-        "extra columns": ", ".join(cache.extra_columns),
-        "versions": _listed(made.versions),
-    }
-    print(f"{path}: {len(cache.rows):,} rows of {cache.features.shape[1]:,} features")
-    for name, fact in facts.items():
-        if fact:
-            print(f"  {name:<16}{fact}")
-    for source in cache.sources:
-        rows = cache.rows[cache.rows["source"] == source.name]
-        print(f"  source {source_in_words(source, rows)}")
-    _describe_faults(cache, path, None if every_skipped else _SKIPPED_SHOWN)
-
-
-def _describe_faults(cache: "Cache", path: Path, most: int | None) -> None:
-    skipped, rows = cache.skipped, cache.rows
-    is_absent = skipped["reason"] == "absent"
-    absent, unreadable = skipped[is_absent], skipped[~is_absent]
-    blank = rows.loc[rows["digest"].isin(cache.blank_digests), ["source", "path"]]
-    if len(skipped):
-        print(f"Skipped {len(skipped):,}: {len(absent):,} absent, {len(unreadable):,} unreadable")
-    for source, photo, reason in (*unreadable.to_numpy()[:most], *absent.to_numpy()[:most]):
-        print(f"  {source}/{photo}: {reason}")
-    if len(blank):
-        print(f"Kept {len(blank):,} blank photos, which decode to one flat colour")
-    for source, photo in blank.to_numpy()[:most]:
-        print(f"  {source}/{photo}: blank")
-    if most and max(len(absent), len(unreadable), len(blank)) > most:
-        print(f"  For all of them: lastlayer info {path} --skipped")
-
-
-def _listed(values: "dict[str, object] | dict[str, str]") -> str:
-    return ", ".join(f"{name} {value}" for name, value in values.items())
+    describe(read_cache(arguments.cache), arguments.cache, arguments.skipped)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,10 @@ from lastlayer.extract.sources import Photos, photos_for, sample_of
 from lastlayer.study import Settings, read_settings
 from lastlayer.study.sections.roles import roles_in_words
 
-from .descriptions import classes_in_words, source_in_words
+from .descriptions import sources_in_words
 from .preview import check_head, featureless, preview
 
+Rule = Callable[[Cache], str | None]  # raises, or gives words to print
 Say = Callable[[str], None]
 _WAY_ON = (
     "No photo was extracted. --study STUDY.toml checks under that file's settings, and --no-check "
@@ -50,18 +50,45 @@ def extract(
     photos = photos_for(paths(sources), asked, say)
     earlier = None if asked.overwrite else _earlier(target)
     rows = _present(photos, earlier, asked, say)
-    checks = _Checks(featureless(photos, rows, asked), photos, settings, earlier, asked.check, say)
-    checks.describe()
-    if asked.names and (rows["label"] == "").all():
-        say(f"No photo has a label, so the classes are those in {asked.names}.")
-        checks.skip_head = True
-    else:
-        checks.rows()
+    listed = featureless(photos, rows, asked)
+    say(sources_in_words(listed))
+
+    def passes(rule: Rule) -> bool:
+        """Stops, except under --no-check or where `report` refuses the earlier cache as well."""
+        try:
+            if words := rule(listed):
+                say(words)
+        except (InputError, DataError) as error:
+            cause = "\n".join([str(error), *photos.other_readings])
+            if asked.check and not (earlier and _is_refused(earlier, rule)):
+                raise InputError(f"{cause}\n{_WAY_ON}") from error
+            say(f"Warning: `report` will refuse this as it is: {cause}")
+            return False
+        return True
+
+    # Unlabelled photos are a fair start, unless their labels seem to be somewhere else.
+    if is_pile := (rows["label"] == "").all() and (asked.names or not photos.other_readings):
+        say("No photo has a label, so there are no roles yet.")
+    makes_a_study = not is_pile and passes(lambda cache: roles_in_words(preview(cache, settings)))
+    for remark in () if settings.splits.group else group_remarks(photos.extra):
+        say(remark)
     if dry_run or target is None:
         return None
     from lastlayer.extract.run import extract_photos  # a dry run needs no extra
 
-    return extract_photos(photos, target, asked, say, checks.head)
+    def check_outputs(outputs: Outputs | None) -> None:
+        if makes_a_study:
+            passes(lambda cache: check_head(cache, settings, outputs))
+
+    return extract_photos(photos, target, asked, say, check_outputs)
+
+
+def _is_refused(cache: Cache, rule: Rule) -> bool:
+    try:
+        rule(cache)
+    except (InputError, DataError):
+        return True
+    return False
 
 
 def _earlier(out: Path | None) -> Cache | None:
@@ -88,49 +115,3 @@ def _present(photos: Photos, earlier: Cache | None, options: Options, say: Say) 
     if not there.all():
         say(f"{(~there).sum():,} listed photos are absent, such as {files[~there].iloc[0]}")
     return sample_of(photos.rows[there], options.sample)
-
-
-@dataclass
-class _Checks:
-    listed: Cache
-    photos: Photos
-    settings: Settings
-    earlier: Cache | None
-    stopping: bool
-    say: Say
-    skip_head: bool = False
-
-    def describe(self) -> None:
-        self.say("Sources:")
-        for source in self.listed.sources:
-            rows = self.listed.rows[self.listed.rows["source"] == source.name]
-            self.say(f"  {source_in_words(source, rows)}{classes_in_words(rows)}")
-
-    def rows(self) -> None:
-        self._apply(lambda cache: roles_in_words(preview(cache, self.settings)))
-        for remark in () if self.settings.splits.group else group_remarks(self.photos.extra):
-            self.say(remark)
-
-    def head(self, outputs: Outputs | None) -> None:
-        if not self.skip_head:
-            self._apply(lambda cache: check_head(cache, self.settings, outputs))
-
-    def _apply(self, rule: Callable[[Cache], str | None]) -> None:
-        try:
-            words = rule(self.listed)
-        except (InputError, DataError) as error:
-            cause = "\n".join([str(error), *self.photos.other_readings])
-            if self.stopping and not self._earlier_fails(rule):
-                raise InputError(f"{cause}\n{_WAY_ON}") from error
-            self.skip_head, words = True, f"Warning: `report` will refuse this as it is: {cause}"
-        if words:
-            self.say(words)
-
-    def _earlier_fails(self, rule: Callable[[Cache], object]) -> bool:
-        """A cache that `report` refuses already may still be updated."""
-        try:
-            if self.earlier:
-                rule(self.earlier)
-        except (InputError, DataError):
-            return True
-        return False

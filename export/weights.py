@@ -17,7 +17,7 @@ def with_int8_weights(network: onnx.ModelProto) -> onnx.ModelProto:
     """A weight gets a scale for each column and each short block of a row. No photos are needed.
 
     Batch normalisation, folded into a convolution, makes its channels differ widely in size, so no
-    block spans two rows. Rows that do not divide into blocks, as in depthwise kernels, weigh little
+    block spans two rows. Rows that do not divide into blocks, as in depthwise kernels, are small
     and stay float. A runtime folds the added nodes when it loads the graph.
     """
     chosen, smaller = _worth_rounding(network.graph), onnx.ModelProto()

@@ -39,18 +39,9 @@ def choose_pixel_rules(
 ) -> PixelRules:
     """The backbone's `spec` with the rules for these photos, and remarks to print.
 
-    photos: by name and in order, each source that is not outside, with its files in listing
-        order. Pass the whole listing, before sampling and sharding, so that shards agree.
+    photos: the files of each inside source, before sampling and sharding, so that shards agree.
     fit: the user's choice, if any.
-    earlier: the `Recipe.preprocessing` of the cache, or else of the journal, that this run adds
-        to; None under --overwrite. Its rules are kept, so its rows are reused. Only another
-        `fit` changes them, which then shows as a difference between the recipes.
-
-    Give the result to the backbone (`backbone.spec = rules.spec`), and record
-    `spec.to_json()`, never `asdict(spec)`. Whatever loads a backbone for a recorded recipe
-    (export, explain, a cluster's worker) uses `with_recorded_rules`. Decode with
-    `with pixels.decoding(data, max(spec.resize_to), spec) as photo`, and crop inside that block;
-    `photo.blank` tells a blank picture.
+    earlier: the `Recipe.preprocessing` of the rows that this run adds to, whose rules are kept.
     """
     surveys = {name: _survey(files) for name, files in photos.items()}
     levels, level_remarks = _white_levels(surveys)

@@ -11,13 +11,6 @@ from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.runtime import quantization
 
 
-def matmul_heavy(graph: onnx.ModelProto) -> bool:
-    """Whether most weights sit in matrix products, as in ConvNeXt and ViT, or in convolutions."""
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.graph.initializer}
-    products = [node for node in graph.graph.node if node.op_type == "MatMul"]
-    return 2 * sum(sizes.get(node.input[1], 0) for node in products) > sum(sizes.values())
-
-
 def to_int8(graph: onnx.ModelProto) -> onnx.ModelProto:
     """Quantise the matrix products, and fix the batch at one photo.
 
@@ -25,7 +18,9 @@ def to_int8(graph: onnx.ModelProto) -> onnx.ModelProto:
     depend on its neighbours. Weights get seven bits, because eight overflow on x86 processors
     without VNNI.
     """
-    if not matmul_heavy(graph):
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.graph.initializer}
+    products = [node for node in graph.graph.node if node.op_type == "MatMul"]
+    if sum(sizes.get(node.input[1], 0) for node in products) <= sum(sizes.values()) / 2:
         raise InputError(
             "int8 extraction suits backbones made of matrix products, such as ConvNeXt and ViT; "
             "for this one use float32 or bfloat16"

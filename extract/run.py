@@ -78,7 +78,8 @@ class _Run:
             resume.check_names_stay(self.out, protected, backbone.outputs, options)
         if check_head:
             check_head(backbone.outputs)
-        converted = self._check_exports(backbone) if options.check and not before else None
+        doubtful = options.check and not before and not backbone.known_to_export
+        converted = self._check_exports(backbone) if doubtful else None
         resume.continue_journal(journal, self.out, made.recipe, options.overwrite)
         reusable = earlier and resume.is_reusable(earlier, made.recipe, options.compact)
         known = earlier if reusable else None
@@ -160,17 +161,15 @@ class _Run:
         digest = hashlib.sha256(listing.encode(errors="replace")).hexdigest()
         return replace(made, shard=[number or count, count], listing_digest=digest)
 
-    def _check_exports(self, backbone: Backbone) -> engines.Engine | None:
+    def _check_exports(self, backbone: Backbone) -> engines.Engine:
         """Returns the engine that the trial made, to save converting again."""
         try:
-            if not backbone.known_to_export:
-                return engines.converted_engine(backbone, usable_cpus())
+            return engines.converted_engine(backbone, usable_cpus())
         except InputError as error:
             raise InputError(
                 f"{error}\nSo `export` could not ship this model, and no photo was extracted. For "
                 "a report alone, add --no-check."
             ) from error
-        return None
 
     def _check_rows_stay(self, rows: pd.DataFrame) -> None:
         if self.protected:

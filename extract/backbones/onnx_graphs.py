@@ -1,4 +1,4 @@
-"""Surgery on a user's ONNX graph: one opset, no stray nodes, and nothing of where it was made."""
+"""Edits to a user's ONNX graph: our opset, no unused nodes, and no trace of where it was made."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -29,13 +29,13 @@ def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def inputs_of(node: onnx.NodeProto) -> set[str]:
-    """With the values that its branches read."""
+    """The node's inputs, and those of its subgraphs."""
     inner = (name for graph in _nested(node) for one in _nodes(graph) for name in one.input)
     return {*node.input, *inner}
 
 
 def at_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Later opsets mostly admit more types, so their nodes are relabelled: check the result."""
+    """Nodes of a later opset are only relabelled, so the caller must compare the outputs."""
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
     if foreign := {n.op_type for n in _nodes(model.graph) if n.domain not in _DEFAULT_DOMAINS}:
         raise ValueError(
@@ -82,7 +82,7 @@ def cut(
 
 
 def with_open_batch(model: onnx.ModelProto, batch: int) -> onnx.ModelProto:
-    """Reshapes to `batch` rows keep the rows that they get instead. Check the result."""
+    """Make each Reshape to `batch` rows keep its input's rows. Compare the outputs after it."""
     opened = copy.deepcopy(model)
     graph = opened.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}

@@ -61,6 +61,10 @@ def test_what_makes_no_study_stops_before_the_backbone(tmp_path, patterns, cause
         extract(tree(tmp_path / "p", *patterns), tmp_path / "c.h5", model="no such model")
 
 
+def test_a_pile_without_labels_goes_ahead(tmp_path):
+    assert "No photo has a label" in said(tree(tmp_path, "IMG_{}.jpg"))
+
+
 def test_a_study_file_or_no_check_is_the_way_on(tmp_path):
     tree(tmp_path, "train/good/{}.png", "test/good/{}.png", "test/cut/{}.png")
     (study := tmp_path / "s.toml").write_text('cache = "c.h5"\n[splits]\nremake = true')

@@ -147,7 +147,7 @@ def test_the_feed_reads_awkward_photos_as_the_server_does(backbone, monkeypatch,
     )
 
 
-def test_a_new_cache_reads_each_photo_once(tmp_path, tiny, monkeypatch):
+def test_a_new_cache_needs_no_pass_to_hash_its_photos(tmp_path, tiny, monkeypatch):
     reads, read = [], decoding.read
     monkeypatch.setattr(decoding, "read", lambda file: reads.append(file) or read(file))
     assert run("extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5", *tiny) == 0
