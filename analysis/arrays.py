@@ -1,6 +1,7 @@
 """Array types, input checks, and reading a large matrix a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -18,12 +19,50 @@ BLOCK_ROWS = 1024
 
 
 class Matrix(Protocol):
-    """An array, or anything that hands out slices of rows, such as an HDF5 data set."""
+    """An array, or anything that hands out rows on demand, such as an HDF5 data set."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def __getitem__(self, rows: slice, /) -> NDArray[Any]: ...
+    def __getitem__(self, rows: Any, /) -> NDArray[Any]: ...
+
+
+def take(matrix: Matrix, rows: Ints) -> NDArray[np.float32]:
+    return np.asarray(matrix[rows], np.float32)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows `index` of `matrix`, read only when they are needed."""
+
+    matrix: Matrix
+    index: Ints
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.index), self.matrix.shape[1]
+
+    def __getitem__(self, rows: slice | Ints) -> Floats:
+        return take(self.matrix, self.index[rows])
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A matrix whose rows `compute` makes on demand."""
+
+    shape: tuple[int, int]
+    compute: Callable[[Ints], Floats]
+
+    def __getitem__(self, rows: slice | Ints) -> Floats:
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(self.shape[0]))
+        return self.compute(rows)
+
+
+def rows_by_value(values: Ints) -> list[Ints]:
+    """For each distinct value, from the lowest, the rows that hold it."""
+    order = np.argsort(values, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(order) else []
 
 
 def as_matrix(values: Matrix | ArrayLike, what: str = "features") -> Matrix:

@@ -1,13 +1,23 @@
 """All that is served, and the one definition of an answer."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from os import PathLike
+from typing import IO, Any, Protocol
 
-from .arrays import Floats, Ints, Mask
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import records
+from .arrays import Floats, Ints, Mask, Matrix, as_matrix
 from .conformal import lac_nodes, lac_sets
+from .errors import DataError
 from .gates.base import Gate
 from .heads import LinearHead
 from .nodes import AddNode, across
+
+FORMAT_VERSION = 1
+ACCEPT_ALL = float(np.finfo(np.float32).max)  # a gate threshold that a graph and JSON can hold
 
 
 class Calibrator(Protocol):
@@ -23,78 +33,142 @@ class Calibrator(Protocol):
 
 
 @dataclass(frozen=True)
-class Answers:
-    """The graph's outputs, under their names: three of (rows, classes), then three of (rows,).
+class Decisions:
+    """Row for row. `predicted` is the place of the top class in `classes`.
 
-    An accepted row that is not `automatic` goes to a person.
+    A row that the gate has `accepted` is answered if it is `automatic`, and otherwise reviewed.
     """
 
-    logits: Floats
-    probabilities: Floats
-    in_set: Mask
+    classes: NDArray[Any]
+    predicted: Ints
+    confidence: Floats
     gate_score: Floats
     accepted: Mask
     automatic: Mask
 
+    @property
+    def label(self) -> NDArray[Any]:
+        """The top class, even of a refused row."""
+        return self.classes[self.predicted]
+
+    @property
+    def decision(self) -> NDArray[np.str_]:
+        return np.select([self.automatic, self.accepted], ["answer", "review"], "refuse")
+
 
 @dataclass(frozen=True)
-class Policy:
-    """The part of an answer that follows from logits and a gate's score, and is quick to refit.
+class Answers(Decisions):
+    """With three (rows, classes) arrays. `in_set` marks each row's prediction set."""
 
-    The arrays go class by class. The top class's allowance is taken off the gate's score, which
-    makes room for a class that varies more than the others.
+    logits: Floats
+    probabilities: Floats
+    in_set: Mask
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The arrays go class by class.
+
+    gate: the largest gate score that is accepted.
+    allowances: taken off the gate score of rows with that top class, if it varies more than most.
+    min_set_probabilities: a class is in the prediction set from this probability on.
+    min_confidence: an answer with a lower probability goes to review.
+    review_probabilities: so does an answer that leaves another class more than this probability.
     """
 
-    calibrator: Calibrator
-    set_thresholds: Floats
-    threshold: float
+    gate: float
     allowances: Floats
-    min_confidence: float = 0.0
+    min_set_probabilities: Floats
+    min_confidence: float
+    review_probabilities: Floats
 
-    def answer(self, logits: Floats, score: Floats) -> Answers:
-        gate_score = self.gate_score(score, logits.argmax(axis=1))
-        return self.decide(logits, self.calibrator.probabilities(logits), gate_score)
+    def gate_score(self, raw_score: Floats, predicted: Ints) -> Floats:
+        return raw_score - self.allowances[predicted]
 
-    def decide(self, logits: Floats, p: Floats, gate_score: Floats) -> Answers:
-        passed = self.passes(gate_score, p.max(axis=1))
-        return Answers(logits, p, self.in_set(p), gate_score, *passed)
+    def apply(
+        self, p: Floats, gate_score: Floats, predicted: Ints, columns: Ints | None = None
+    ) -> tuple[Mask, Mask, Mask]:
+        """The prediction sets, the accepted rows, and those answered automatically.
 
-    def gate_score(self, score: Floats, predicted: Ints) -> Floats:
-        return score - self.allowances[predicted]
+        p: (rows, classes) probabilities, or only those of each row's `columns`, which must include
+        its top class and its `strongest_rival`.
+        """
+        columns = np.arange(p.shape[1]) if columns is None else columns
+        accepted = gate_score <= self.gate
+        rivalled = has_rival(p, columns, predicted, self.review_probabilities)
+        sure = (p.max(axis=1) >= self.min_confidence) & ~rivalled
+        return lac_sets(p, -self.min_set_probabilities[columns]), accepted, accepted & sure
 
-    def passes(self, gate_score: Floats, confidence: Floats) -> tuple[Mask, Mask]:
-        """Accepted, and answered automatically."""
-        accepted = gate_score <= self.threshold
-        return accepted, accepted & (confidence >= self.min_confidence)
 
-    def in_set(self, p: Floats, classes: Ints | None = None) -> Mask:
-        """`p` is of every class, or of each row's `classes`, among which is its top one."""
-        return lac_sets(p, self.set_thresholds if classes is None else self.set_thresholds[classes])
+def has_rival(p: Floats, columns: Ints, predicted: Ints, review_probabilities: Floats) -> Mask:
+    """For each row, whether a class other than its top one is above its review probability."""
+    above = (p > review_probabilities[columns]) & (columns != predicted[:, None])
+    return np.asarray(above.any(axis=1))
+
+
+def strongest_rival(p: Floats, predicted: Ints, review_probabilities: Floats) -> Ints:
+    """For each row, the other class that comes nearest to sending it to review."""
+    if (review_probabilities >= 1).all():
+        return predicted
+    excess = p - review_probabilities
+    excess[np.arange(len(p)), predicted] = -np.inf
+    return excess.argmax(axis=1)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
 class LastLayer:
-    head: LinearHead
-    gate: Gate
-    policy: Policy
+    """A fitted head, calibrator, gate and thresholds, for the labels in `classes`."""
 
-    def answer(self, features: Floats) -> Answers:
+    classes: NDArray[Any]
+    head: LinearHead
+    calibrator: Calibrator
+    gate: Gate
+    thresholds: Thresholds
+
+    def __repr__(self) -> str:
+        return f"LastLayer({len(self.classes)} classes, {self.n_features} features)"
+
+    @cached_property
+    def n_features(self) -> int:
+        return int(self.head.weight.shape[1])
+
+    def answer(self, features: Matrix | ArrayLike) -> Answers:
         """features: (rows, width)."""
-        return self.policy.answer(self.head.logits(features), self.gate.score(features))
+        features = as_matrix(features)
+        logits = self.head.logits(features)
+        p, predicted = self.calibrator.probabilities(logits), logits.argmax(axis=1)
+        score = self.thresholds.gate_score(self.gate.score(features), predicted)
+        in_set, accepted, automatic = self.thresholds.apply(p, score, predicted)
+        decisions = self.classes, predicted, p.max(axis=1), score, accepted, automatic
+        return Answers(*decisions, logits, p, in_set)
 
     def nodes(self, add: AddNode, x: str) -> dict[str, str]:
-        """`answer` in the exported graph: the value that holds each field."""
-        policy, logits = self.policy, self.head.nodes(add, x)
-        p = policy.calibrator.nodes(add, logits)
-        allowance = add("Gather", policy.allowances, add("ArgMax", logits, axis=1, keepdims=0))
-        score = add("Sub", self.gate.nodes(add, x), allowance)
-        accepted = add("LessOrEqual", score, policy.threshold)
-        sure = add("GreaterOrEqual", across(add, "Max", p), policy.min_confidence)
+        """`answer` as ONNX nodes: the value that holds each of the graph's outputs."""
+        limits, logits = self.thresholds, self.head.nodes(add, x)
+        p, predicted = self.calibrator.nodes(add, logits), add("ArgMax", logits, axis=1, keepdims=0)
+        score = add("Sub", self.gate.nodes(add, x), add("Gather", limits.allowances, predicted))
+        accepted = add("LessOrEqual", score, limits.gate)
+        sure = add("GreaterOrEqual", across(add, "Max", p), limits.min_confidence)
+        is_top = add("Equal", add("Unsqueeze", predicted, [1]), np.arange(len(self.classes)))
+        excess = add("Where", is_top, 0.0, add("Sub", p, limits.review_probabilities))
+        unrivalled = add("LessOrEqual", across(add, "Max", excess), 0.0)
         return {
             "logits": logits,
             "probabilities": p,
-            "in_set": lac_nodes(add, p, policy.set_thresholds),
+            "in_set": lac_nodes(add, p, -limits.min_set_probabilities),
             "gate_score": score,
             "accepted": accepted,
-            "automatic": add("And", accepted, sure),
+            "automatic": add("And", accepted, add("And", sure, unrivalled)),
         }
+
+    def save(self, file: str | PathLike[str] | IO[bytes]) -> None:
+        """Write an .npz file of plain arrays, as `numpy.savez` does."""
+        records.save(file, self, format=FORMAT_VERSION)
+
+    @staticmethod
+    def load(file: str | PathLike[str] | IO[bytes]) -> "LastLayer":
+        """Read what `save` wrote. Nothing is unpickled."""
+        layer = records.load(file, format=FORMAT_VERSION)
+        if not isinstance(layer, LastLayer):
+            raise DataError(f"{file} holds no LastLayer")
+        return layer

@@ -8,11 +8,22 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Protocol, TypeVar, TypeVarTuple
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Inputs = TypeVarTuple("Inputs")
 _caller = threading.local()
+
+
+class Run(Protocol):
+    """How a slow step of a fit is called: directly, or on threads, or from a store of results."""
+
+    def __call__(self, step: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result: ...
+
+
+def directly(step: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
+    return step(*inputs)
 
 
 @contextlib.contextmanager

@@ -10,9 +10,8 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.extract.options import DEFAULT_MODEL, SHORT_NAMES, Options
 from lastlayer.extract.sources import Photos
-from lastlayer.study import Settings, Study, open_study
-from lastlayer.study.fit.heads import choose_head
-from lastlayer.study.rows.design import Role
+from lastlayer.study import Settings, Study, fitted, open_study
+from lastlayer.study.rows.split import Role
 
 
 def featureless(photos: Photos, rows: pd.DataFrame, options: Options) -> Cache:
@@ -34,10 +33,10 @@ def preview(cache: Cache, settings: Settings) -> Study:
     splits = replace(settings.splits, near_copies=False)
     cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
     study = open_study(cache, replace(settings, splits=splits, augment=()))
-    design = study.design
-    if len(trained := np.unique(design.labels[design.has(Role.TRAIN)])) == 1:
+    split = study.split
+    if len(trained := np.unique(split.labels[split.has(Role.TRAIN)])) == 1:
         raise InputError(
-            f"only the class {design.classes[trained[0]]!r} has training photos, and a classifier "
+            f"only the class {split.classes[trained[0]]!r} has training photos, and a classifier "
             "needs at least two. To learn from the photos of the other splits too, set "
             "remake = true under [splits] in a STUDY.toml"
         )
@@ -46,7 +45,4 @@ def preview(cache: Cache, settings: Settings) -> Study:
 
 def check_head(cache: Cache, settings: Settings, outputs: Outputs | None) -> None:
     """A home without training photos needs a model whose own head knows its classes."""
-    study = preview(replace(cache, outputs=outputs), settings)
-    needs_own = settings.head == "own" or not study.design.has(Role.TRAIN).any()
-    if needs_own and study.examples.own_columns is None:
-        choose_head(study, {})
+    fitted.check_head(preview(replace(cache, outputs=outputs), settings))

@@ -1,6 +1,6 @@
 """The arguments that `report` and `export` share, so that what was tried is what ships."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +17,15 @@ def add_study_arguments(parser: ArgumentParser) -> None:
     add("--accept", type=float, metavar="SHARE", help="share of photos of its classes to accept")
     add(
         "--max-error",
-        type=float,
+        type=share_or_none,
+        default=SUPPRESS,
         metavar="SHARE",
-        help="most wrong among automatic answers; the rest go to review",
+        help="most wrong among automatic answers, or none; the rest go to review",
     )
+
+
+def share_or_none(text: str) -> float | None:
+    return None if text.casefold() == "none" else float(text)
 
 
 def open_as_asked(arguments: Namespace, memo_folder: Path | None = None) -> "Study":
@@ -33,7 +38,9 @@ def open_as_asked(arguments: Namespace, memo_folder: Path | None = None) -> "Stu
     gate, confidence = study.settings.gate, study.settings.confidence
     if arguments.accept is not None:
         gate = replace(gate, accept=arguments.accept, max_outside=None)
-    given = {name: getattr(arguments, name, None) for name in ("max_error", "bins")}
-    confidence = replace(confidence, **{k: v for k, v in given.items() if v is not None})
+    if "max_error" in arguments:
+        confidence = replace(confidence, max_error=arguments.max_error)
+    if (bins := getattr(arguments, "bins", None)) is not None:
+        confidence = replace(confidence, bins=bins)
     print(roles_in_words(study), flush=True)
     return replace(study, settings=replace(study.settings, gate=gate, confidence=confidence))

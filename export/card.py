@@ -1,14 +1,21 @@
 """MODEL_CARD.md: what was measured, of which model, and how the graph was verified."""
 
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from lastlayer.study.fit.fitted import Fitted
-from lastlayer.study.sections import find_warnings
-from lastlayer.study.sections.headline import TITLES, measure_study
-from lastlayer.study.sections.privacy import public_recipe
-from lastlayer.study.sections.promises import served_in_words, small_class_notes
-from lastlayer.study.sections.roles import leak_notes
-from lastlayer.study.sections.words import in_words
+import numpy as np
+
+from lastlayer.analysis.classifier import Classifier
+from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.risk_control import NEVER
+from lastlayer.study.fitted import Fitted
+from lastlayer.study.measure.findings import measure_findings
+from lastlayer.study.report.headline import TITLES, in_plain_words, leading_rates
+from lastlayer.study.report.problems import find_problems, leak_notes, small_class_notes
+from lastlayer.study.report.publishing import public_recipe
+from lastlayer.study.report.summary import served_in_words
+from lastlayer.study.report.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
 
@@ -18,46 +25,98 @@ def _as_text(sentence: str) -> str:
     return re.sub(r"[\\`*<\[]", r"\\\g<0>", " ".join(sentence.split()))
 
 
-def model_card(fitted: Fitted, precision: str, checks: list[str]) -> str:
-    study, design = fitted.study, fitted.design
-    recipe, credit = public_recipe(study.cache.provenance.recipe), study.settings.credit.split()
-    measured = measure_study(fitted)
-    problems = find_warnings(fitted)
-    rates = measured.leading
-    for name, rate in measured.headline.items():
-        if rate and name.endswith("_accepted"):
-            rates[TITLES[name]] = rate
-    notes = [*small_class_notes(fitted, len(design.classes)), *leak_notes(study)]
-    notes = [note for note in notes if note not in problems]
-    other_model = ""
-    if recipe.from_photos and recipe.precision != precision:
-        other_model = (
-            f" **They are of the {recipe.precision} backbone that made the cache, not of this "
-            f"{precision} graph.** The next section says how far the two agree."
+def training_data_in_words(classifier: Classifier) -> str:
+    """What of the training data an exported folder holds."""
+    text = (
+        "The folder holds no photo and no file name. Of the training data it holds the class "
+        "names, the head's weights, the gate's class means and covariance, and the scores of a "
+        "sample of photos, for `drift`. The mean of a class with very few photos is close to "
+        "those photos' own features."
+    )
+    if stored := classifier.layer_.gate.stored_rows:
+        text += (
+            f" Its gate also holds the features of {stored:,} training photos, one by one. Anyone "
+            "with the model can test whether a photo is among them, and may roughly rebuild them."
         )
+    return text
+
+
+def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> str:
+    study, findings = fitted.study, measure_findings(fitted)
+    recipe = public_recipe(study.cache.provenance.recipe)
+    problems = [problem.text for problem in find_problems(findings)]
+    rates = leading_rates(findings.headline)
+    for name, one in findings.headline.items():
+        if one and name.endswith("_accepted"):
+            rates[TITLES[name]] = one
+    notes = [*small_class_notes(fitted, len(study.split.classes)), *leak_notes(study)]
+    if recipe.from_photos and recipe.precision != metadata["precision"]:
+        notes.append(
+            f"They are of the {recipe.precision} backbone that made the cache, not of this "
+            f"{metadata['precision']} graph. The next section says how far the two agree."
+        )
+    origin = {
+        "backbone": recipe.model,
+        "revision": recipe.revision,
+        "weights digest": recipe.weights_digest or "unknown",
+        "licence": metadata.get("licence", ""),
+        "cached in": recipe.precision,
+        "classes from": study.notes.home,
+        "credit": study.settings.credit,
+    }
+    summary = [served_in_words(fitted), *in_plain_words(findings)]
+    notes = [note for note in notes if note not in problems]
+    return _card(fitted.classifier, problems, summary, rates, notes, checks, origin)
+
+
+def classifier_card(classifier: Classifier, checks: list[str]) -> str:
+    answers, thresholds = classifier.held_out_, classifier.layer_.thresholds
+    scored, automatic = ~np.isnan(answers.gate_score), answers.automatic
+    rates = {
+        TITLES["test_accuracy"]: rate(answers.correct[scored], answers.groups[scored]),
+        TITLES["automatic_share"]: rate(automatic[scored], answers.groups[scored]),
+        TITLES["automatic_error"]: rate(~answers.correct[automatic], answers.groups[automatic]),
+        TITLES["test_accepted"]: rate(answers.accepted[scored], answers.groups[scored]),
+    }
+    problems = []
+    if thresholds.min_confidence == NEVER:
+        problems.append("The rows were too few or too hard for a promise: every answer is review.")
+    summary = [f"It takes rows of {classifier.n_features_in_} features."]
+    measured = {title: one for title, one in rates.items() if one}
+    return _card(classifier, problems, summary, measured, [], checks, {"fit": repr(classifier)})
+
+
+def _card(
+    classifier: Classifier,
+    problems: Sequence[str],
+    summary: Sequence[str],
+    rates: Mapping[str, Estimate],
+    notes: Sequence[str],
+    checks: Sequence[str],
+    origin: Mapping[str, str],
+) -> str:
+    """Indented lines stay text, whatever they hold."""
+    count = len(classifier.classes_)
     lines = [
         "# Model card\n",
-        f"A classifier of {len(design.classes)} classes. {served_in_words(fitted)}\n",
-        _as_text(" ".join(measured.sentences)) + "\n",
-        *(["## What is wrong\n"] if problems else []),
         *(f"Warning: {_as_text(problem)}\n" for problem in problems),
+        f"A classifier of {count} {'class' if count == 1 else 'classes'}.",
+        _as_text(" ".join(summary)) + "\n",
         "```sh\npip install -r requirements.txt\npython -m serve_min serve .\n```\n",
         "One requirement, pillow-heif, bundles GPL code: see NOTICE.txt.\n",
         "## Measured\n",
-        "On photos that fitted nothing they measure, with 95% intervals. These figures describe "
-        f"photos like those, and promise nothing about others.{other_model}\n",
+        "On photos that the fit did not see, with 95% intervals. These figures and the error "
+        "target hold for photos like those, of these classes. They promise nothing about others, "
+        "and every photo of another class that the gate accepts gets a wrong answer.\n",
         "| Figure | Value |\n|---|---|",
-        *(f"| {title} | {in_words(rate)} |" for title, rate in rates.items()),
+        *(f"| {title} | {in_words(one)} |" for title, one in rates.items()),
         *(f"\n{_as_text(note)}" for note in notes),
         "\n## Verified\n",
         *(f"{check}\n" for check in checks),
         "## Made from\n",
-        f"    backbone        {recipe.model}",
-        f"    weights digest  {recipe.weights_digest or 'unknown'}",
-        f"    cached in       {recipe.precision}",
-        f"    classes from    {study.decisions.home}",
-        f"    credit          {' '.join(credit)}\n" if credit else "",
+        *(f"    {name:<16}{' '.join(text.split())}" for name, text in origin.items() if text),
+        f"\n{training_data_in_words(classifier)}\n",
         "## Classes\n",
-        *(f"    {' '.join(name.split())}" for name in design.classes),  # indented, to stay text
+        *(f"    {' '.join(str(name).split())}" for name in classifier.classes_),
     ]
     return "\n".join(lines) + "\n"

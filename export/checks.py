@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints
-from lastlayer.analysis.last_layer import Answers, LastLayer
+from lastlayer.analysis.arrays import Floats, Ints, take
+from lastlayer.analysis.last_layer import LastLayer
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import take
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.runtime import open_session
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 from lastlayer.study import Study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 
 from . import verify
 from .trials import Trial
@@ -23,30 +22,32 @@ from .verify import Pairing
 if TYPE_CHECKING:
     from lastlayer.extract.backbones import Backbone
 
-_CACHED_ROWS = 500
+
+def check_last_layer(
+    graph: bytes, layer: LastLayer, score_spread: float, features: Floats, what: str
+) -> str:
+    """Hold a `graph` that takes features against `layer`, and say how it went."""
+    session = open_session(graph)
+    keys = [output.name for output in session.get_outputs()]
+    outputs = dict(zip(keys, session.run(None, {"features": features}), strict=True))
+    names = [f"one of the {what}"] * len(features)
+    answers = verify.as_answers(layer, [outputs]), layer.answer(features)
+    pair = Pairing(names, np.full(len(features), -1), *answers)
+    verify.check_equal(pair, layer, score_spread, verify.LOGIT_TOLERANCE)
+    return (
+        f"The last layer was held against the analysis on {len(names):,} {what}: {pair.in_words()}."
+    )
 
 
 @dataclass(frozen=True)
 class Checks:
+    """For a graph that takes photos. `score_spread` is the scale of the gate's scores."""
+
     study: Study
     layer: LastLayer
     score_spread: float
 
-    def last_layer(self, graph: bytes) -> str:
-        """`graph` takes features."""
-        rows = self.study.design.sample(self.study.design.everything, _CACHED_ROWS)
-        session = open_session(graph)
-        features = take(self.study.examples.features, rows)
-        keys = [o.name for o in session.get_outputs()]
-        outputs = dict(zip(keys, session.run(None, {"features": features}), strict=True))
-        pair = self._pair(
-            [f"row {row}" for row in rows], np.full(len(rows), -1), [outputs], features
-        )
-        verify.check_equal(pair, self.layer, self.score_spread, verify.LOGIT_TOLERANCE)
-        what = f"{len(rows):,} cached rows"
-        return f"The last layer was held against the analysis on {what}: {pair.in_words()}."
-
-    def whole(
+    def run(
         self, model: Model, backbone: "Backbone", trials: Iterable[Trial], what: str, int8: bool
     ) -> list[str]:
         """Against the backbone in float32, and against the cache's rows for those that it holds."""
@@ -88,13 +89,11 @@ class Checks:
         return [f"The float32 {said}", f"{against}: {pair.in_words()}."]
 
     def _cached(self, rows: list[int]) -> Floats:
-        return take(self.study.examples.features, np.array(rows))
+        return take(self.study.features, np.array(rows))
 
     def _pair(self, names: list[str], rows: Ints, outputs: list[Any], features: Floats) -> Pairing:
-        design = self.study.design
-        held_out = (rows >= 0) & (design.has(Role.TEST, Role.SHIFTED) & ~design.has(Role.TRAIN))[
-            rows
-        ]
-        graph = Answers(**{key: np.concatenate([o[key] for o in outputs]) for key in outputs[0]})
-        labels = np.where(held_out, design.labels[rows], -1)
+        split = self.study.split
+        reported = split.has(Role.TEST, Role.SHIFTED) & ~self.study.data.train
+        labels = np.where((rows >= 0) & reported[rows], split.labels[rows], -1)
+        graph = verify.as_answers(self.layer, outputs)
         return Pairing(names, labels, graph, self.layer.answer(features))

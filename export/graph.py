@@ -44,7 +44,7 @@ def compose(
     backbone: onnx.ModelProto | None, layer: LastLayer, metadata: dict[str, Any]
 ) -> onnx.ModelProto:
     """`backbone` maps `pixels` to `features`; without one the graph takes `features` itself."""
-    width, graph = layer.head.weight.shape[1], onnx.GraphProto(name="lastlayer")
+    width, graph = layer.n_features, onnx.GraphProto(name="lastlayer")
     if backbone is None:
         graph.input.append(
             helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", width])

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from lastlayer.analysis.arrays import Floats
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import photo_files
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 from lastlayer.study import Study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 
 _GENERATED_SIDES = (1, 2, 4, 16, 64, 256)
 
@@ -41,15 +42,23 @@ def find_photos(paths: Sequence[Path]) -> list[Path]:
 
 def photos_at_hand(study: Study, most: int) -> list[Path]:
     """Some of the cache's own photos that are still where they were: one in five is outside."""
-    design, found = study.design, list[Path]()
+    split, found = study.split, list[Path]()
     for rows, count in (
-        (design.rows(Role.OUTSIDE), most // 5),
-        (np.flatnonzero(design.labels >= 0), most),
+        (split.rows(Role.OUTSIDE), most // 5),
+        (np.flatnonzero(split.labels >= 0), most),
     ):
-        tried = rows[np.argsort(design.random_keys[rows])[: 20 * most]]
+        tried = rows[np.argsort(split.keys[rows])[: 20 * most]]
         files = photo_files(study.cache.rows.iloc[tried], study.cache.sources)
         found += [file for file in files if file.is_file()][: count - len(found)]
     return found
+
+
+def generated_features(class_means: Floats, count: int) -> Floats:
+    """Rows on and beyond the lines between class means, so that every decision occurs."""
+    random = np.random.default_rng(0)
+    start, end = class_means[random.integers(len(class_means), size=(2, count))]
+    noise = random.normal(size=start.shape) * random.random((count, 1)) * class_means.std()
+    return np.asarray(start + random.random((count, 1)) * (end - start) + noise, np.float32)
 
 
 def generated_images(spec: pixels.Preprocessing) -> Iterator[Trial]:

@@ -1,6 +1,7 @@
 """Hold every output of a graph against `LastLayer.answer`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,13 @@ LOGIT_TOLERANCE = 1e-3
 CACHED_LOGIT_TOLERANCE = 5e-2
 INT8_MIN_PHOTOS = 50
 LEAST_SAME = 0.98
+
+
+def as_answers(layer: LastLayer, batches: list[dict[str, Any]]) -> Answers:
+    """The graph's outputs for some batches, in the form that `LastLayer.answer` gives."""
+    outputs = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    top, confidence = outputs["logits"].argmax(axis=1), outputs["probabilities"].max(axis=1)
+    return Answers(layer.classes, top, confidence, **outputs)
 
 
 @dataclass(frozen=True)
@@ -32,8 +40,8 @@ class Pairing:
     @property
     def same_answers(self) -> Mask:
         """For the inputs that both accept."""
-        ours, theirs = (side.logits.argmax(axis=1) for side in (self.graph, self.expected))
-        return (ours == theirs)[self.graph.accepted & self.expected.accepted]  # type: ignore[no-any-return]
+        same = self.graph.predicted == self.expected.predicted
+        return same[self.graph.accepted & self.expected.accepted]  # type: ignore[no-any-return]
 
     def in_words(self) -> str:
         error, answers = np.abs(self.graph.logits - self.expected.logits).max(), self.same_answers
@@ -54,23 +62,25 @@ class Pairing:
 
 def check_equal(pair: Pairing, layer: LastLayer, score_spread: float, tolerance: float) -> None:
     """Every output, up to rounding. `score_spread` is the scale of the gate's scores."""
-    graph, expected, policy = pair.graph, pair.expected, layer.policy
+    graph, expected = pair.graph, pair.expected
     # Float32 cannot hold logits in the hundreds to a thousandth.
     logit_slack = tolerance * np.maximum(
         1, np.abs(expected.logits.max(axis=1, keepdims=True)) / 100
     )
-    p_slack = logit_slack / policy.calibrator.temperature + 1e-6
+    p_slack = logit_slack / layer.calibrator.temperature + 1e-6
     score_slack = tolerance * (score_spread + np.abs(expected.gate_score))
     # The row that set a threshold lies exactly on it, so decisions are held to the graph's own
     # probabilities and scores, which are held to the analysis.
-    decided = policy.decide(graph.logits, graph.probabilities, graph.gate_score)
+    in_set, accepted, automatic = layer.thresholds.apply(
+        graph.probabilities, graph.gate_score, graph.predicted
+    )
     for what, fine in {
         "logits": np.abs(graph.logits - expected.logits) <= logit_slack,
         "probabilities": np.abs(graph.probabilities - expected.probabilities) <= p_slack,
         "gate score": np.abs(graph.gate_score - expected.gate_score) <= score_slack,
-        "gate decision": graph.accepted == decided.accepted,
-        "review decision": graph.automatic == decided.automatic,
-        "prediction set": graph.in_set == decided.in_set,
+        "gate decision": graph.accepted == accepted,
+        "review decision": graph.automatic == automatic,
+        "prediction set": graph.in_set == in_set,
     }.items():
         if not fine.all():
             raise InputError(

@@ -1,6 +1,6 @@
 """Rows, then the fit, then the report's sections, then its files."""
 
-from .fit.fitted import fit_study
+from .fitted import fit_study
 from .report.write import compare_caches, write_report
 from .rows.study import Study, open_study
 from .sections.headline import measure_study

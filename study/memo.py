@@ -1,16 +1,12 @@
-"""Slow stages remembered between runs, each under a digest of its whole inputs."""
+"""Slow steps remembered between runs, each under a digest of the code and of all its inputs."""
 
 import contextlib
 import copy
 import functools
 import hashlib
-import importlib
 import json
 import math
-import zipfile
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from enum import Enum
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
@@ -19,6 +15,8 @@ import scipy
 
 import lastlayer.analysis
 import lastlayer.cache
+from lastlayer.analysis import records
+from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
 
@@ -27,7 +25,6 @@ from .threads import alone, threaded
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")
 _VALUES_WORTH_THREADS = 500_000
-_UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 @functools.cache
@@ -51,7 +48,7 @@ def _digest(matrix: Any) -> str:
 
 
 class Memo:
-    """Keeps results in memory and, given a `folder`, each stage's latest there."""
+    """Calls slow steps on threads. Keeps their results in memory and, given a `folder`, there."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -64,80 +61,43 @@ class Memo:
         other._folder = folder
         return other
 
-    def __call__(self, stage: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
-        """`stage(*inputs)`. Its text and enum inputs tell one use of a stage from another."""
-        if stage.__closure__:
-            raise TypeError(f"{stage.__name__} could read more than its inputs")
-        name = "-".join([stage.__name__, *(str(i) for i in inputs if isinstance(i, str | Enum))])
+    def __call__(self, step: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
+        """`step(*inputs)`."""
+        if step.__closure__:
+            raise TypeError(f"{step.__name__} could read more than its inputs")
         sizes = [0]
 
         def digest(matrix: Any) -> str:
             sizes.append(math.prod(matrix.shape))
             return self._digest(matrix)
 
-        tree = json.dumps([_code_digest(), name, _encode(inputs, digest)])
-        key = hashlib.sha256(tree.encode()).hexdigest()
-        if key not in self._results:
+        tree = json.dumps([_code_digest(), step.__module__, records.encode(inputs, digest)])
+        name = f"{step.__name__}-{hashlib.sha256(tree.encode()).hexdigest()[:32]}"
+        if name not in self._results:
             run = threaded if max(sizes) >= _VALUES_WORTH_THREADS else alone
-            self._results[key] = self._stored(name, key, lambda: run(stage, *inputs))
-        return cast(Result, self._results[key])
+            self._results[name] = self._stored(name, lambda: run(step, *inputs))
+        return cast(Result, self._results[name])
+
+    def prune(self) -> None:
+        """Delete the stored results that this memo was not asked for."""
+        for path in self._folder.glob("*.npz") if self._folder else ():
+            if path.stem not in self._results:
+                path.unlink(missing_ok=True)
 
     def _digest(self, matrix: Any) -> str:
         if id(matrix) not in self._digests:
-            self._digests[id(matrix)] = matrix, _digest(matrix)  # held, so its id stays its own
+            self._digests[id(matrix)] = matrix, _digest(matrix)  # kept, so that its id stays unique
         return self._digests[id(matrix)][1]
 
-    def _stored(self, name: str, key: str, compute: Callable[[], object]) -> object:
+    def _stored(self, name: str, compute: Callable[[], object]) -> object:
         if self._folder is None:
             return compute()
         path = self._folder / f"{name}.npz"
-        with contextlib.suppress(*_UNREADABLE), np.load(path) as stored:
-            if stored["key"] == key:
-                return _decode(json.loads(stored["tree"].tobytes()), stored)
-        result, arrays = compute(), []
-
-        def keep(array: Any) -> str:
-            arrays.append(array)
-            return f"arr_{len(arrays) - 1}"
-
-        tree = np.frombuffer(json.dumps(_encode(result, keep)).encode(), np.uint8)
+        with contextlib.suppress(OSError, DataError):
+            return records.load(path)
+        result = compute()
         # A torn file fails its checksums and is computed again, so it is written in place.
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            np.savez(path, *arrays, key=key, tree=tree)
+            records.save(path, result)
         return result
-
-
-def _encode(value: Any, name_of: Callable[[Any], str]) -> Any:
-    """Our records as JSON and plain arrays, since a pickle could run code when loaded."""
-    if (kind := type(value)) in (str, int, float, bool):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    if hasattr(value, "shape"):
-        return {"array": name_of(value)}
-    if isinstance(value, dict):
-        return {"pairs": _encode(list(value.items()), name_of)}
-    if isinstance(value, Enum):
-        parts = [value.value]
-    elif is_dataclass(value):
-        parts = [getattr(value, field.name) for field in fields(value)]
-    elif hasattr(value, "_fields"):
-        parts = list(value)
-    else:
-        return [_encode(v, name_of) for v in value] if isinstance(value, list | tuple) else value
-    return {"module": kind.__module__, "class": kind.__name__, "parts": _encode(parts, name_of)}
-
-
-def _decode(tree: Any, arrays: Any) -> Any:
-    if not isinstance(tree, dict):
-        return [_decode(item, arrays) for item in tree] if isinstance(tree, list) else tree
-    if "array" in tree:
-        return arrays[tree["array"]]
-    if "pairs" in tree:
-        return dict(_decode(tree["pairs"], arrays))
-    ours = tree["module"].startswith(("lastlayer.analysis.", "lastlayer.study."))
-    kind = getattr(importlib.import_module(tree["module"]), tree["class"], None) if ours else None
-    if not (isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple | Enum))):
-        raise ValueError(f"{tree['class']} is not a result")
-    return kind(*_decode(tree["parts"], arrays))

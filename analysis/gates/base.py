@@ -16,6 +16,13 @@ Result = TypeVar("Result")
 
 
 class Gate(ABC):
+    """An out-of-distribution score."""
+
+    @property
+    def stored_rows(self) -> int:
+        """How many training rows it keeps one by one, and so ships in an export."""
+        return 0
+
     def score(self, features: Matrix | ArrayLike) -> Floats:
         """(rows, width) to (rows,). Larger means further outside."""
         return by_blocks(self.apply, features)
@@ -29,7 +36,7 @@ class Gate(ABC):
         """The same formula in the exported graph."""
 
     def terms(self, x: Floats) -> list[Floats]:
-        """What it adds to a weighted sum."""
+        """Its terms in a weighted sum."""
         return [self.apply(x)]
 
     def term_nodes(self, add: AddNode, x: str) -> list[str]:
@@ -38,16 +45,17 @@ class Gate(ABC):
 
 @dataclass(frozen=True)
 class GateInputs:
-    """`bank` is a bounded sample of `train`. `unused` holds the backbone's rows not in `head`.
+    """What a gate is fitted from.
 
-    Only a method that says it needs `outside` rows may read them.
+    bank: a bounded sample of `train`. outside: only for a method that lists it among its needs.
+    unused: the backbone's outputs that belong to none of the classes.
     """
 
     train: Matrix
     labels: Ints
     bank: Matrix
     outside: Matrix
-    validation_rows: int
+    calibration_rows: int
     head: LinearHead
     unused: LinearHead
     shared: dict[object, Any] = field(default_factory=dict)
@@ -62,7 +70,7 @@ class GateInputs:
 class Need(Enum):
     TRAINING = "training rows"
     UNUSED_OUTPUTS = "unused rows in the backbone's own head"
-    VALIDATION = "10 validation rows"
+    CALIBRATION = "10 held-out rows"
     OUTSIDE = "20 outside photos"
 
 
@@ -76,7 +84,7 @@ class Method:
         present = {
             Need.TRAINING: len(inputs.labels) > 0,
             Need.UNUSED_OUTPUTS: len(inputs.unused.bias) > 0,
-            Need.VALIDATION: inputs.validation_rows >= 10,
+            Need.CALIBRATION: inputs.calibration_rows >= 10,
             Need.OUTSIDE: inputs.outside.shape[0] >= 20,
         }
         return [need for need in self.needs if not present[need]]

@@ -44,4 +44,4 @@ def fit(given: GateInputs) -> WeightedSum:
     return WeightedSum([LogOdds(given.unused, given.head, SOFTENING), nearest], [*WEIGHTS])
 
 
-METHOD = Method("Blend", fit, (Need.TRAINING, Need.UNUSED_OUTPUTS, Need.VALIDATION))
+METHOD = Method("Blend", fit, (Need.TRAINING, Need.UNUSED_OUTPUTS, Need.CALIBRATION))

@@ -61,4 +61,4 @@ def fit(given: GateInputs) -> WeightedSum:
     return WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
 
 
-METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.VALIDATION))
+METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.CALIBRATION))

@@ -14,6 +14,10 @@ class Neighbour(Gate):
     bank: Floats
     k: int
 
+    @property
+    def stored_rows(self) -> int:
+        return len(self.bank)
+
     def apply(self, x: Floats) -> Floats:
         cosines = unit_rows(x) @ self.bank.T
         cosines.partition(-self.k, axis=1)

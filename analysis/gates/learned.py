@@ -26,4 +26,4 @@ def fit(given: GateInputs) -> WeightedSum:
     return WeightedSum([*default.parts, hybrid.TopLogit(inside)], [*weights, _WEIGHT])
 
 
-METHOD = Method("Learned from outside photos", fit, (Need.TRAINING, Need.VALIDATION, Need.OUTSIDE))
+METHOD = Method("Learned from outside photos", fit, (Need.TRAINING, Need.CALIBRATION, Need.OUTSIDE))

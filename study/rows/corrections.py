@@ -12,10 +12,10 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import check_filled, read_table, read_text
 
 from ..settings import unknown
-from .design import Design, Role
 from .home_splits import SPLIT_ROLES, Corrections
 from .names import ClassIndex
 from .photo_names import public_paths, with_source
+from .split import Role, Split
 
 LEFT_OUT = -1
 _HOME_ROLES = (Role.TRAIN, Role.VALIDATION, Role.TEST)
@@ -93,38 +93,38 @@ class _Photos:
 
 
 def apply_corrections(
-    design: Design, wanted: dict[int, int], at_home: Mask, splits: pd.Series
-) -> tuple[Design, Corrections]:
+    split: Split, wanted: dict[int, int], at_home: Mask, splits: pd.Series
+) -> tuple[Split, Corrections]:
     rows = np.array(sorted(wanted), np.intp)
-    rows = rows[design.roles[rows] != Role.IGNORED]
+    rows = rows[split.roles[rows] != Role.IGNORED]
     new_labels = np.array([wanted[row] for row in rows.tolist()], np.intp)
-    changed = (new_labels != design.labels[rows]) | (new_labels == LEFT_OUT)
+    changed = (new_labels != split.labels[rows]) | (new_labels == LEFT_OUT)
     rows, new_labels = rows[changed], new_labels[changed]
-    before = Corrections(rows, design.labels[rows], design.roles[rows])
-    labels, roles, places = design.labels.copy(), design.roles.copy(), design.fold_places.copy()
+    before = Corrections(rows, split.labels[rows], split.roles[rows])
+    labels, roles, places = split.labels.copy(), split.roles.copy(), split.positions.copy()
     labels[rows] = new_labels
     roles[rows[new_labels == LEFT_OUT]] = Role.IGNORED
-    first_of_unit = _first_at_home(design)
-    fitting = np.isin(design.units, design.units[design.roles <= Role.VALIDATION])
+    first_of_unit = _first_at_home(split)
+    fitting = np.isin(split.groups, split.groups[split.roles <= Role.VALIDATION])
     # Photos that had no class, or a foreign one, join as they would have with this label.
     for row in rows[(before.labels < 0) & (new_labels >= 0)]:
         if not at_home[row]:
             roles[row] = Role.LEAKED if fitting[row] else Role.SHIFTED
-        elif (mate := first_of_unit[design.units[row]]) >= 0:
-            roles[row], places[row] = design.roles[mate], design.fold_places[mate]
+        elif (mate := first_of_unit[split.groups[row]]) >= 0:
+            roles[row], places[row] = split.roles[mate], split.positions[mate]
         else:
-            roles[row] = _role_at_home(design, splits.iat[row])
-    corrected = replace(design, labels=labels, roles=roles, fold_places=places)
-    _check_enough_is_left(design, corrected)
+            roles[row] = _role_at_home(split, splits.iat[row])
+    corrected = replace(split, labels=labels, roles=roles, positions=places)
+    _check_enough_is_left(split, corrected)
     return corrected, before
 
 
-def _check_enough_is_left(before: Design, after: Design) -> None:
+def _check_enough_is_left(before: Split, after: Split) -> None:
     for role in _HOME_ROLES:
         if role in before.roles and role not in after.roles:
             raise InputError(f"the corrections leave out every {role.word} photo")
     home = np.isin(after.roles, _HOME_ROLES)
-    units = pd.Series(after.units[home]).groupby(after.labels[home]).nunique()
+    units = pd.Series(after.groups[home]).groupby(after.labels[home]).nunique()
     if len(units) < 2 or (after.cross_validated and units.max() < 2):
         raise InputError(
             "the corrections leave too few photos: a study needs two classes, and several "
@@ -132,15 +132,15 @@ def _check_enough_is_left(before: Design, after: Design) -> None:
         )
 
 
-def _first_at_home(design: Design) -> Ints:
+def _first_at_home(split: Split) -> Ints:
     """By unit, a row of it that has a home split, or -1."""
-    rows = np.flatnonzero(np.isin(design.roles, _HOME_ROLES))[::-1]
-    first = np.full(design.units.max() + 1, -1)
-    first[design.units[rows]] = rows
+    rows = np.flatnonzero(np.isin(split.roles, _HOME_ROLES))[::-1]
+    first = np.full(split.groups.max() + 1, -1)
+    first[split.groups[rows]] = rows
     return first
 
 
-def _role_at_home(design: Design, split: str) -> Role:
+def _role_at_home(split: Split, given: str) -> Role:
     """That of its split, unless the study has no such photos."""
-    wanted = (SPLIT_ROLES.get(split, Role.TRAIN), *_HOME_ROLES)
-    return next(role for role in wanted if role in design.roles)
+    wanted = (SPLIT_ROLES.get(given, Role.TRAIN), *_HOME_ROLES)
+    return next(role for role in wanted if role in split.roles)

@@ -10,7 +10,7 @@ from lastlayer.analysis.arrays import Ints
 from lastlayer.cache.errors import InputError
 
 from ..settings import Splits, unknown
-from .design import Role
+from .split import Role
 from .splits import Keys, hold_out
 
 MAX_CROSS_VALIDATED_ROWS = 20_000
@@ -28,8 +28,8 @@ class Corrections(NamedTuple):
 
 
 @dataclass
-class Decisions:
-    """What lastlayer decided for the user, who should be told."""
+class SplitNotes:
+    """What lastlayer notes for the user, who should be told."""
 
     home: str
     foreign_classes: list[tuple[Role, str, list[str]]] = field(default_factory=list)
@@ -40,25 +40,25 @@ class Decisions:
     corrections: Corrections | None = None
 
 
-def given_splits(splits: pd.Series, asked: Splits, decided: Decisions) -> Ints:
+def given_splits(splits: pd.Series, asked: Splits, notes: SplitNotes) -> Ints:
     if asked.remake:
         splits = pd.Series("", splits.index)
     if strange := sorted(set(splits.unique()) - SPLIT_ROLES.keys()):
         raise unknown("split", strange[0], ["train", "val", "test"])
-    decided.unsplit_rows = 0 if (splits == "").all() else int((splits == "").sum())
+    notes.unsplit_rows = 0 if (splits == "").all() else int((splits == "").sum())
     return np.array(splits.map(SPLIT_ROLES), int)
 
 
 def complete_splits(
-    roles: Ints, labels: Ints, keys: Keys, tuned: bool, asked: Splits, decided: Decisions
+    roles: Ints, labels: Ints, keys: Keys, tuned: bool, asked: Splits, notes: SplitNotes
 ) -> tuple[bool, list[Role]]:
-    """Change `roles` in place. Returns `Design.training_seen` and `Design.cross_validated`."""
+    """Change `roles` in place. Returns `Split.training_seen` and `Split.cross_validated`."""
     if Role.TRAIN not in roles and Role.TEST not in roles:
         roles[roles == Role.VALIDATION] = Role.TEST
-    _leave_out_leaks(roles, keys, (Role.VALIDATION, Role.TEST), decided)
+    _leave_out_leaks(roles, keys, (Role.VALIDATION, Role.TEST), notes)
     held_out, train = [role for role in _DEFAULT_SHARES if role in roles], roles == Role.TRAIN
     training_seen, crossed = bool(tuned and held_out and train.any()), []
-    decided.test_may_be_seen = bool(tuned and not held_out)
+    notes.test_may_be_seen = bool(tuned and not held_out)
     most = min(
         MAX_CROSS_VALIDATED_ROWS, MAX_CROSS_VALIDATED_ROWS_TIMES_CLASSES / (labels.max() + 1)
     )
@@ -74,8 +74,8 @@ def complete_splits(
         pool = np.flatnonzero(roles == donor)
         leave = 2 if (donor, missing) == (Role.TRAIN, Role.TEST) else 1
         roles[pool[hold_out(labels[pool], keys[pool], share, leave)]] = missing
-        decided.made_splits.append((missing, share, donor))
-    _leave_out_leaks(roles, keys, (Role.SHIFTED,), decided)
+        notes.made_splits.append((missing, share, donor))
+    _leave_out_leaks(roles, keys, (Role.SHIFTED,), notes)
     units = pd.Series(keys[roles == Role.TRAIN]).groupby(labels[roles == Role.TRAIN]).nunique()
     if (
         train.any()
@@ -89,11 +89,9 @@ def complete_splits(
     return training_seen, crossed
 
 
-def _leave_out_leaks(
-    roles: Ints, keys: Keys, checked: tuple[Role, ...], decided: Decisions
-) -> None:
+def _leave_out_leaks(roles: Ints, keys: Keys, checked: tuple[Role, ...], notes: SplitNotes) -> None:
     """A row is no evidence of anything that its own unit helped to fit."""
     for role in checked:
         fitting = roles <= min(role - 1, Role.VALIDATION)
         if (leaking := (roles == role) & pd.Index(keys).isin(keys[fitting])).any():
-            roles[leaking], decided.leaked[role] = Role.LEAKED, int(leaking.sum())
+            roles[leaking], notes.leaked[role] = Role.LEAKED, int(leaking.sum())

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .design import Design
+from .split import Split
 
 _LEAVES_SOURCE = re.compile(r"/|\.\./|~/|[A-Za-z]:/")
 
@@ -33,7 +33,7 @@ def unique_paths(rows: pd.DataFrame) -> pd.Series:
     return paths if paths.is_unique else with_source(rows)
 
 
-def label_names(rows: pd.DataFrame, design: Design) -> NDArray[np.object_]:
+def label_names(rows: pd.DataFrame, split: Split) -> NDArray[np.object_]:
     """Each row's class after aliases and corrections, or else its label as given."""
-    classes = np.array(design.classes, object)
-    return np.where(design.labels >= 0, classes[design.labels], rows["label"].to_numpy(object))
+    classes = np.array(split.classes, object)
+    return np.where(split.labels >= 0, classes[split.labels], rows["label"].to_numpy(object))

@@ -14,8 +14,7 @@ from lastlayer.cache.sampling import random_keys, stratified_sample
 from ..memo import Memo
 from ..settings import Settings, unknown
 from .corrections import apply_corrections, read_corrections
-from .design import Design, Role
-from .home_splits import Decisions, complete_splits, given_splits
+from .home_splits import SplitNotes, complete_splits, given_splits
 from .names import (
     ClassIndex,
     alias_lines,
@@ -29,6 +28,7 @@ from .names import (
     placeholders,
     short_name,
 )
+from .split import Role, Split
 from .splits import fold_places, linked, near_copies, unit_keys
 
 MAX_NEAR_COPY_ROWS = 50_000  # of a cache that does not fit in memory
@@ -43,14 +43,14 @@ def column(cache: Cache, name: str) -> pd.Series:
 
 def assign_roles(
     cache: Cache, settings: Settings, features: Matrix, memo: Memo, tuned: bool = False
-) -> tuple[Design, Decisions]:
+) -> tuple[Split, SplitNotes]:
     """`tuned` asks for splits that are fair to a fine-tuned model, even if this cache's is not."""
     rows, tuned = cache.rows, tuned or cache.may_be_tuned
     home = _home(cache, settings)
     at_home = (rows["source"] == home.name).to_numpy()
     given = _aliased(rows["label"], settings.aliases)
     roles = _named_roles(cache, given, settings)
-    decided = Decisions(home.name)
+    notes = SplitNotes(home.name)
     roles[(roles == _UNDECIDED) & (given == "").to_numpy()] = Role.UNLABELLED
     classed = given[roles == _UNDECIDED].groupby(rows["source"], observed=True)
     counts = {str(source): Counter(own.tolist()) for source, own in classed}
@@ -58,7 +58,7 @@ def assign_roles(
         roles[(roles == _UNDECIDED) & (rows["source"] == name) & given.isin(no_label)] = (
             Role.UNLABELLED
         )
-        decided.foreign_classes.append((Role.UNLABELLED, name, no_label))
+        notes.foreign_classes.append((Role.UNLABELLED, name, no_label))
     teaching = at_home & (roles == _UNDECIDED)
     class_labels = _classes(given[teaching], rows["split"][teaching], home.name)
     index = ClassIndex(class_labels)
@@ -67,30 +67,30 @@ def assign_roles(
         open_rows = (rows["source"] == source.name).to_numpy() & (roles == _UNDECIDED)
         if source is not home:
             _check_no_collision(given[open_rows], rows["split"][open_rows], source.name)
-        found = _relate(source, home, sorted(given[open_rows].unique()), index, decided)
+        found = _relate(source, home, sorted(given[open_rows].unique()), index, notes)
         roles[open_rows] = given[open_rows].map({k: role for k, (role, _) in found.items()})
         labels[open_rows] = given[open_rows].map({k: number for k, (_, number) in found.items()})
     copies, units = _units(cache, settings, features, labels, memo)
     keys = unit_keys(units, random_keys(rows["digest"], settings.seed))
-    roles[teaching] = given_splits(rows["split"][teaching], settings.splits, decided)
-    seen, crossed = complete_splits(roles, labels, keys, tuned, settings.splits, decided)
-    design = Design(
+    roles[teaching] = given_splits(rows["split"][teaching], settings.splits, notes)
+    seen, crossed = complete_splits(roles, labels, keys, tuned, settings.splits, notes)
+    split = Split(
         classes=index.names,
         class_labels=class_labels,
         roles=roles,
         labels=labels,
         copies=copies,
-        units=units,
+        groups=units,
         kinds=pd.factorize(given.where(given != "", rows["source"]), sort=True)[0],
-        fold_places=fold_places(roles, labels, keys),
-        random_keys=random_keys(rows["digest"], settings.seed + 1),
+        positions=fold_places(roles, labels, keys),
+        keys=random_keys(rows["digest"], settings.seed + 1),
         training_seen=seen,
         cross_validated=crossed,
     )
     if settings.corrections is not None:
         wanted = read_corrections(Path(settings.corrections), rows, class_labels)
-        design, decided.corrections = apply_corrections(design, wanted, at_home, rows["split"])
-    return design, decided
+        split, notes.corrections = apply_corrections(split, wanted, at_home, rows["split"])
+    return split, notes
 
 
 def _units(
@@ -217,7 +217,7 @@ def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
 
 
 def _relate(
-    source: Source, home: Source, labels: list[str], index: ClassIndex, decided: Decisions
+    source: Source, home: Source, labels: list[str], index: ClassIndex, notes: SplitNotes
 ) -> dict[str, tuple[Role, int]]:
     """The role and class number of each of a source's labels."""
     known = source.beside == home.layout
@@ -234,7 +234,7 @@ def _relate(
         _check_no_near_miss([n for n in labels if found[n][0] == Role.OUTSIDE], index, source.name)
     for role in (Role.OUTSIDE, Role.UNSEEN):
         if names := [label for label in labels if found[label][0] == role]:
-            decided.foreign_classes.append((role, source.name, names))
+            notes.foreign_classes.append((role, source.name, names))
     return found
 
 

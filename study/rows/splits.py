@@ -7,19 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, sum_blocks
+from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, rows_by_value, sum_blocks
 from lastlayer.analysis.near_copies import cluster_near_copies, connected
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import subset, take
 
 Keys = NDArray[np.uint64]
 _GOLDEN = (5**0.5 - 1) / 2
-
-
-def places_by(values: Ints) -> list[Ints]:
-    """For each value, from the lowest, where it stands."""
-    order = np.argsort(values, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(order) else []
 
 
 def near_copies(features: Matrix, labels: Ints, rows: Ints) -> Ints:
@@ -34,7 +28,7 @@ def near_copies(features: Matrix, labels: Ints, rows: Ints) -> Ints:
         centred = take(searched, places) - np.float32(centre)
         found[rows[places]] = rows[places][cluster_near_copies(centred)]
 
-    spread(search, places_by(labels[rows]))
+    spread(search, rows_by_value(labels[rows]))
     return found
 
 

@@ -8,77 +8,79 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Ints, Matrix, loaded
+from lastlayer.analysis.arrays import Ints, Matrix, loaded
+from lastlayer.analysis.conformal import rows_needed
+from lastlayer.analysis.data import Augmentation, Data, OwnHead
 from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.probe import shared_rotation
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import subset, take
+from lastlayer.cache.matrices import Lazy, take
 
 from ..memo import Memo
-from ..settings import Settings, read_settings, unknown
+from ..settings import Settings, read_settings
 from ..threads import threaded
-from .design import Design, Role
-from .home_splits import Decisions
-from .names import ClassIndex, match_outputs
+from .home_splits import SplitNotes
+from .names import match_outputs
 from .photo_names import public_paths
 from .roles import assign_roles, column
+from .split import Role, Split
 
 _IN_MEMORY_VALUES = 200_000_000
-_PROBE_ROWS_TIMES_CLASSES = 20_000_000
-_MAX_PROBE_ROWS = 100_000
-
-
-@dataclass(frozen=True)
-class View:
-    """Other features of the photos in the cache's `rows`."""
-
-    rows: Ints
-    features: Floats
-
-
-@dataclass(frozen=True)
-class Examples:
-    """All the numbers that a fit may read.
-
-    `own_columns` picks the classes from the backbone's `layer`, or else from imported `logits`.
-    `class_mix` holds the shares that a probe is to assume, unless they are home's own.
-    """
-
-    design: Design
-    features: Matrix
-    layer: LinearHead | None
-    logits: Matrix | None
-    own_columns: list[int] | None
-    views: list[View]
-    class_mix: Floats | None
-
-    @cached_property
-    def rotation(self) -> Floats | None:
-        """For every probe on these rows."""
-        return shared_rotation(subset(self.features, probe_rows(self.design)))
+_ENOUGH_VALIDATION_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Study:
-    """`file_name` is what a command calls it: nothing for the bundled example."""
+    """`path` is the cache or study file as it was given, or None for a cache in memory."""
 
     cache: Cache
     settings: Settings
-    examples: Examples
-    decisions: Decisions
-    why_not_own_head: str
+    features: Matrix
+    split: Split
+    notes: SplitNotes
     memo: Memo
-    file_name: str = "STUDY"
+    path: Path | None = None
 
-    @property
-    def design(self) -> Design:
-        return self.examples.design
+    def __post_init__(self) -> None:
+        for name in (*self.settings.slices, *self.settings.gate.recheck):
+            column(self.cache, name)
 
     @cached_property
     def paths(self) -> pd.Series:
-        """As others may read them."""
+        """Of the photos, without folders that are private."""
         return public_paths(self.cache.rows)
+
+    @cached_property
+    def own_outputs(self) -> tuple[list[int] | None, str]:
+        """The backbone's output for each class, or None and the reason why not."""
+        return match_outputs(self.split.class_labels, self.cache.outputs)
+
+    @cached_property
+    def data(self) -> Data:
+        """The study's rows as `Classifier` takes them."""
+        split, outputs, columns = self.split, self.cache.outputs, self.own_outputs[0]
+        own_head = None
+        if outputs and columns and outputs.weight is not None and outputs.bias is not None:
+            own_head = OwnHead(LinearHead(outputs.weight, outputs.bias), np.array(columns))
+        data = Data(
+            features=self.features,
+            n_classes=len(split.classes),
+            labels=split.labels,
+            train_labels=np.where(split.has(Role.TRAIN), split.labels, -1),
+            calibration=split.has(Role.VALIDATION),
+            shifted=split.has(Role.SHIFTED),
+            outside_classes=np.where(split.has(Role.OUTSIDE), split.kinds, -1),
+            groups=split.groups,
+            positions=split.positions,
+            keys=split.keys,
+            own_head=own_head,
+        )
+        level = max(self.settings.gate.accept, self.settings.confidence.coverage)
+        enough = max(rows_needed(level), _ENOUGH_VALIDATION_ROWS)
+        if data.independent(split.rows(Role.VALIDATION)) < enough and not split.training_seen:
+            data = replace(data, calibration=split.has(Role.TRAIN, Role.VALIDATION))
+        views = [_view(self.cache, data.probe_rows, path) for path in self.settings.augment]
+        return replace(data, augmentations=tuple(views))
 
 
 def open_study(
@@ -88,80 +90,42 @@ def open_study(
 ) -> Study:
     """The study of a cache, a STUDY.toml or, by default, the bundled example."""
     if isinstance(source, Cache):
-        cache, written = source, Settings()
+        path, cache, written = None, source, Settings()
     elif (path := Path(source or EXAMPLE_STUDY)).suffix.casefold() != ".toml":
         cache, written = read_cache(path), Settings(title=path.name)
     elif (named := (written := read_settings(path)).cache) is not None:
         cache = read_cache(named)
     else:
         raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
-    settings, features, memo = settings or written, held_if_small(cache.features), memo or Memo()
-    design, decisions = assign_roles(cache, settings, features, memo)
-    study = study_of(cache, settings, features, design, decisions, memo)
-    return study if isinstance(source, Cache) else replace(study, file_name=Path(source or "").name)
+    settings, features, memo = settings or written, load_if_small(cache.features), memo or Memo()
+    if path and settings.corrections is None and default_corrections(path).is_file():
+        settings = replace(settings, corrections=default_corrections(path))
+    split, notes = assign_roles(cache, settings, features, memo)
+    return Study(cache, settings, features, split, notes, memo, path)
 
 
-def held_if_small(features: Matrix) -> Matrix:
-    """A float32 array where that fits comfortably in memory."""
-    if math.prod(features.shape) > _IN_MEMORY_VALUES:
-        return features
-    return threaded(loaded, features).astype(np.float32, copy=False)
+def default_corrections(path: Path) -> Path:
+    """The corrections of a cache or a study file that names none."""
+    return path.with_suffix(".fixes.csv")
 
 
-def study_of(
-    cache: Cache,
-    settings: Settings,
-    features: Matrix,
-    design: Design,
-    decisions: Decisions,
-    memo: Memo,
-) -> Study:
-    for name in (*settings.slices, *settings.gate.recheck):
-        column(cache, name)
-    outputs, layer, logits = cache.outputs, None, cache.stored_logits
-    own_columns, why_not = match_outputs(design.class_labels, outputs)
-    if outputs is not None and outputs.weight is not None and outputs.bias is not None:
-        layer, logits = LinearHead(outputs.weight, outputs.bias), None
-    elif not why_not:
-        why_not = "the imported logits could not be recovered as a linear layer to serve"
-    views = [_view(cache, design, path) for path in settings.augment]
-    examples = Examples(
-        design, features, layer, logits, own_columns, views, _class_mix(settings, design)
+def load_if_small(features: Matrix) -> Matrix:
+    """A float32 array where that fits comfortably in memory, and otherwise read on demand."""
+    if math.prod(features.shape) <= _IN_MEMORY_VALUES:
+        return threaded(loaded, features).astype(np.float32, copy=False)
+    return Lazy(
+        features.shape,
+        lambda rows: features[rows] if isinstance(rows, slice) else take(features, rows),
     )
-    return Study(cache, settings, examples, decisions, why_not, memo)
 
 
-def _class_mix(settings: Settings, design: Design) -> Floats | None:
-    shares, index = np.zeros(len(design.classes)), ClassIndex(design.class_labels)
-    if isinstance(settings.class_mix, str):
-        return None if settings.class_mix == "auto" else shares + 1 / len(shares)
-    for name, share in settings.class_mix.items():
-        if (number := index.find(name)) is None:
-            raise unknown("class in class_mix", name, design.classes)
-        shares[number] = share
-    if not shares.all():
-        raise InputError(
-            f"class_mix gives no share for the class {design.classes[shares.argmin()]!r}"
-        )
-    return shares / shares.sum()  # type: ignore[no-any-return]
-
-
-def most_probe_rows(design: Design) -> int:
-    most = max(_PROBE_ROWS_TIMES_CLASSES // len(design.classes), 5 * len(design.classes))
-    return min(most, _MAX_PROBE_ROWS)
-
-
-def probe_rows(design: Design) -> Ints:
-    return design.sample(design.rows(Role.TRAIN), most_probe_rows(design))
-
-
-def _view(cache: Cache, design: Design, path: Path) -> View:
-    """Views of any but the probe's own rows are left out, so none can leak."""
-    view, rows = read_cache(path), probe_rows(design)
+def _view(cache: Cache, rows: Ints, path: Path) -> Augmentation:
+    """Only views of the training `rows` are kept, so that none can leak."""
+    view = read_cache(path)
     ours, theirs = cache.provenance.recipe, view.provenance.recipe
     if differences := ours.differences(theirs.under_view_of(ours)):
         raise InputError(f"{path} is not a view of this cache: {'; '.join(differences)}")
     row_of = dict(zip(cache.rows["digest"].iloc[rows], rows.tolist(), strict=True))
     if (found := view.rows["digest"].map(row_of).dropna()).empty:
         raise InputError(f"the view {theirs.view} holds no training photo")
-    return View(found.to_numpy(np.intp), take(view.features, found.index.to_numpy()))
+    return Augmentation(found.to_numpy(np.intp), take(view.features, found.index.to_numpy()))

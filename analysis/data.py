@@ -1,0 +1,165 @@
+"""Features, labels, and which rows are used for what."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from .arrays import Floats, Ints, Mask, Matrix, Rows, take
+from .heads import LinearHead
+from .probe import shared_rotation
+from .splitting import Keys, stratified_sample
+
+FOLDS = 5
+FEW_TRAINING_ROWS = 2000
+_MAX_PROBE_ROWS, _MAX_PROBE_ROWS_TIMES_CLASSES = 100_000, 20_000_000
+
+
+@dataclass(frozen=True)
+class OwnHead:
+    """The backbone's own last layer. `columns[c]` is its output for class c, or -1 for none."""
+
+    layer: LinearHead
+    columns: Ints
+
+    @property
+    def known(self) -> Mask:
+        return self.columns >= 0
+
+    @property
+    def used(self) -> LinearHead:
+        """One row for each class; that of a class without an output is zero."""
+        rows = self.layer.rows(self.columns)
+        return LinearHead(rows.weight * self.known[:, None], rows.bias * self.known)
+
+    @property
+    def unused(self) -> LinearHead:
+        return self.layer.rows(np.setdiff1d(range(len(self.layer.bias)), self.columns))
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Further features, such as those of rotated photos, for the `rows` of the data."""
+
+    rows: Ints
+    features: Floats
+
+
+@dataclass(frozen=True)
+class Data:
+    """Everything that a fit may read. The arrays go row for row with `features`.
+
+    labels: the class number that the row's answer is scored against, or -1.
+    train_labels: the class that the row teaches, or -1 if it is not trained on.
+    calibration: rows that choose the penalty, the temperature and the thresholds. Those that are
+        also trained on do so out of fold.
+    shifted: rows of the same classes from another source. They can set thresholds too.
+    outside_classes: for a row of none of the classes, a number for its own kind; otherwise -1.
+    groups: rows with the same number are not independent.
+    positions: from 0 to 1, equal within a group. A fold is a stretch of this range.
+    keys: a random number for each row, by which samples are drawn.
+    """
+
+    features: Matrix
+    n_classes: int
+    labels: Ints
+    train_labels: Ints
+    calibration: Mask
+    shifted: Mask
+    outside_classes: Ints
+    groups: Ints
+    positions: Floats
+    keys: Keys
+    own_head: OwnHead | None = None
+    augmentations: tuple[Augmentation, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def all_rows(self) -> Ints:
+        return np.arange(len(self))
+
+    @cached_property
+    def train(self) -> Mask:
+        return self.train_labels >= 0
+
+    @property
+    def cross_validated(self) -> bool:
+        return bool((self.train & self.calibration).any())
+
+    @cached_property
+    def n_folds(self) -> int:
+        """Of the training rows. With few, a fit without a fifth of them is too unlike the final."""
+        if np.count_nonzero(self.train) <= FEW_TRAINING_ROWS:
+            return 2 * FOLDS
+        return FOLDS if self.cross_validated else 3
+
+    @cached_property
+    def folds(self) -> Ints:
+        return (self.positions * np.where(self.train, self.n_folds, FOLDS)).astype(np.int16)
+
+    @cached_property
+    def class_counts(self) -> Ints:
+        return np.bincount(self.train_labels[self.train], minlength=self.n_classes)
+
+    def group_sizes(self, rows: Ints, by_class: bool = False) -> Floats:
+        """For each of `rows`, how many of them share its group and, if `by_class`, its class."""
+        if self._no_groups:
+            return np.ones(len(rows), np.float32)
+        codes = self.groups[rows] * (self.n_classes + 1) + by_class * self.labels[rows]
+        _, inverse, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        return counts[inverse].astype(np.float32)
+
+    @cached_property
+    def _no_groups(self) -> bool:
+        return bool(np.bincount(self.groups).max() == 1)
+
+    def group_size(self, rows: Ints) -> float:
+        """The size of the average row's group among `rows`."""
+        return float(self.group_sizes(rows).mean()) if len(rows) else 1.0
+
+    def independent(self, rows: Ints) -> float:
+        """How many of `rows` are left if each group counts once (Kish, 1965)."""
+        return len(rows) / self.group_size(rows)
+
+    def sample(self, rows: Ints, most: int) -> Ints:
+        """A seeded, stratified part of `rows`, or all of them if they are few enough."""
+        if len(rows) <= most:
+            return rows
+        return rows[stratified_sample(self.labels[rows], self.keys[rows], most)]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the training rows are too many for the probe to hold, so that it streams them."""
+        return np.count_nonzero(self.train) > self._most_probe_rows
+
+    @property
+    def _most_probe_rows(self) -> int:
+        most = max(_MAX_PROBE_ROWS_TIMES_CLASSES // self.n_classes, 5 * self.n_classes)
+        return min(most, _MAX_PROBE_ROWS)
+
+    @property
+    def probe_rows(self) -> Ints:
+        """As many training rows as the probe can hold."""
+        return self.sample(np.flatnonzero(self.train), self._most_probe_rows)
+
+    @cached_property
+    def rotation(self) -> Floats | None:
+        """Principal axes that every probe on these rows can share."""
+        return shared_rotation(Rows(self.features, self.probe_rows))
+
+    def training_set(self, rows: Ints) -> tuple[Floats, Ints]:
+        """The features and labels of `rows`, followed by their augmentations."""
+        parts, origins = [take(self.features, rows)], [rows]
+        for more in self.augmentations:
+            parts.append(more.features[kept := np.isin(more.rows, rows)])
+            origins.append(more.rows[kept])
+        features = np.concatenate(parts) if self.augmentations else parts[0]
+        return features, self.train_labels[np.concatenate(origins)]
+
+    def select(self, rows: Ints) -> "Data":
+        """Only `rows`, in memory and without augmentations."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        picked = {k: v[rows] for k, v in values.items() if getattr(v, "ndim", 0) == 1}
+        return replace(self, features=take(self.features, rows), augmentations=(), **picked)

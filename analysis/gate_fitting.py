@@ -1,0 +1,105 @@
+"""Fit a gate, and give each row the score of a fit that did not see it."""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from .arrays import Floats, Ints, Matrix, Rows, by_blocks
+from .cross_fitting import NO_FOLD, CrossFit, combine, cross_fit
+from .data import FOLDS, Data
+from .errors import DataError
+from .gates import METHODS, default_method
+from .gates.base import Gate, GateInputs, Need
+from .gates.weighted_sum import WeightedSum
+from .head_fitting import Head, HeadKind
+from .probe_tuning import TunedProbe
+
+BANK_ROWS = 10_000
+
+
+def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> GateInputs:
+    """From the training and outside rows among `rows`, with the head that did not see `fold`."""
+    data, linear = head.data, head.fits.without(fold)
+    rows = data.all_rows if rows is None else rows
+    if isinstance(linear, TunedProbe):  # a photo is no further outside for being of a rare class
+        linear = linear.balanced
+    unused = linear.rows(rows[:0])
+    if head.kind == HeadKind.OWN and data.own_head:
+        unused = data.own_head.unused
+    train, outside = rows[data.train[rows]], rows[data.outside_classes[rows] >= 0]
+    return GateInputs(
+        train=Rows(data.features, train),
+        labels=data.train_labels[train],
+        bank=Rows(data.features, data.sample(train, BANK_ROWS)),
+        outside=Rows(data.features, data.sample(outside, BANK_ROWS)),
+        calibration_rows=int(np.count_nonzero(data.calibration)),
+        head=linear,
+        unused=unused,
+    )
+
+
+def choose_gate(head: Head, asked: str) -> str:
+    inputs = gate_inputs(head)
+    if asked != "auto" and (lacking := METHODS[asked].lacks(inputs)):
+        raise DataError(f"the {asked} gate needs {' and '.join(need.value for need in lacking)}")
+    return default_method(inputs) if asked == "auto" else asked
+
+
+def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
+    """The training rows get a gate for each fold only if they also set its threshold."""
+    data, by_fold = head.data, head.data.cross_validated
+    learns_outside = Need.OUTSIDE in METHODS[method].needs
+    rows = np.flatnonzero(data.train | (data.outside_classes >= 0) & learns_outside)
+
+    def fit(kept: Ints, fold: int) -> Gate:
+        fold = fold if by_fold else NO_FOLD
+        shared = head.gate_statistics.setdefault(fold, {})
+        return METHODS[method].fit(replace(gate_inputs(head, kept, fold), shared=shared))
+
+    gates = cross_fit(fit, rows, _gate_folds(data))
+    if not isinstance(gates.final_fit, WeightedSum):
+        return gates
+    inside = data.sample(np.flatnonzero(data.calibration), BANK_ROWS)
+    terms = np.empty((len(data), len(gates.final_fit.scales)))
+    for gate, places in gates.by_fold(inside):
+        features = Rows(data.features, inside[places])
+        terms[inside[places]] = by_blocks(cast(WeightedSum, gate).unscaled, features)
+    held_out_terms = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
+    return combine(WeightedSum.standardised, gates, held_out_terms)
+
+
+def _gate_folds(data: Data) -> Ints:
+    """Outside rows are held out by whole class, since those met in use will be of new classes."""
+    outside = data.outside_classes >= 0
+    folds = np.where(outside | data.cross_validated, data.folds, NO_FOLD)
+    classes = np.unique(data.outside_classes[outside], return_inverse=True)[1]
+    if classes.any():
+        folds[outside] = classes % FOLDS
+    return folds
+
+
+def held_out_scores(gates: CrossFit[Gate], features: Matrix, rows: Ints) -> Floats:
+    """A score for every row: NaN except for `rows`."""
+    scores = np.full(features.shape[0], np.nan, np.float32)
+    for gate, places in gates.by_fold(rows):
+        scores[rows[places]] = gate.score(Rows(features, rows[places]))
+    return scores
+
+
+@dataclass(frozen=True)
+class ScoredGate:
+    """The final gate, and every row's score. `held_out` is NaN where every fit saw the row."""
+
+    gate: Gate
+    final_fit: Floats
+    held_out: Floats
+
+
+def fit_and_score_gate(head: Head, method: str) -> ScoredGate:
+    data, gates = head.data, fit_gates(head, method)
+    final = gates.final_fit.score(data.features).astype(np.float32)
+    held_out, in_a_fold = np.where(data.train, np.nan, final), gates.fold_of != NO_FOLD
+    rows = np.flatnonzero(in_a_fold)
+    held_out[rows] = held_out_scores(gates, data.features, rows)[rows]
+    return ScoredGate(gates.final_fit, final, held_out)

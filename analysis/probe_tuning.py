@@ -1,0 +1,194 @@
+"""Choose the probe's penalty and follow the class mix, on rows that the probe did not see."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .arrays import Computed, Floats, Ints, Matrix, Rows, take
+from .class_mix import MixFit, fit_mix
+from .cross_fitting import NO_FOLD, CrossFit, cross_fit, single_fit
+from .data import Data
+from .heads import LinearHead
+from .large_probe import descend, fit_discriminant
+from .probe import ABSENT_LOGIT, PENALTIES, Probe, ProbeProblem, probe_path
+from .temperature import can_calibrate
+
+_TUNING_ROWS_TIMES_CLASSES = 1_000_000
+# A weaker penalty than this over the number of rows only takes longer.
+_LEAST_PENALTY_TIMES_ROWS = 0.5
+# With so many rows the penalty matters little, and trying several would cost as many fits.
+_LARGE_PENALTY_TIMES_ROWS = 40
+_SHARES_OF_DESCENT = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
+_ROWS_TO_VISIT, _LARGE_PASSES = 1_700_000, (2, 12)  # it is the number of steps that counts
+
+
+@dataclass(frozen=True)
+class TunedProbe(Probe):
+    """`bias` suits the class mix that is expected in use.
+
+    Adding `to_balanced` gives the bias for equal classes, and `to_training_mix` the bias for the
+    shares that the classes have among the training rows.
+    """
+
+    to_balanced: Floats
+    to_training_mix: Floats
+
+    @property
+    def balanced(self) -> LinearHead:
+        return LinearHead(self.weight, self.bias + self.to_balanced)
+
+    @property
+    def for_training_mix(self) -> LinearHead:
+        return LinearHead(self.weight, self.bias + self.to_training_mix)
+
+    def refitted(self, balanced: Probe) -> "TunedProbe":
+        return replace(self, weight=balanced.weight, bias=balanced.bias - self.to_balanced)
+
+
+def tune_probe(data: Data, class_mix: Floats | None) -> CrossFit[TunedProbe]:
+    """One probe for each fold if the training rows also calibrate; otherwise only the final one.
+
+    class_mix: the classes' shares in use, or None if they are those of the training rows.
+    """
+    train, tuning = np.flatnonzero(data.train), tuning_rows(data)
+    if data.is_large:
+        return single_fit(_large_probe(data, class_mix, train, 1), len(data))
+    features, labels = take(data.features, tuning), data.labels[tuning]
+    if not data.cross_validated:
+        path = probe_path(*data.training_set(train), PENALTIES, data.n_classes, data.rotation)
+        probe, mix = _best(data, ((one, one.apply(features)) for one in path), labels)
+        return single_fit(_with_class_mix(data, class_mix, probe, mix), len(data))
+    penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
+    rotation = data.rotation
+
+    def fit_path(rows: Ints, fold: int) -> list[Probe]:
+        return [*probe_path(*data.training_set(rows), penalties, data.n_classes, rotation)]
+
+    paths = cross_fit(fit_path, train, data.folds)
+    logits = np.empty((len(penalties), len(tuning), data.n_classes), np.float32)
+    for fitted, places in paths.by_fold(tuning):
+        logits[:, places] = [probe.apply(features[places]) for probe in fitted]
+    final = _best(data, zip(paths.final_fit, logits, strict=True), labels)[0]
+    final_logits = logits[penalties.index(final.penalty)]
+
+    def tune(rows: Ints, fold: int) -> TunedProbe:
+        kept = (paths.fold_of[tuning] != fold) | (fold == NO_FOLD)
+        path = zip(paths.without(fold), logits[:, kept], strict=True)
+        probe, mix = _best(data, path, labels[kept])
+        # All folds share one temperature, so a fold that prefers another penalty is brought to the
+        # scale of the final one.
+        scale = _fit_mix(data, final_logits[kept], labels[kept]).scale
+        scaled = _scaled(probe, mix.scale / scale)
+        return _with_class_mix(data, class_mix, scaled, replace(mix, scale=scale))
+
+    return cross_fit(tune, train, data.folds)
+
+
+def cross_fit_probe(
+    data: Data, class_mix: Floats | None, tuned: CrossFit[TunedProbe]
+) -> CrossFit[TunedProbe]:
+    """Add a probe for each fold of the training rows, where `tune_probe` gave only the final."""
+    probe = tuned.final_fit
+    if len(tuned.fits) > 1:
+        return tuned
+
+    def fit(rows: Ints, fold: int) -> TunedProbe:
+        if fold == NO_FOLD:
+            return probe
+        if data.is_large:  # these only check the labels, so a quarter of the passes will do
+            return _large_probe(data, class_mix, rows, 0.25)
+        problem = ProbeProblem(*data.training_set(rows), data.n_classes, data.rotation)
+        return probe.refitted(problem.solve(probe.penalty))
+
+    return cross_fit(fit, np.flatnonzero(data.train), data.folds)
+
+
+def tuning_rows(data: Data) -> Ints:
+    most = max(_TUNING_ROWS_TIMES_CLASSES // data.n_classes, 5 * data.n_classes)
+    return data.sample(np.flatnonzero(data.calibration), most)
+
+
+def _large_probe(data: Data, class_mix: Floats | None, rows: Ints, effort: float) -> TunedProbe:
+    """Its logits come calibrated, so that the folds share a scale."""
+    features, labels = _streamed_training_set(data, rows)
+    tuning, penalty = tuning_rows(data), _LARGE_PENALTY_TIMES_ROWS / len(rows)
+    held_out = take(data.features, tuning)
+
+    def mix_of(probe: Probe) -> MixFit:
+        return _fit_mix(data, probe.logits(held_out), data.labels[tuning])
+
+    start = fit_discriminant(features, labels, data.n_classes)
+    start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
+    passes = np.clip(_ROWS_TO_VISIT / len(labels), *_LARGE_PASSES)
+    end = descend(start, features, labels, penalty, max(round(effort * passes), 1))
+    # Where the classes are nearly Gaussian the discriminant is the better, and descent overfits.
+    between = [
+        replace(start, w=start.w + share * (end.w - start.w)).probe(penalty)
+        for share in _SHARES_OF_DESCENT
+    ]
+    probe, mix = min(((one, mix_of(one)) for one in between), key=lambda pair: pair[1].loss)
+    return _with_class_mix(data, class_mix, _scaled(probe, mix.scale), replace(mix, scale=1.0))
+
+
+def _streamed_training_set(data: Data, rows: Ints) -> tuple[Matrix, Ints]:
+    """`Data.training_set`, without loading `rows`."""
+    plain = Rows(data.features, rows)
+    if not data.augmentations:
+        return plain, data.train_labels[rows]
+    origins = np.concatenate([more.rows for more in data.augmentations])
+    kept = np.isin(origins, rows)
+    added = np.concatenate([more.features for more in data.augmentations])[kept]
+
+    def read(index: Ints) -> Floats:
+        block, first = np.empty((len(index), added.shape[1]), np.float32), index < len(rows)
+        block[first], block[~first] = plain[index[first]], added[index[~first] - len(rows)]
+        return block
+
+    labels = data.train_labels[np.append(rows, origins[kept])]
+    return Computed((len(labels), added.shape[1]), read), labels
+
+
+def _best(data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints) -> tuple[Probe, MixFit]:
+    """The probe whose held-out logits have the least loss after calibration.
+
+    path: probes from the strongest penalty to the weakest, each with those logits. The search ends
+    when the loss rises. It goes on while there are too few mistakes to fit a temperature, because
+    only a weaker penalty can then make the probe confident.
+    """
+    fits = ((probe, _fit_mix(data, logits, labels), logits) for probe, logits in path)
+    best = next(fits)
+    for one in fits:
+        right = int(np.count_nonzero(best[2].argmax(axis=1) == labels))
+        if one[1].loss >= best[1].loss and can_calibrate(right, len(labels) - right):
+            break
+        best = one
+    return best[:2]
+
+
+def _training_shares(data: Data) -> Floats:
+    return np.maximum(data.class_counts, 0.5) / int(data.class_counts.sum())
+
+
+def _fit_mix(data: Data, logits: Floats, labels: Ints) -> MixFit:
+    """On the classes that every fold has learnt."""
+    known = logits.min(axis=0, initial=0) > ABSENT_LOGIT / 2
+    if not (rows := known[labels]).any():
+        return MixFit(1.0, 1.0, 0.0)
+    numbers = known.cumsum()[labels[rows]] - 1
+    return fit_mix(logits[rows][:, known], numbers, _training_shares(data)[known])
+
+
+def _scaled(probe: Probe, factor: float) -> Probe:
+    bias = np.where(probe.bias > ABSENT_LOGIT / 2, factor * probe.bias, probe.bias)
+    return Probe(factor * probe.weight, bias, probe.penalty)
+
+
+def _with_class_mix(data: Data, class_mix: Floats | None, probe: Probe, fit: MixFit) -> TunedProbe:
+    log_shares = np.log(_training_shares(data))
+    in_training = in_use = fit.power * log_shares
+    if class_mix is not None:  # only a power above 1 corrects the probe, and holds for any mix
+        in_use = max(fit.power - 1, 0) * log_shares + np.log(class_mix)
+    shifts = np.stack([in_use, in_use - in_training]) / fit.scale
+    shift, away = (shifts - shifts.max(axis=1, keepdims=True)).astype(np.float32)
+    return TunedProbe(probe.weight, probe.bias + shift, probe.penalty, -shift, -away)

@@ -1,0 +1,77 @@
+"""Our dataclasses as JSON plus plain arrays, since loading a pickle could run code."""
+
+import importlib
+import json
+import zipfile
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from .errors import DataError
+
+_OUR_MODULES = ("lastlayer.analysis.", "lastlayer.study.")
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, ImportError)
+
+
+def encode(value: Any, name_array: Callable[[Any], str]) -> Any:
+    """A tree for `json.dumps`, in which each array stands as `name_array(array)`."""
+    if (kind := type(value)) in (str, int, float, bool):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"objects": encode(value.tolist(), name_array)}
+    if hasattr(value, "shape"):
+        return {"array": name_array(value)}
+    if isinstance(value, dict):
+        return {"pairs": encode(list(value.items()), name_array)}
+    if isinstance(value, Enum):
+        parts = [value.value]
+    elif is_dataclass(value):
+        parts = [getattr(value, field.name) for field in fields(value)]
+    elif hasattr(value, "_fields"):
+        parts = list(value)
+    else:
+        return [encode(v, name_array) for v in value] if isinstance(value, list | tuple) else value
+    return {"module": kind.__module__, "class": kind.__name__, "parts": encode(parts, name_array)}
+
+
+def _decode(tree: Any, arrays: Any) -> Any:
+    if not isinstance(tree, dict):
+        return [_decode(item, arrays) for item in tree] if isinstance(tree, list) else tree
+    if "array" in tree:
+        return arrays[tree["array"]]
+    if "objects" in tree:
+        return np.array(tree["objects"], object)
+    if "pairs" in tree:
+        return dict(_decode(tree["pairs"], arrays))
+    ours = tree["module"].startswith(_OUR_MODULES)
+    kind = getattr(importlib.import_module(tree["module"]), tree["class"]) if ours else None
+    is_record = isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple | Enum))
+    if kind is None or not is_record or kind.__module__ != tree["module"]:
+        raise ValueError(f"{tree['class']} is not one of lastlayer's records")
+    return kind(*_decode(tree["parts"], arrays))
+
+
+def save(file: Any, value: object, format: int = 0) -> None:
+    arrays = []
+
+    def keep(array: Any) -> str:
+        arrays.append(array)
+        return f"arr_{len(arrays) - 1}"
+
+    tree = np.frombuffer(json.dumps(encode(value, keep)).encode(), np.uint8)
+    np.savez(file, *arrays, tree=tree, format=format)
+
+
+def load(file: Any, format: int = 0) -> Any:
+    try:
+        with np.load(file, allow_pickle=False) as stored:
+            if (version := int(stored["format"])) <= format:
+                return _decode(json.loads(stored["tree"].tobytes()), stored)
+    except (*_DAMAGE, zipfile.BadZipFile) as error:
+        raise DataError(f"{file} is damaged, or was not saved by lastlayer") from error
+    raise DataError(f"{file} has the newer format {version}: upgrade lastlayer")

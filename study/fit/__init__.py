@@ -1,1 +1,0 @@
-"""Rows and settings to one frozen `Fitted`."""
