@@ -17,17 +17,16 @@ from lastlayer.analysis.probe import PENALTIES, balanced_weights, standardiser
 from lastlayer.cache import EXAMPLE_CACHE
 from lastlayer.serve_min.threads import usable_cpus
 from lastlayer.study import open_study
-from lastlayer.study.fit.heads import own_head
 from lastlayer.study.memo import Memo
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from sklearn_study import mahalanobis
 from timing import LASTLAYER, agree, process, show, timed
 
 
 def _training() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     example = open_study()
-    train, features = example.design.rows(Role.TRAIN), example.examples.features[:]
-    return features[train], example.design.labels[train], features
+    train, features = example.split.rows(Role.TRAIN), example.features[:]
+    return features[train], example.split.labels[train], features
 
 
 def _path(x: np.ndarray, y: np.ndarray) -> list:
@@ -93,9 +92,9 @@ def temperature() -> None:
     from sklearn.calibration import _TemperatureScaling
 
     example = open_study()
-    rows = example.design.rows(Role.SHIFTED)
-    logits = own_head(example.examples).logits(example.design.everything)[:][rows]
-    labels = example.design.labels[rows]
+    rows = example.split.rows(Role.SHIFTED)
+    logits = example.data.own_head.used.logits(example.features[rows])
+    labels = example.split.labels[rows]
     probabilities = np.exp(log_softmax(logits.astype(float), axis=1))
 
     def probmetrics() -> float:

@@ -18,7 +18,7 @@ from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.engines import make_engine
 from lastlayer.extract.options import SHORT_NAMES
 from lastlayer.study import fit_study, open_study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 
 TIMED_PHOTOS = 24
 
@@ -29,7 +29,7 @@ def accuracy(work: Path, photos: Path, name: str) -> dict[str, float]:
     if not cache.exists():
         extract(photos, cache, model=name)
     fitted = fit_study(open_study(cache))
-    rate = fitted.design.rate(fitted.judged.correct, fitted.design.has(Role.TEST))
+    rate = fitted.split.rate(fitted.held_out.correct, fitted.split.has(Role.TEST))
     return {"value": rate.value, "low": rate.low, "high": rate.high, "n": rate.n}
 
 

@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 import numpy as np
 
+from lastlayer.analysis import data as bounds
+from lastlayer.analysis.probe_tuning import tune_probe
 from lastlayer.cache import EXAMPLE_CACHE, from_arrays, read_cache
 from lastlayer.study import Settings, open_study
-from lastlayer.study.fit.probes import tune_probe
 from lastlayer.study.memo import Memo
-from lastlayer.study.rows import study as bounds
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Splits
 from timing import timed
 
@@ -35,17 +35,17 @@ def compare(name: str, x: np.ndarray, labels: np.ndarray) -> None:
     study = open_study(
         from_arrays(x, labels), Settings(splits=Splits(0.15, 0.2, near_copies=False))
     )
-    test, found = study.design.rows(Role.TEST), []
+    test, found = study.split.rows(Role.TEST), []
     for bound in (10**12, 0):
         with (
-            patch.object(bounds, "_PROBE_ROWS_TIMES_CLASSES", bound),
+            patch.object(bounds, "_MAX_PROBE_ROWS_TIMES_CLASSES", bound),
             patch.object(bounds, "_MAX_PROBE_ROWS", 10**12),
         ):
-            seconds, fitted = timed(lambda: Memo()(tune_probe, study.examples))
-        right = fitted.whole.logits(x[test]).argmax(axis=1) == study.design.labels[test]
+            seconds, fitted = timed(lambda: Memo()(tune_probe, study.data, None))
+        right = fitted.final_fit.logits(x[test]).argmax(axis=1) == study.split.labels[test]
         found.append(f"{right.mean():.2%} in {seconds:.0f} s")
     print(
-        f"{name}, {len(study.design.rows(Role.TRAIN)):,} training rows: converged {found[0]}, "
+        f"{name}, {len(study.split.rows(Role.TRAIN)):,} training rows: converged {found[0]}, "
         f"streamed {found[1]}"
     )
 

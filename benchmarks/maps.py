@@ -16,7 +16,7 @@ from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
 from lastlayer.serve_min import pixels
 from lastlayer.study import fit_study, open_study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections.words import in_words
 
 PHOTOS = 100
@@ -25,10 +25,10 @@ BACKGROUND = 2
 
 def main(oxford: Path, cache: Path) -> None:
     study = open_study(cache)
-    backbone, head, design = backbone_of(study.cache), fit_study(study).layer.head, study.design
+    backbone, head, split = backbone_of(study.cache), fit_study(study).layer.head, study.split
     assert head is not None
     found = []
-    for path in study.cache.rows["path"].iloc[design.sample(design.rows(Role.SHIFTED), PHOTOS)]:
+    for path in study.cache.rows["path"].iloc[study.data.sample(split.rows(Role.SHIFTED), PHOTOS)]:
         seen = explain_photo(backbone, head.weight, head.bias, (oxford / path).read_bytes())
         with Image.open(oxford / "annotations" / "trimaps" / f"{Path(path).stem}.png") as trimap:
             outline = Image.fromarray(np.asarray(trimap) != BACKGROUND).convert("RGB")

@@ -51,7 +51,7 @@ def cross_validated(suite: Path) -> None:
     rows = index[(index["set"] == index["set"][0]) & (index["role"] == "home")]
     x = np.load(suite / "convnext.npy")[rows.index].astype(np.float32)
     ours, fitted = timed(lambda: fit_study(open_study(from_arrays(x, rows["label"]))), 2)
-    y, folds = fitted.design.labels, fitted.design.folds
+    y, folds = fitted.split.labels, fitted.data.folds
 
     def peer(threads: int) -> tuple[np.ndarray, np.ndarray]:
         penalties, heads = [p for p in PENALTIES if p >= 0.5 / len(y)], {}
@@ -77,9 +77,9 @@ def cross_validated(suite: Path) -> None:
     runs = [timed(lambda n=n: peer(n)) for n in {1, usable_cpus()}]
     theirs, (right, scores) = min(runs, key=lambda run: run[0])
     show(f"Cross-validated probe and gate on {len(y):,} rows", ours, "scikit-learn", theirs)
-    agree("difference in accuracy", abs(right.mean() - fitted.judged.correct.mean()), 0.01)
+    agree("difference in accuracy", abs(right.mean() - fitted.held_out.correct.mean()), 0.01)
     agree(
         "1 - correlation of gate scores",
-        1 - np.corrcoef(scores, fitted.judged.gate_score)[0, 1],
+        1 - np.corrcoef(scores, fitted.held_out.gate_score)[0, 1],
         0.02,
     )

@@ -56,8 +56,8 @@ def error_target(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, floa
     given = seventy_percent(labels, seed)
     settings = Settings(confidence=Confidence(max_error=MAX_ERROR))
     study = open_study(from_arrays(x[given], labels[given]), settings)
-    fresh, judged = ask(study, x[~given]), fit_study(study).judged
-    wrong = np.array(study.design.classes)[fresh["logits"].argmax(axis=1)] != labels[~given]
+    fresh, judged = ask(study, x[~given]), fit_study(study).held_out
+    wrong = np.array(study.split.classes)[fresh["logits"].argmax(axis=1)] != labels[~given]
     cutoff = mapie_cutoff(judged.confidence[judged.accepted], judged.correct[judged.accepted])
     theirs = fresh["accepted"] & (fresh["probabilities"].max(axis=1) >= cutoff)
     return {
@@ -106,9 +106,9 @@ def grocery(folder: Path) -> None:
         )
         fresh = ask(study, features[test.index].astype(np.float32))["logits"].argmax(axis=1)
         print(
-            f"grocery, near_copies = {near_copies}: {len(set(study.design.units)):,} units, "
-            f"{fit_study(study).judged.correct.mean():.1%} reported, "
-            f"{(np.array(study.design.classes)[fresh] == test['label']).mean():.1%} on its test"
+            f"grocery, near_copies = {near_copies}: {len(set(study.split.groups)):,} units, "
+            f"{fit_study(study).held_out.correct.mean():.1%} reported, "
+            f"{(np.array(study.split.classes)[fresh] == test['label']).mean():.1%} on its test"
         )
 
 

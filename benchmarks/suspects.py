@@ -10,7 +10,7 @@ from lastlayer.analysis import fit_probe, fit_temperature
 from lastlayer.analysis.arrays import softmax
 from lastlayer.analysis.suspects import fit_label_noise
 from lastlayer.study import open_study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 
 
 def main() -> None:
@@ -20,9 +20,9 @@ def main() -> None:
         ("Oxford dogs", Role.SHIFTED),
         ("Oxford cats", Role.OUTSIDE),
     ):
-        rows = study.design.rows(role)
+        rows = study.split.rows(role)
         x, (names, truth) = (
-            study.examples.features[:][rows],
+            study.data.features[:][rows],
             np.unique(study.cache.rows["label"][rows], return_inverse=True),
         )
         flipped = random.random(len(rows)) < 0.05

@@ -78,9 +78,9 @@ def explain(arguments: Namespace) -> int:
         raise InputError(f"name at least one photo after {first}")
     study = open_study(first if names_a_study else None)
     backbone, fitted = backbone_of(study.cache, arguments.checkpoint), fit_study(study)
-    if fitted.head.linear is None:
+    if not fitted.takes_features:
         raise InputError("explain needs a head that is one linear layer on the features")
-    head, layer = fitted.head.linear.whole, fitted.layer
+    head, layer = fitted.layer.head, fitted.layer
     failed, stems = False, set()
     with writing_folder(arguments.out, "explain", cumulative=True) as output:
         for photo in rest if names_a_study else arguments.paths:
@@ -95,8 +95,8 @@ def explain(arguments: Namespace) -> int:
                 stem += "+"
             stems.add(stem)
             seen.picture.save(output.draft / (name := f"{stem}.map.png"))
-            label = study.design.classes[seen.top]
-            if layer and not layer.answer(seen.features).accepted[0]:
+            label = study.split.classes[seen.top]
+            if not layer.answer(seen.features).accepted[0]:
                 label += " (the gate refuses this photo)"
             print(f"{photo}: {label}, focus {seen.focus:.0%}, drawn in {arguments.out / name}")
     return int(failed)

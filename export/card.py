@@ -10,12 +10,12 @@ from lastlayer.analysis.classifier import Classifier
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.risk_control import NEVER
 from lastlayer.study.fitted import Fitted
-from lastlayer.study.measure.findings import measure_findings
-from lastlayer.study.report.headline import TITLES, in_plain_words, leading_rates
-from lastlayer.study.report.problems import find_problems, leak_notes, small_class_notes
-from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import served_in_words
-from lastlayer.study.report.words import in_words
+from lastlayer.study.sections import find_warnings
+from lastlayer.study.sections.headline import TITLES, measure_study
+from lastlayer.study.sections.privacy import public_recipe
+from lastlayer.study.sections.promises import served_in_words, small_class_notes
+from lastlayer.study.sections.roles import leak_notes
+from lastlayer.study.sections.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
 
@@ -42,11 +42,11 @@ def training_data_in_words(classifier: Classifier) -> str:
 
 
 def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> str:
-    study, findings = fitted.study, measure_findings(fitted)
+    study, measured = fitted.study, measure_study(fitted)
     recipe = public_recipe(study.cache.provenance.recipe)
-    problems = [problem.text for problem in find_problems(findings)]
-    rates = leading_rates(findings.headline)
-    for name, one in findings.headline.items():
+    problems = find_warnings(fitted)
+    rates = measured.leading
+    for name, one in measured.headline.items():
         if one and name.endswith("_accepted"):
             rates[TITLES[name]] = one
     notes = [*small_class_notes(fitted, len(study.split.classes)), *leak_notes(study)]
@@ -64,7 +64,7 @@ def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> s
         "classes from": study.notes.home,
         "credit": study.settings.credit,
     }
-    summary = [served_in_words(fitted), *in_plain_words(findings)]
+    summary = [served_in_words(fitted), *measured.sentences]
     notes = [note for note in notes if note not in problems]
     return _card(fitted.classifier, problems, summary, rates, notes, checks, origin)
 

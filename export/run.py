@@ -17,10 +17,10 @@ from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
 from lastlayer.serve_min.outputs import Output, writing_folder
 from lastlayer.study import Study, fit_study
 from lastlayer.study.fitted import Fitted
-from lastlayer.study.report.drift import drift_reference
-from lastlayer.study.report.publishing import public_recipe
-from lastlayer.study.report.summary import served_in_words, served_warnings
-from lastlayer.study.rows.split import Role
+from lastlayer.study.sections import find_warnings
+from lastlayer.study.sections.drift import drift_reference, reference_rows
+from lastlayer.study.sections.privacy import public_recipe
+from lastlayer.study.sections.promises import served_in_words
 
 from . import trials
 from .card import CARD_NAME, classifier_card, study_card, training_data_in_words
@@ -136,7 +136,7 @@ def _export_study(
             write_site(output.draft, metadata, runtime)
         (output.draft / CARD_NAME).write_text(study_card(fitted, metadata, passed), "utf-8")
     remarks += [training_data_in_words(fitted.classifier), *_kept(output)]
-    warnings = [f"Warning: {warning}" for warning in served_warnings(fitted)]
+    warnings = [f"Warning: {warning}" for warning in find_warnings(fitted)]
     summary = "\n".join([*warnings, served_in_words(fitted), *remarks, *passed])
     return Export(out / GRAPH_NAME, summary, out / SITE_NAME if web else None)
 
@@ -164,10 +164,10 @@ def _photos_to_verify_on(study: Study, given: Sequence[Path], int8: bool) -> lis
     return files
 
 
-def _metadata(classifier: Classifier, reference_rows: Ints) -> dict[str, Any]:
-    """reference_rows: held-out rows in random order, against which drift is measured."""
+def _metadata(classifier: Classifier, rows: Ints) -> dict[str, Any]:
+    """rows: held-out rows in random order, against which drift is measured."""
     layer, gate = classifier.layer_, classifier.layer_.thresholds.gate
-    reference = drift_reference(classifier.held_out_, reference_rows) if gate < ACCEPT_ALL else None
+    reference = drift_reference(classifier.held_out_, rows) if gate < ACCEPT_ALL else None
     return {
         "format": FORMAT_VERSION,
         "classes": [str(label) for label in layer.classes],
@@ -183,9 +183,8 @@ def _metadata(classifier: Classifier, reference_rows: Ints) -> dict[str, Any]:
 
 
 def _study_metadata(fitted: Fitted, precision: str) -> dict[str, Any]:
-    recipe, split = public_recipe(fitted.study.cache.provenance.recipe), fitted.split
-    rows = split.rows(Role.VALIDATION, Role.TEST)
-    return _metadata(fitted.classifier, rows[np.argsort(split.keys[rows])]) | {
+    recipe = public_recipe(fitted.study.cache.provenance.recipe)
+    return _metadata(fitted.classifier, reference_rows(fitted.split)) | {
         "preprocessing": recipe.preprocessing,
         "model": recipe.model,
         "weights_digest": recipe.weights_digest,

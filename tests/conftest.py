@@ -9,7 +9,7 @@ import pytest
 
 from helpers import SPEC, TINY_MODEL, encoded, picture, save_checkpoint
 from lastlayer.analysis import fit_mahalanobis, fit_probe
-from lastlayer.analysis.last_layer import LastLayer, Policy
+from lastlayer.analysis.last_layer import LastLayer, Thresholds
 from lastlayer.analysis.temperature import Temperature
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import preprocess
@@ -43,9 +43,11 @@ def colour_model(tmp_path_factory):
     features = np.concatenate([preprocess(photo, SPEC).mean(axis=(2, 3)) for photo in photos])
     labels = np.repeat([0, 1], 30)
     layer = LastLayer(
+        np.arange(2),
         fit_probe(features, labels),
+        Temperature(1.0),
         fit_mahalanobis(features, labels),
-        Policy(Temperature(1.0), np.full(2, -0.2), 8.0, np.zeros(2)),
+        Thresholds(8.0, np.zeros(2), np.full(2, 0.2), 0.0, np.ones(2)),
     )
     metadata = {
         "format": 2,

@@ -12,9 +12,8 @@ from lastlayer.analysis.arrays import softmax, unit_rows
 from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.pixels import SCALED_DECODING_ABOVE
 from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report
-from lastlayer.study.fit.heads import own_head
-from lastlayer.study.rows.design import Role
 from lastlayer.study.rows.roles import assign_roles
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections.calibration import calibration_variants
 from lastlayer.study.settings import Roles, Splits
 
@@ -68,13 +67,13 @@ def test_five_photos_a_class_still_keep_other_things_out():
 def test_calibration_over_twenty_splits():
     study, temperatures, errors = open_study(), [], []
     logits, labels, test = (
-        own_head(study.examples).logits(study.design.everything)[:],
-        study.design.labels,
-        study.design.has(Role.TEST),
+        study.data.own_head.used.logits(study.features),
+        study.split.labels,
+        study.split.has(Role.TEST),
     )
     for seed in range(20):
         validation = assign_roles(
-            study.cache, replace(study.settings, seed=seed), study.examples.features, study.memo
+            study.cache, replace(study.settings, seed=seed), study.data.features, study.memo
         )[0].has(Role.VALIDATION)
         temperatures.append(fit_temperature(logits[validation], labels[validation]))
         errors.append(
@@ -114,27 +113,26 @@ def test_the_reference_splits_give_the_reference_figures(reference):
         replace(cache, rows=cache.rows.assign(split=index["split"])),
         Settings(head="own", splits=Splits(near_copies=False)),
     )
-    fitted, design, features = fit_study(study), study.design, study.examples.features
+    fitted, split, features = fit_study(study), study.split, study.data.features
     # The reference counts the copies of training photos that a report leaves out.
     test, oxford = (
         (index["split"] == "test").to_numpy(),
         (cache.rows["source"] == "oxford").to_numpy(),
     )
-    test, shifted = test & ~oxford, oxford & (design.labels >= 0)
-    shared = test & np.isin(design.labels, design.labels[shifted])
-    right = [fitted.served.correct[rows].sum() for rows in (test, shared, shifted)]
+    test, shifted = test & ~oxford, oxford & (split.labels >= 0)
+    shared = test & np.isin(split.labels, split.labels[shifted])
+    right = [fitted.final_fit.correct[rows].sum() for rows in (test, shared, shifted)]
     assert right == pytest.approx([6192, 1350, 3723], abs=1.01)
     variants, logits = calibration_variants(fitted), fitted.head.logits(np.flatnonzero(test))[:]
-    temperature = variants[Role.VALIDATION].temperature
+    temperature = variants["validation"].temperature
     assert temperature == pytest.approx(0.751, abs=5e-3)
     errors = [
-        expected_calibration_error(softmax(logits, t), design.labels[test])
-        for t in (1, temperature)
+        expected_calibration_error(softmax(logits, t), split.labels[test]) for t in (1, temperature)
     ]
     assert errors == pytest.approx([0.058, 0.0068], abs=5e-4)
-    train = design.rows(Role.TRAIN)
-    scores = fit_mahalanobis(features[train], design.labels[train]).score(features)
-    dogs, cats = scores[shifted], scores[design.has(Role.OUTSIDE)]
+    train = split.rows(Role.TRAIN)
+    scores = fit_mahalanobis(features[train], split.labels[train]).score(features)
+    dogs, cats = scores[shifted], scores[split.has(Role.OUTSIDE)]
     for basis, level, share in [
         (scores[(index["split"] == "val") & ~oxford], 95, 0.003),
         (dogs, 95, 0.0076),

@@ -8,11 +8,11 @@ import numpy as np
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
 
-from ..fit.fitted import Fitted, fit_study
-from ..rows.design import Design, Role
+from ..fitted import Fitted, fit_study
 from ..rows.joining import Joined, by_backbone, in_all, is_revision, join, same_photos
 from ..rows.roles import assign_roles
-from ..rows.study import Study, held_if_small, open_study, study_of
+from ..rows.split import Role, Split
+from ..rows.study import Study, load_if_small, open_study
 from ..sections.document import Section
 from ..sections.privacy import public_recipe
 from .backbones import Ranking
@@ -32,8 +32,8 @@ def compare(
         else:
             joined.append(join(first.cache, cache, file))
     if not first.cache.may_be_tuned and any(one.cache.may_be_tuned for one in joined):
-        given = first.cache, first.settings, first.examples.features
-        first = study_of(*given, *assign_roles(*given, first.memo, tuned=True), first.memo)
+        given = first.cache, first.settings, first.features
+        first = Study(*given, *assign_roles(*given, first.memo, tuned=True), first.memo)
     families = by_backbone(joined)
     bases = [family[0] for family in families]
     names = _backbone_names(bases)
@@ -41,11 +41,11 @@ def compare(
     sections, verdicts, backbones = [], [], []
     if len(bases) > 1:
         common = np.flatnonzero(in_all(bases))
-        fits = [_refit(base.on(common), first, first.design.select(common)) for base in bases]
+        fits = [_refit(base.on(common), first, first.split.select(common)) for base in bases]
         ranking = Ranking(first, bases, names, fits)
         sections, verdicts = ranking.sections(), [ranking.choice_section()]
         backbones = [
-            Pairing(base.name, fits[0], fitted, fitted.design.everything)
+            Pairing(base.name, fits[0], fitted, fitted.split.all_rows)
             for base, fitted in zip(bases[1:], fits[1:], strict=True)
         ]
         if any(len(family) > 1 for family in families[1:]):
@@ -90,19 +90,17 @@ def _revision(first: Study, other: Cache | Study, file: str) -> Pairing:
     return Pairing(file, fit_study(first), fit_study(other), same_photos(first.cache, other.cache))
 
 
-def _refit(base: Joined, first: Study, design: Design) -> Fitted:
+def _refit(base: Joined, first: Study, split: Split) -> Fitted:
     """`base` on the shared rows, without settings that fit only the first cache."""
-    if not design.has(Role.TEST, Role.SHIFTED).any():
+    if not split.has(Role.TEST, Role.SHIFTED).any():
         raise InputError("the caches share no test photos to be compared on")
-    if design.has(Role.TRAIN).any() and not design.has(Role.VALIDATION).any():
+    if split.has(Role.TRAIN).any() and not split.has(Role.VALIDATION).any():
         raise InputError("the caches share training photos but no validation photos")
     gate = replace(first.settings.gate, method="auto", recheck={})
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
     cache = base.cache.select(base.places)
-    study = study_of(
-        cache, settings, held_if_small(cache.features), design, first.decisions, first.memo
-    )
-    if study.examples.own_columns is None and not design.has(Role.TRAIN).any():
+    study = Study(cache, settings, load_if_small(cache.features), split, first.notes, first.memo)
+    if study.own_outputs[0] is None and not split.has(Role.TRAIN).any():
         raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
             "training photos to fit a probe on"

@@ -8,6 +8,7 @@ import numpy as np
 
 from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.gates import METHODS
+from lastlayer.analysis.head_fitting import HeadKind
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.significance import (
     ALPHA,
@@ -18,9 +19,9 @@ from lastlayer.analysis.significance import (
     paired_tests,
 )
 
-from ..fit.fitted import Fitted, fit_study
-from ..rows.design import Role
+from ..fitted import Fitted, fit_study
 from ..rows.joining import Joined
+from ..rows.split import Role
 from ..rows.study import Study
 from ..sections.document import Plot, Row, Section, Table, Term, series
 from ..sections.headline import Rates, measure_study
@@ -64,6 +65,13 @@ class _Entry(NamedTuple):
         return Term(f"{self.model} ({kind})", f"{self.file} ({kind})")
 
 
+def _with_head(fitted: Fitted, kind: HeadKind) -> Fitted:
+    if kind == fitted.head.kind:
+        return fitted
+    settings = replace(fitted.study.settings, head="own" if kind == HeadKind.OWN else "probe")
+    return fit_study(replace(fitted.study, settings=settings))
+
+
 def _beats(tests: Tests, a: int, b: int) -> bool:
     test = tests.get((min(a, b), max(a, b)))
     return test is not None and test.verdict == (Verdict.ABOVE if a < b else Verdict.BELOW)
@@ -73,26 +81,26 @@ class Ranking:
     """`bases`, `models` and `fits` hold each backbone's cache, name and fit on the shared rows."""
 
     def __init__(self, first: Study, bases: list[Joined], models: list[str], fits: list[Fitted]):
-        self._first, self._bases, self._design = first, bases, fits[0].design
-        self._scored = scored = self._design.has(Role.TEST, Role.SHIFTED)
+        self._first, self._bases, self._split = first, bases, fits[0].split
+        self._scored = scored = self._split.has(Role.TEST, Role.SHIFTED)
         entries = []
         for base, model, fitted in zip(bases, models, fits, strict=True):
             study = fitted.study
-            for kind in fitted.guesses:
-                one = fit_study(replace(study, settings=replace(study.settings, head=kind.value)))
+            for kind in fitted.heads:
+                one = _with_head(fitted, kind)
                 accuracy, rates = (
-                    study.design.rate(one.judged.correct, scored),
+                    study.split.rate(one.held_out.correct, scored),
                     measure_study(one).headline,
                 )
                 entries.append(_Entry(base.name, model, one, accuracy, rates, cost_of(base.recipe)))
-        self._entries = sorted(entries, key=lambda one: -one.fitted.judged.correct[scored].sum())
+        self._entries = sorted(entries, key=lambda one: -one.fitted.held_out.correct[scored].sum())
         fitted_at = {place: entry.fitted for place, entry in enumerate(self._entries)}
-        self._right = {place: one.judged.correct for place, one in fitted_at.items()}
-        accepted = {place: one.judged.accepted for place, one in fitted_at.items() if one.gate}
+        self._right = {place: one.held_out.correct for place, one in fitted_at.items()}
+        accepted = {place: one.held_out.accepted for place, one in fitted_at.items() if one.source}
         refused = {place: ~mask for place, mask in accepted.items()}
         self._accuracy = self._every_two(self._right, scored)
         self._accepting = self._every_two(accepted, scored)
-        self._refusing = self._every_two(refused, self._design.has(Role.OUTSIDE))
+        self._refusing = self._every_two(refused, self._split.has(Role.OUTSIDE))
         self._ranks = [1 + sum(_beats(self._accuracy, a, b) for a in fitted_at) for b in fitted_at]
         self._leaders = leaders = [place for place in fitted_at if self._ranks[place] == 1]
         # The most accurate leader, unless another leader's gate is plainly the better.
@@ -101,7 +109,7 @@ class Ranking:
 
     def _every_two(self, outcomes: dict[int, Mask], rows: Mask) -> Tests:
         pairs = list(combinations(outcomes, 2)) if rows.any() else []
-        given = [(outcomes[a][rows], outcomes[b][rows], self._design.units[rows]) for a, b in pairs]
+        given = [(outcomes[a][rows], outcomes[b][rows], self._split.groups[rows]) for a, b in pairs]
         return dict(zip(pairs, paired_tests(given), strict=True))
 
     def _has_better_gate(self, a: int, b: int) -> bool:
@@ -131,11 +139,11 @@ class Ranking:
         rows: list[Row] = []
         printed = []
         for rank, one in zip(self._ranks, self._entries, strict=True):
-            kind, gate = one.fitted.head.kind, one.fitted.gate
+            kind, gate = one.fitted.head.kind, METHODS[one.fitted.gate_method].title
             row: Row = {"rank": rank, "file": one.file, "model": one.model}
             row |= {"head": Term(kind, HEAD_NAMES[kind]), "accuracy": one.accuracy}
             row |= {name: one.rates[name] for name in _FIGURES}
-            rows.append(row | {"gate": METHODS[gate.method].title if gate else None})
+            rows.append(row | {"gate": gate if one.fitted.source else None})
             printed.append(
                 f"  {rank:>2}  {one.file}, {one.model}, {kind}: {in_words(one.accuracy)}"
             )
@@ -150,7 +158,7 @@ class Ranking:
             "its own where that knows the classes (own). A rank is one more than the number of "
             "significantly better entries."
         )
-        notes, shared = [], len(self._design.roles)
+        notes, shared = [], len(self._split.roles)
         if any(len(base.cache.rows) > shared for base in self._bases):
             notes.append(
                 f"All are fitted and scored on the {shared:,} photos that every cache has."
@@ -182,10 +190,10 @@ class Ranking:
             for base, sources in zip(self._bases, held, strict=True)
             for source in sorted(wanted - sources)
         ]
-        design = self._design
-        trained = design.labels[design.rows(Role.TRAIN)]
-        if len(trained) and len(unlearnt := np.setdiff1d(design.labels[self._scored], trained)):
-            names = listed([design.classes[label] for label in unlearnt])
+        split = self._split
+        trained = split.labels[split.rows(Role.TRAIN)]
+        if len(trained) and len(unlearnt := np.setdiff1d(split.labels[self._scored], trained)):
+            names = listed([split.classes[label] for label in unlearnt])
             warnings.append(
                 f"No probe predicts these, for want of shared training photos: {names}."
             )
@@ -193,10 +201,10 @@ class Ranking:
 
     def _differences(self) -> Section:
         rows = self._test_rows(self._accuracy, {}, "significant", "significant")
-        roles = [role for role in (Role.TEST, Role.SHIFTED) if self._design.has(role).any()]
+        roles = [role for role in (Role.TEST, Role.SHIFTED) if self._split.has(role).any()]
         apart, warnings = [], []
         for role in roles if len(roles) > 1 else ():
-            tests = self._every_two(self._right, self._design.has(role))
+            tests = self._every_two(self._right, self._split.has(role))
             apart += self._test_rows(tests, {"rows": term(role)})
             warnings += [
                 f"{self._entries[a].name.shown} is right more often than "
@@ -241,10 +249,13 @@ class Ranking:
         )
 
     def _source_gaps(self) -> Section | None:
-        design, shifted = self._design, self._design.has(Role.SHIFTED)
-        if not (home := tests_of_same_classes(design, shifted)).any():
+        split, shifted = self._split, self._split.has(Role.SHIFTED)
+        if not (home := tests_of_same_classes(split, shifted)).any():
             return None
-        sizes = [max(round(design.independent(np.flatnonzero(m))), 1) for m in (home, shifted)]
+        sizes = [
+            max(round(self._entries[0].fitted.data.independent(np.flatnonzero(m))), 1)
+            for m in (home, shifted)
+        ]
         raw = [source_gap(entry.fitted, shifted).p_value for entry in self._entries]
         adjusted = holm(raw)
         rows: list[Row] = [
@@ -269,9 +280,7 @@ class Ranking:
 
     def choice_section(self) -> Section:
         chosen = self._entries[self._choice]
-        head = (
-            f', with head = "{chosen.fitted.head.kind}"' if len(chosen.fitted.guesses) > 1 else ""
-        )
+        head = f', with head = "{chosen.fitted.head.kind}"' if len(chosen.fitted.heads) > 1 else ""
         sentences = [f"Use {chosen.file} ({chosen.model}){head}."]
         if chosen.cost:
             sentences.append(f"Its backbone takes about {chosen.cost.megabytes:,} MB.")

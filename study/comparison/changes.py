@@ -9,10 +9,10 @@ from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.analysis.significance import Verdict, paired_tests
 from lastlayer.cache import Cache
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
+from ..fitted import Fitted
 from ..rows.joining import Joined
 from ..rows.photo_names import label_names, with_source
+from ..rows.split import Role
 from ..sections.document import Gallery, Photo, Row, Section, Table
 from ..sections.galleries import MOST_IN_GALLERY
 from ..sections.headline import measure_study
@@ -35,7 +35,7 @@ class Pairing(NamedTuple):
 
 
 def _labels(fitted: Fitted) -> Names:
-    return label_names(fitted.study.cache.rows, fitted.design)
+    return label_names(fitted.study.cache.rows, fitted.split)
 
 
 def data_section(
@@ -111,7 +111,9 @@ def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
     for one in pairings:
         ours, theirs = one.shared_rows()
         # A training row may have no held-out gate score, and then no refusal can be compared.
-        gated = ~np.isnan(one.first.judged.gate_score[ours] + one.other.judged.gate_score[theirs])
+        gated = ~np.isnan(
+            one.first.held_out.gate_score[ours] + one.other.held_out.gate_score[theirs]
+        )
         before, after = _answers(one.first, ours, gated), _answers(one.other, theirs, gated)
         labels, paths = (
             _labels(one.other)[theirs],
@@ -137,8 +139,8 @@ def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
 
 
 def _answers(fitted: Fitted, rows: Ints, gated: Mask) -> Names:
-    classes = np.array(fitted.design.classes, object)[fitted.judged.predicted[rows]]
-    return np.where(gated & ~fitted.judged.accepted[rows], "(refused)", classes)
+    classes = np.array(fitted.split.classes, object)[fitted.held_out.predicted[rows]]
+    return np.where(gated & ~fitted.held_out.accepted[rows], "(refused)", classes)
 
 
 def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
@@ -163,13 +165,13 @@ def _which_is_better(first_file: str, revision: Pairing) -> str:
     first, other, file = revision.first, revision.other, revision.file
     ours, theirs = revision.shared_rows()
     scored = _labels(first)[ours] == _labels(other)[theirs]
-    scored &= first.design.has(Role.TEST, Role.SHIFTED)[ours]
-    scored &= other.design.has(Role.TEST, Role.SHIFTED)[theirs]
+    scored &= first.split.has(Role.TEST, Role.SHIFTED)[ours]
+    scored &= other.split.has(Role.TEST, Role.SHIFTED)[theirs]
     if not scored.any():
         return f"{file} and {first_file} share no test photo, so neither is shown better."
     ours, theirs = ours[scored], theirs[scored]
-    right_after, right_before = other.judged.correct[theirs], first.judged.correct[ours]
-    (test,) = paired_tests([(right_after, right_before, other.design.units[theirs])])
+    right_after, right_before = other.held_out.correct[theirs], first.held_out.correct[ours]
+    (test,) = paired_tests([(right_after, right_before, other.split.groups[theirs])])
     advice = {
         Verdict.ABOVE: f"Use {file}: it is significantly better",
         Verdict.TIE: f"Use whichever has the photos and classes that you want: {file} is not "

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Ints, Mask, Rows
+from lastlayer.analysis.gate_fitting import fit_gates, held_out_scores
+from lastlayer.analysis.held_out import Outcomes, apply_thresholds, predict
 from lastlayer.analysis.significance import Verdict, paired_tests
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import subset
 
-from ..fit.fitted import Fitted
-from ..fit.gating import fit_gates, out_of_sample
-from ..fit.outcomes import Outcomes, believe, tabulate
-from ..rows.design import Design, Role
+from ..fitted import Fitted
 from ..rows.joining import Joined, in_all
+from ..rows.split import Role, Split
+from ..rows.study import load_if_small
 from ..sections.document import Plot, Row, Section, Table, series
 from ..sections.subsets import main_subset
 from ..sections.words import briefly, count_significant, paired_cells, percent
@@ -32,10 +32,10 @@ def view_name(view: dict[str, Any]) -> str:
 
 def view_sections(models: dict[str, tuple[Fitted, list[Joined]]]) -> list[Section]:
     """`models` gives each name its fit and its caches, of which the first is the fitted one."""
-    design = next(iter(models.values()))[0].design
+    split = next(iter(models.values()))[0].split
     common = in_all([view for _, views in models.values() for view in views])
-    inside = np.flatnonzero(common & design.has(Role.TEST, Role.SHIFTED))
-    outside = np.flatnonzero(common & design.has(Role.OUTSIDE))
+    inside = np.flatnonzero(common & split.has(Role.TEST, Role.SHIFTED))
+    outside = np.flatnonzero(common & split.has(Role.OUTSIDE))
     if not len(inside):
         raise InputError("the views share no test or shifted rows with the first cache")
     answers: Answers = {}
@@ -46,22 +46,22 @@ def view_sections(models: dict[str, tuple[Fitted, list[Joined]]]) -> list[Sectio
             for view in (own, *views)
         }
     fits = {model: fitted for model, (fitted, _) in models.items()}
-    sections = _changes(fits, answers, inside, outside), _rankings(design, answers, inside)
+    sections = _changes(fits, answers, inside, outside), _rankings(split, answers, inside)
     return [section for section in sections if section]
 
 
 def _answer(fitted: Fitted, view: Joined, rows: Ints) -> Outcomes:
+    if not fitted.takes_features:
+        raise InputError("views need a head that is one linear layer on the features")
     # A head answers every row at once. The view's first photo stands in for those it lacks.
-    features = subset(view.cache.features, view.places.clip(0))
-    head = replace(fitted.head, examples=replace(fitted.head.examples, features=features))
-    scores = np.zeros(len(view.places), np.float32)
-    if gate := fitted.gate:
-        gates = fitted.study.memo(
-            fit_gates, fitted.head, gate.linear, gate.method, gate.with_training
-        )
-        scores = out_of_sample(gates, features, rows)
-    return tabulate(
-        believe(head, fitted.calibrations, rows), fitted.design.labels, fitted.policies, scores
+    features = Rows(load_if_small(view.cache.features), view.places.clip(0))
+    head = replace(fitted.head, data=replace(fitted.data, features=features))
+    review = fitted.layer.thresholds.review_probabilities
+    predictions = predict(head, fitted.calibrations, rows, review)
+    gates = fitted.study.memo(fit_gates, fitted.head, fitted.gate_method)
+    scores = held_out_scores(gates, features, rows)
+    return apply_thresholds(
+        fitted.data, fitted.layer.classes, predictions, scores, fitted.thresholds
     )
 
 
@@ -69,13 +69,13 @@ def _changes(fits: dict[str, Fitted], answers: Answers, inside: Ints, outside: I
     rows: list[Row] = []
     printed, rates = [], {}
     for model, fitted in fits.items():
-        design, gate = fitted.design, fitted.gate
+        split, gate = fitted.split, fitted.source
         for view, one in answers[model].items():
             rates[model, view] = own = {
-                "accuracy": design.rate(one.correct, inside),
-                "mean_confidence": design.mean(one.confidence, inside),
-                "accepted": design.rate(one.accepted, inside) if gate else None,
-                "outside_accepted": design.rate(one.accepted, outside) if gate else None,
+                "accuracy": split.rate(one.correct, inside),
+                "mean_confidence": split.mean(one.confidence, inside),
+                "accepted": split.rate(one.accepted, inside) if gate else None,
+                "outside_accepted": split.rate(one.accepted, outside) if gate else None,
             }
             rows.append({"model": model, "head": fitted.head.kind, "view": view, **own})
             figures = (f"{name.replace('_', ' ')} {briefly(r)}" for name, r in own.items() if r)
@@ -107,11 +107,11 @@ def _test_changes(fits: dict[str, Fitted], answers: Answers, rows: Ints) -> tupl
         (_, old), *others = by_view.items()
         for view, new in others:
             pairs[model, view, "accuracy"] = new.correct, old.correct
-            if fits[model].gate:
+            if fits[model].source:
                 pairs[model, view, "acceptance"] = new.accepted, old.accepted
             surer, less_sure = new.confidence > old.confidence, new.confidence < old.confidence
             pairs[model, view, "confidence"] = surer, less_sure
-    units = next(iter(fits.values())).design.units[rows]
+    units = next(iter(fits.values())).split.groups[rows]
     tests = paired_tests([(a[rows], b[rows], units) for a, b in pairs.values()])
     table: list[Row] = []
     of_accuracy, renamed = {}, {"rows_won": "rows_up", "rows_lost": "rows_down"}
@@ -133,17 +133,17 @@ def _test_changes(fits: dict[str, Fitted], answers: Answers, rows: Ints) -> tupl
     return sentence, Table("view_tests", "Which changes are real", table, headings=headings)
 
 
-def _rankings(design: Design, answers: Answers, inside: Ints) -> Section | None:
+def _rankings(split: Split, answers: Answers, inside: Ints) -> Section | None:
     """For every two models that have at least two views in common."""
-    main = main_subset(design.select(inside))
-    rows = inside[design.has(main.role)[inside]]
+    main = main_subset(split.select(inside))
+    rows = inside[split.has(main.role)[inside]]
     pairs: dict[tuple[str, str, str], tuple[Mask, Mask]] = {}
     for a, b in combinations(answers, 2):
         if len(both := [view for view in answers[a] if view in answers[b]]) > 1:
             pairs |= {(a, b, v): (answers[a][v].correct, answers[b][v].correct) for v in both}
     if not pairs:
         return None
-    tests = paired_tests([(a[rows], b[rows], design.units[rows]) for a, b in pairs.values()])
+    tests = paired_tests([(a[rows], b[rows], split.groups[rows]) for a, b in pairs.values()])
     views: dict[tuple[str, str], dict[Verdict, list[str]]] = defaultdict(lambda: defaultdict(list))
     table: list[Row] = []
     for (model, other, view), test in zip(pairs, tests, strict=True):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -40,9 +40,17 @@ class Written:
         )
 
 
+class Saving(NamedTuple):
+    """The corrections file's name, its path, and the command that takes it in, where known."""
+
+    name: str
+    path: str
+    command: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """The first of `studies` is the page's own. `how_to_correct` turns on relabelling."""
+    """The first of `studies` is the page's own. `saving` turns on relabelling."""
 
     name: str
     title: str
@@ -52,7 +60,7 @@ class Page:
     printed: list[str]
     cards: dict[str, Estimate] = field(default_factory=dict)
     all_clear: str = ""
-    how_to_correct: str = ""
+    saving: Saving | None = None
 
     @property
     def warnings(self) -> list[str]:

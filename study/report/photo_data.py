@@ -8,8 +8,8 @@ from typing import Any
 
 from lastlayer.serve_min.spreadsheets import defused
 
-from ..rows.design import Role
 from ..rows.photo_names import unique_paths
+from ..rows.split import Role
 from ..rows.study import Study
 from ..sections.document import Gallery
 from .thumbnails import Original, find_original, thumbnails
@@ -37,7 +37,7 @@ def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) 
         if study is own:
             photos[key] |= {
                 "cell": defused(photos[key]["path"]),
-                "label": int(own.design.labels[row]),
+                "label": int(own.split.labels[row]),
             }
         source, path, digest = (
             str(study.cache.rows[c].iat[row]) for c in ("source", "path", "digest")
@@ -54,16 +54,16 @@ def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) 
     def entries(gallery: Gallery) -> list[Any]:
         return [[photos[id(gallery.study), one.row]["number"], *one[1:]] for one in gallery.photos]
 
-    corrected = own.decisions.corrections.rows if own.decisions.corrections else ()
+    corrected = own.notes.corrections.rows if own.notes.corrections else ()
     return {
         "photos": list(photos.values()),
         "galleries": [
             {"title": g.title, "total": g.total, "photos": entries(g)} for g in galleries
         ],
-        "classes": [{"name": name, "cell": defused(name)} for name in own.design.classes],
+        "classes": [{"name": name, "cell": defused(name)} for name in own.split.classes],
         # A saved file replaces the one in force, so it must repeat its lines.
         "applied": [
-            (defused(paths[id(own)][row]), int(own.design.labels[row])) for row in corrected
+            (defused(paths[id(own)][row]), int(own.split.labels[row])) for row in corrected
         ],
     }
 
@@ -73,7 +73,7 @@ def _left_out(study: Study) -> list[str | tuple[str, str]]:
 
     People drop a photo because it should not be seen, so no cache on the page may show it.
     """
-    rows = study.cache.rows[study.design.has(Role.IGNORED)]
+    rows = study.cache.rows[study.split.has(Role.IGNORED)]
     return [*rows["digest"].astype(str), *zip(rows["source"], rows["path"], strict=True)]
 
 

@@ -7,29 +7,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from lastlayer.analysis.calibration import CalibrationError
+from lastlayer.analysis.calibration_rows import Source
 from lastlayer.analysis.intervals import Estimate
-from lastlayer.cache import Cache
+from lastlayer.cache import EXAMPLE_STUDY, Cache
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.outputs import writing_folder
 
 from ..comparison import compare
-from ..fit.fitted import Fitted, fit_study
-from ..fit.outcomes import Outcomes
-from ..rows.design import Role
+from ..fitted import Fitted, fit_study
 from ..rows.photo_names import label_names
-from ..rows.study import Study
+from ..rows.split import Role
+from ..rows.study import Study, default_corrections
 from ..sections import build_sections
 from ..sections.calibration import calibration_variants
-from ..sections.commands import how_to_correct
+from ..sections.commands import report_command, shown_path
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
 from ..sections.promises import served_in_words
 from ..sections.roles import roles_in_words
 from ..sections.words import in_words, joined
-from .page import MEMO_FOLDER, Page, Written, write_page
+from .page import MEMO_FOLDER, Page, Saving, Written, write_page
 
 
 def write_report(study: Study, out: str | Path) -> Written:
@@ -38,9 +37,11 @@ def write_report(study: Study, out: str | Path) -> Written:
     with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
         measured = measure_study(fitted := fit_study(study))
-        page = _report_page(measured)
+        page = _report_page(measured, Path(out))
         frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
-        return write_page(output.draft, page, _results(measured, page), frames)
+        written = write_page(output.draft, page, _results(measured, page), frames)
+        study.memo.prune()
+    return written
 
 
 def _check_corrections_are_safe(study: Study, out: Path) -> None:
@@ -53,7 +54,7 @@ def _check_corrections_are_safe(study: Study, out: Path) -> None:
         )
 
 
-def _report_page(measured: Measured) -> Page:
+def _report_page(measured: Measured, out: Path) -> Page:
     study, sections, lead = (
         measured.fitted.study,
         build_sections(measured.fitted),
@@ -62,7 +63,7 @@ def _report_page(measured: Measured) -> Page:
     budgets_met = ", and every budget is met" if study.settings.budgets else ""
     return Page(
         name="report.html",
-        title=study.settings.title or f"A classifier for {study.decisions.home}",
+        title=study.settings.title or f"A classifier for {study.notes.home}",
         studies=[study],
         lead=lead,
         sections=sections,
@@ -74,8 +75,16 @@ def _report_page(measured: Measured) -> Page:
         ],
         cards=measured.leading,
         all_clear=f"Nothing serious was found{budgets_met}.",
-        how_to_correct=how_to_correct(study),
+        saving=_saving(study, out),
     )
+
+
+def _saving(study: Study, out: Path) -> Saving | None:
+    if study.path == EXAMPLE_STUDY:
+        return None
+    if file := study.settings.corrections or (study.path and default_corrections(study.path)):
+        return Saving(Path(file).name, shown_path(Path(file)), report_command(study, out))
+    return Saving("fixes.csv", "", "")
 
 
 def compare_caches(
@@ -106,25 +115,28 @@ def compare_caches(
 
 
 def _results(measured: Measured, page: Page) -> dict[str, Any]:
-    fitted, rates, gate = measured.fitted, measured.headline.items(), measured.fitted.gate
-    at_home = calibration_variants(fitted).get(Role.VALIDATION)
-    settings, limit = fitted.study.settings, gate and gate.threshold.whole
+    fitted, rates, source = measured.fitted, measured.headline.items(), measured.fitted.source
+    at_home = calibration_variants(fitted).get(Source.VALIDATION)
+    settings, limit = (
+        fitted.study.settings,
+        fitted.gate_thresholds.final_fit.common if source else None,
+    )
     return {
         "headline": {
             **{name: one and Estimate(one.value, one.low, one.high, one.n) for name, one in rates},
             "temperature": at_home and at_home.temperature,
-            "served_temperature": fitted.policies.whole.calibrator.temperature,
-            "served_from": fitted.calibrated and fitted.calibrated.role.word,
+            "served_temperature": fitted.layer.calibrator.temperature,
+            "served_from": source,
         },
         "ece_floors": {name: one.floor for name, one in rates if isinstance(one, CalibrationError)},
         "served": {
             "head": fitted.head.kind,
-            "gate": gate and gate.method,
+            "gate": source and fitted.gate_method,
             "threshold": limit and limit.value,
             "guaranteed_acceptance": None if settings.gate.max_outside else limit and limit.level,
             "max_error": settings.confidence.max_error,
-            "min_confidence": fitted.policies.whole.min_confidence,
-            "cross_validated": [role.word for role in fitted.design.cross_validated],
+            "min_confidence": fitted.layer.thresholds.min_confidence,
+            "cross_validated": [role.word for role in fitted.split.cross_validated],
         },
         "next_steps": [f"{one.action} {one.reason}" for one in page.next_steps],
         "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
@@ -132,29 +144,30 @@ def _results(measured: Measured, page: Page) -> dict[str, Any]:
     }
 
 
-def _decisions(table: Outcomes) -> NDArray[Any]:
-    return np.array(["refuse", "review", "answer"], object)[1 * table.accepted + table.automatic]
-
-
 def _predictions(fitted: Fitted) -> pd.DataFrame:
     """Every row with the exported model's answer, and the columns that the study names."""
-    cache, design, served, judged = fitted.study.cache, fitted.design, fitted.served, fitted.judged
-    names = np.array(design.classes, object)
+    cache, split, served, held_out = (
+        fitted.study.cache,
+        fitted.split,
+        fitted.final_fit,
+        fitted.held_out,
+    )
+    names = np.array(split.classes, object)
     columns = {
-        "role": np.array([role.word for role in Role], object)[design.roles],
-        "label": label_names(cache.rows, design),
+        "role": np.array([role.word for role in Role], object)[split.roles],
+        "label": label_names(cache.rows, split),
         "predicted": names[served.predicted],
         "confidence": served.confidence,
     }
-    if fitted.gate is not None:
-        unjudged = np.isnan(judged.gate_score)
+    if fitted.source:
+        unscored = np.isnan(held_out.gate_score)
         columns |= {"gate_score": served.gate_score, "accepted": served.accepted}
-        columns["decision"] = _decisions(served)
-        columns["accepted_as_reported"] = np.where(unjudged, served.accepted, judged.accepted)
-        columns["decision_as_reported"] = np.where(unjudged, _decisions(served), _decisions(judged))
+        columns["decision"] = served.decision
+        columns["accepted_as_reported"] = np.where(unscored, served.accepted, held_out.accepted)
+        columns["decision_as_reported"] = np.where(unscored, served.decision, held_out.decision)
     columns |= {
-        "predicted_as_reported": names[judged.predicted],
-        "confidence_as_reported": judged.confidence,
+        "predicted_as_reported": names[held_out.predicted],
+        "confidence_as_reported": held_out.confidence,
     }
     named = (*fitted.study.settings.slices, *fitted.study.settings.gate.recheck)
     extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]

@@ -4,7 +4,7 @@ A file's `section(fitted)` measures its figures and puts them into words, tables
 returns None when the study has no photos that call for it. To add one, list it below.
 """
 
-from ..fit.fitted import Fitted
+from ..fitted import Fitted
 from ..threads import second_lane
 from . import (
     budgets,

@@ -1,6 +1,6 @@
 """The limits that the study file sets on the headline's figures."""
 
-from ..fit.fitted import Fitted
+from ..fitted import Fitted
 from .document import Row, Section, Table, Term
 from .headline import TITLES, measure_study
 from .words import briefly, joined, percent

@@ -6,14 +6,11 @@ import numpy as np
 
 from lastlayer.analysis import calibration
 from lastlayer.analysis.arrays import Mask
-from lastlayer.analysis.cross_fitting import CrossFit
-from lastlayer.analysis.temperature import Calibration
+from lastlayer.analysis.calibration_rows import Source, fit_calibrations, possible_sources
+from lastlayer.analysis.held_out import Outcomes, Predictions, predict
 
-from ..fit.confidence import calibration_roles, fit_calibrators
-from ..fit.fitted import Fitted, unscaled
-from ..fit.heads import Head
-from ..fit.outcomes import Beliefs, believe
-from ..rows.design import Design, Role
+from ..fitted import Fitted
+from ..rows.split import Role, Split
 from .document import Plot, Row, Section, Series, Table, Term, series
 from .subsets import labelled_subsets, main_subset
 from .words import marked, photos_of, points, term
@@ -31,38 +28,34 @@ class Variant(NamedTuple):
     """The answers to the test and shifted rows at one temperature."""
 
     temperature: float
-    beliefs: Beliefs
+    answers: Predictions | Outcomes
 
 
-def calibration_variants(fitted: Fitted) -> dict[Role | None, Variant]:
-    """By the role whose rows set the temperature. None is the head as it is."""
+def calibration_variants(fitted: Fitted) -> dict[Source | None, Variant]:
+    """By the source of the temperature. None is the head as it is."""
     memo, head, variants = fitted.study.memo, fitted.head, {}
-    served = fitted.calibrated.role if fitted.calibrated else None
-    for role in (None, *calibration_roles(fitted.design)):
-        fits = unscaled(fitted.design) if role is None else memo(fit_calibrators, head, role)
-        beliefs = fitted.judged if role == served else memo(_reported_beliefs, head, role, fits)
-        variants[role] = Variant(fits.whole.calibrator.temperature, beliefs)
+    rows = fitted.split.rows(Role.TEST, Role.SHIFTED)
+    for source in (None, *possible_sources(head)):
+        fits = memo(fit_calibrations, head, source)
+        answers = fitted.held_out if source == fitted.source else memo(predict, head, fits, rows)
+        variants[source] = Variant(fits.final_fit.calibrator.temperature, answers)
     return variants
 
 
-def _reported_beliefs(head: Head, _: Role | None, fits: CrossFit[Calibration]) -> Beliefs:
-    return believe(head, fits, head.examples.design.rows(Role.TEST, Role.SHIFTED))
-
-
 def section(fitted: Fitted) -> Section | None:
-    design, bins = fitted.design, fitted.study.settings.confidence.bins
-    served = fitted.calibrated.role if fitted.calibrated else None
-    variants, main = calibration_variants(fitted), main_subset(design)
+    split, bins = fitted.split, fitted.study.settings.confidence.bins
+    served = fitted.source
+    variants, main = calibration_variants(fitted), main_subset(split)
     rows: list[Row] = []
     errors, plots = {}, []
     for subset, mask in labelled_subsets(fitted.study).items():
-        for role, (temperature, answers) in variants.items():
+        for source, (temperature, answers) in variants.items():
             given = answers.confidence[mask], answers.correct[mask]
-            errors[subset, role] = calibration.calibration_error(*given, bins, design.units[mask])
+            errors[subset, source] = calibration.calibration_error(*given, bins, split.groups[mask])
             scaling = Term("raw", "not corrected")
-            if role is not None:
+            if source is not None:
                 scaling = marked(
-                    f"from {role.word}", f"corrected on {photos_of(role)}", role == served
+                    f"from {source}", f"corrected on {photos_of(source)}", source == served
                 )
             log_loss = -np.log(np.where(mask, answers.label_probability, 1))
             rows.append(
@@ -70,17 +63,17 @@ def section(fitted: Fitted) -> Section | None:
                     "rows": term(subset),
                     "scaling": scaling,
                     "temperature": temperature,
-                    "ece": errors[subset, role],
+                    "ece": errors[subset, source],
                     "debiased_rms": calibration.debiased_calibration_error(*given),
                     "mce": calibration.reliability(*given, bins).mce,
-                    "nll": design.mean(log_loss, mask),
-                    "brier": design.mean(answers.brier, mask),
+                    "nll": split.mean(log_loss, mask),
+                    "brier": split.mean(answers.brier, mask),
                 }
             )
         if subset.source is None:
             labels = {served: "as served"} | ({None: "not corrected"} if served else {})
             curves = [
-                _reliability(name, design, variants[r].beliefs, mask, bins)
+                _reliability(name, split, variants[r].answers, mask, bins)
                 for r, name in labels.items()
             ]
             title = f"On {subset.photos}; the dashed line is perfect"
@@ -121,10 +114,12 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def _reliability(label: str, design: Design, answers: Beliefs, mask: Mask, bins: int) -> Series:
+def _reliability(
+    label: str, split: Split, answers: Predictions | Outcomes, mask: Mask, bins: int
+) -> Series:
     """Accuracy against mean confidence. Bins of under ten rows are only noise to the eye."""
     by_bin = calibration.reliability(answers.confidence[mask], answers.correct[mask], bins)
     drawn = by_bin.counts >= min(10, by_bin.counts.max())
     numbers = calibration.bin_numbers(answers.confidence, bins)
-    accuracies = [design.rate(answers.correct, mask & (numbers == n)) for n in by_bin.bins[drawn]]
+    accuracies = [split.rate(answers.correct, mask & (numbers == n)) for n in by_bin.bins[drawn]]
     return series(label, by_bin.confidence[drawn].tolist(), accuracies)

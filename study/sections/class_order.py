@@ -5,27 +5,27 @@ import pandas as pd
 
 from lastlayer.analysis.arrays import Ints
 from lastlayer.analysis.class_order import ClassOrder, find_wrong_order
+from lastlayer.analysis.head_fitting import HeadKind
 from lastlayer.analysis.intervals import proportion
 
-from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind
-from ..rows.design import Design, Role
+from ..fitted import Fitted
+from ..rows.split import Role, Split
 from .document import Gallery, Photo, Row, Section, Table
 from .galleries import MOST_IN_GALLERY
+from .heads import answers_of
 from .words import briefly
 
 
 def section(fitted: Fitted) -> Section | None:
     """Source by source, for the backbone's own head where there is one."""
-    (kind, guesses), design = next(iter(fitted.guesses.items())), fitted.design
+    kind, split = next(iter(fitted.heads)), fitted.split
+    predicted = answers_of(fitted, kind).predicted
     sources, source_names = pd.factorize(fitted.study.cache.rows["source"])
-    unseen = ~design.has(Role.TRAIN, Role.LEAKED) | bool(design.cross_validated)
-    sources = np.where((design.labels >= 0) & (unseen | (kind == HeadKind.OWN)), sources, -1)
+    unseen = ~split.has(Role.TRAIN, Role.LEAKED) | bool(split.cross_validated)
+    sources = np.where((split.labels >= 0) & (unseen | (kind == HeadKind.OWN)), sources, -1)
     rows: list[Row] = []
     warnings, examples = [], []
-    for source, order in fitted.study.memo(
-        _wrong_orders, design, guesses.predicted, sources
-    ).items():
+    for source, order in fitted.study.memo(_wrong_orders, split, predicted, sources).items():
         as_named = proportion(order.right_as_named, order.n)
         reordered = proportion(order.right_reordered, order.n)
         warnings.append(
@@ -34,10 +34,8 @@ def section(fitted: Fitted) -> Section | None:
             f"{briefly(reordered)}. Check the class list against the labels."
         )
         for output, label in zip(order.outputs.tolist(), order.means.tolist(), strict=True):
-            named, meant = design.classes[output], design.classes[label]
-            shows_it = (
-                (sources == source) & (guesses.predicted == output) & (design.labels == label)
-            )
+            named, meant = split.classes[output], split.classes[label]
+            shows_it = (sources == source) & (predicted == output) & (split.labels == label)
             examples.append(Photo(int(shows_it.argmax()), f"Labelled {meant}; called {named}"))
             rows.append(
                 {
@@ -64,11 +62,11 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def _wrong_orders(design: Design, predicted: Ints, sources: Ints) -> dict[int, ClassOrder]:
-    halves, found = 1 * (design.fold_places < 0.5), {}
+def _wrong_orders(split: Split, predicted: Ints, sources: Ints) -> dict[int, ClassOrder]:
+    halves, found = 1 * (split.positions < 0.5), {}
     for source in np.unique(sources[sources >= 0]).tolist():
         rows = sources == source
-        labels = design.labels[rows]
-        if order := find_wrong_order(predicted[rows], labels, len(design.classes), halves[rows]):
+        labels = split.labels[rows]
+        if order := find_wrong_order(predicted[rows], labels, len(split.classes), halves[rows]):
             found[source] = order
     return found

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from lastlayer.analysis.intervals import Estimate
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import Plot, Row, Section, Table, series
 from .galleries import gallery
 from .mistakes import MOST_CLASSES_IN_MATRIX, wrong_answers
@@ -27,9 +27,9 @@ _HEADINGS = {
 
 
 def section(fitted: Fitted) -> Section:
-    design, judged, names = fitted.design, fitted.judged, fitted.design.classes
-    by_role = [design.rows(role) for role in (Role.TRAIN, Role.TEST, Role.SHIFTED)]
-    labels, predicted = [design.labels[rows] for rows in by_role], judged.predicted[by_role[1]]
+    split, held_out, names = fitted.split, fitted.held_out, fitted.split.classes
+    by_role = [split.rows(role) for role in (Role.TRAIN, Role.TEST, Role.SHIFTED)]
+    labels, predicted = [split.labels[rows] for rows in by_role], held_out.predicted[by_role[1]]
     table: list[Row] = []
     recalls: dict[int, Estimate] = {}
     for label, name in enumerate(names):
@@ -37,8 +37,8 @@ def section(fitted: Fitted) -> Section:
             rows[own == label] for rows, own in zip(by_role, labels, strict=True)
         )
         answered = by_role[1][predicted == label]
-        confidence = design.mean(judged.confidence, answered)
-        if recall := design.rate(judged.correct, test):
+        confidence = split.mean(held_out.confidence, answered)
+        if recall := split.rate(held_out.correct, test):
             recalls[label] = recall
         table.append(
             {
@@ -46,11 +46,11 @@ def section(fitted: Fitted) -> Section:
                 "train_rows": len(train),
                 "test_rows": len(test),
                 "test_accuracy": recall,
-                "shifted_accuracy": design.rate(judged.correct, shifted),
-                "precision": design.rate(judged.correct, answered),
+                "shifted_accuracy": split.rate(held_out.correct, shifted),
+                "precision": split.rate(held_out.correct, answered),
                 "confidence": confidence and replace(confidence, high=min(confidence.high, 1.0)),
-                "accepted": design.rate(judged.accepted, test) if fitted.gate else None,
-                "set_coverage": design.rate(judged.covered, test) if fitted.calibrated else None,
+                "accepted": split.rate(held_out.accepted, test) if fitted.source else None,
+                "set_coverage": split.rate(held_out.covered, test) if fitted.source else None,
             }
         )
     ranked = sorted(recalls, key=lambda label: recalls[label].value)
@@ -73,7 +73,7 @@ def section(fitted: Fitted) -> Section:
         )
     wrong = wrong_answers(fitted)
     mistakes = [
-        gallery(fitted, f"mistakes on {names[label]}", wrong[design.labels[wrong] == label])
+        gallery(fitted, f"mistakes on {names[label]}", wrong[split.labels[wrong] == label])
         for label in hardest
         if len(names) > MOST_CLASSES_IN_MATRIX
     ]

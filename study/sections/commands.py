@@ -1,54 +1,92 @@
-"""Every command line that a report shows, made from the run's own settings."""
+"""Every command line that a report shows, made from the run's own settings.
 
+They are for the folder in which the report was run. Where no command would do what the page says,
+as for a cache in memory, there is none.
+"""
+
+import os
 import shlex
+from dataclasses import replace
+from pathlib import Path
 
-from ..rows.study import Study
+from lastlayer.cache import EXAMPLE_STUDY, Source
+from lastlayer.cache.paths import listed_path
 
-
-def command(*words: object) -> str:
-    return shlex.join(["lastlayer", *(str(word) for word in words if word != "")])
-
-
-def export_command(study: Study, accept: float | None, max_error: float | None) -> str:
-    """With both options, since the report's own may have come from its command line."""
-    options = {"--accept": accept, "--max-error": max_error}
-    given = [word for pair in options.items() if pair[1] is not None for word in pair]
-    return command("export", study.file_name, *given, "--out", "model")
+from ..rows.study import Study, default_corrections
+from ..settings import Settings, read_settings
 
 
-def served_accept(study: Study) -> float | None:
-    return study.settings.gate.accept if study.settings.gate.max_outside is None else None
+def shown_path(path: Path) -> str:
+    """As it was given, but with `~` for the user's home folder."""
+    return listed_path(path.as_posix(), Path.cwd())
+
+
+def _command(*words: str | Path) -> str:
+    def quoted(word: str | Path) -> str:
+        if isinstance(word, str):
+            return shlex.quote(word)
+        if (text := shown_path(word)).startswith("~/"):
+            return f"~/{shlex.quote(text[2:])}"  # a quoted ~ would not be expanded
+        return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+    return " ".join(["lastlayer", *map(quoted, words)])
+
+
+def _study_arguments(study: Study, wanted: Settings) -> list[str | Path] | None:
+    """The file and the options that give the `wanted` settings, apart from `bins`."""
+    if study.path is None:
+        return None
+    words: list[str | Path] = [] if study.path == EXAMPLE_STUDY else [study.path]
+    written = read_settings(study.path) if _is_toml(study.path) else Settings(title=wanted.title)
+    gate, confidence = written.gate, replace(written.confidence, bins=wanted.confidence.bins)
+    if wanted.gate != gate:
+        gate = replace(gate, accept=wanted.gate.accept, max_outside=None)
+        words += ["--accept", str(gate.accept)]
+    if wanted.confidence != confidence:
+        confidence = replace(confidence, max_error=wanted.confidence.max_error)
+        words += ["--max-error", str(confidence.max_error or "none")]
+    corrections = written.corrections
+    if corrections is None and default_corrections(study.path).is_file():
+        corrections = default_corrections(study.path)
+    given = replace(written, gate=gate, confidence=confidence, corrections=corrections)
+    return words if given == wanted else None
+
+
+def _is_toml(path: Path) -> bool:
+    return path.suffix.casefold() == ".toml"
+
+
+def export_command(study: Study, settings: Settings) -> str:
+    words = _study_arguments(study, settings)
+    return "" if words is None else _command("export", *words, "--out", "model")
+
+
+def report_command(study: Study, out: Path) -> str:
+    if (words := _study_arguments(study, study.settings)) is None or study.path is None:
+        return ""
+    written = read_settings(study.path) if _is_toml(study.path) else Settings()
+    if (bins := study.settings.confidence.bins) != written.confidence.bins:
+        words += ["--bins", str(bins)]
+    return _command("report", *words, "--out", out)
 
 
 def backbone_commands(study: Study, model: str) -> tuple[str, ...]:
-    cache = study.cache
-    sources = ["PHOTOS"]
-    if cache.provenance.recipe.from_photos:
-        sources = []
-        for source in sorted(cache.sources, key=lambda source: source.outside):
-            name = f"{source.name}.csv" if source.layout == "csv" else source.name
-            sources += ["--outside", name] if source.outside else [name]
-        sources += cache.provenance.read_with
-    if study.file_name.casefold().endswith(".toml"):
-        sources += ["--study", study.file_name]
-    if cache.provenance.sample:
-        sources += ["--sample", str(cache.provenance.sample)]
-    return (
-        command("extract", *sources, "--model", model, "--out", f"{model}.h5"),
-        command("compare", study.file_name or "STUDY", f"{model}.h5"),
-    )
+    """Extract the same photos with another `model`, and compare the two."""
+    provenance, out = study.cache.provenance, f"{model}.h5"
+    sources = [(source, _as_given(source)) for source in study.cache.sources]
+    if study.path in (None, EXAMPLE_STUDY) or not all(path.exists() for _, path in sources):
+        return ()
+    words: list[str | Path] = list(dict.fromkeys(path for one, path in sources if not one.outside))
+    words += [word for one, path in sources if one.outside for word in ("--outside", path)]
+    words += provenance.read_with
+    if provenance.sample:
+        words += ["--sample", str(provenance.sample)]
+    if study.path and _is_toml(study.path):
+        words += ["--study", study.path]
+    extract = _command("extract", *words, "--model", model, "--out", out)
+    return extract, _command("compare", study.path or "", out)
 
 
-def how_to_correct(study: Study) -> str:
-    if study.settings.corrections is not None:
-        return "Put it in place of your corrections file, and run the report again."
-    if study.file_name.casefold().endswith(".toml"):
-        return (
-            f'Put it beside {study.file_name}, add corrections = "fixes.csv" as the first line '
-            "there, and run the report again."
-        )
-    cache = study.file_name or "CACHE"
-    return (
-        f'Put it beside the cache, with a study.toml of the two lines cache = "{cache}" and '
-        'corrections = "fixes.csv", and run: lastlayer report study.toml'
-    )
+def _as_given(source: Source) -> Path:
+    root = Path(os.path.relpath(source.root or source.name))
+    return root / f"{source.name}.csv" if source.layout == "csv" else root

@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, unit_rows
-from lastlayer.cache.matrices import take
+from lastlayer.analysis.arrays import Ints, rows_by_value, take, unit_rows
 
-from ..fit.fitted import Fitted
-from ..rows.design import Design, Role
-from ..rows.splits import places_by
+from ..fitted import Fitted
+from ..rows.split import Role, Split
 from ..rows.study import Study
 from .document import Gallery, Photo, Row, Section, Table
 from .galleries import label_of, photo_rows
@@ -18,17 +16,17 @@ _PAIRS_SHOWN = 12
 _ROWS_FOR_CENTRE = 5000
 
 
-def copy_clusters(design: Design) -> list[list[int]]:
+def copy_clusters(split: Split) -> list[list[int]]:
     """The labelled rows of each cluster, largest first."""
-    rows = np.flatnonzero((design.labels >= 0) & (np.bincount(design.copies)[design.copies] > 1))
-    clusters = [rows[places].tolist() for places in places_by(design.copies[rows])]
+    rows = np.flatnonzero((split.labels >= 0) & (np.bincount(split.copies)[split.copies] > 1))
+    clusters = [rows[places].tolist() for places in rows_by_value(split.copies[rows])]
     return sorted(clusters, key=len, reverse=True)
 
 
 def section(fitted: Fitted) -> Section | None:
     study, clusters, pairs = (
         fitted.study,
-        copy_clusters(fitted.design),
+        copy_clusters(fitted.split),
         _across_splits(fitted.study),
     )
     if not clusters and not len(pairs):
@@ -51,7 +49,7 @@ def section(fitted: Fitted) -> Section | None:
     for number, pair in enumerate(shown[:: len(shown) // _PAIRS_SHOWN + 1], 1):
         kind = "identical" if digests.iloc[pair].nunique() == 1 else "look-alike"
         for row in pair:
-            role = Role(fitted.design.roles[row]).word
+            role = Role(fitted.split.roles[row]).word
             photos.append(Photo(row, f"Pair {number}, {kind}: {label_of(study, row)} ({role})"))
     galleries = [Gallery("Some pairs", photos, len(photos), study)]
     return Section(
@@ -61,17 +59,17 @@ def section(fitted: Fitted) -> Section | None:
 
 def _across_splits(study: Study) -> Ints:
     """(pairs, 2): rows of one cluster that lie in different splits or sources."""
-    design, sources = study.design, pd.factorize(study.cache.rows["source"])[0]
-    sides = sources * len(Role) + np.minimum(design.roles, Role.SHIFTED)
-    table = pd.DataFrame({"cluster": design.copies, "side": sides, "row": design.everything})
-    table = table[~design.has(Role.IGNORED) & table.duplicated("cluster", keep=False)]
+    split, sources = study.split, pd.factorize(study.cache.rows["source"])[0]
+    sides = sources * len(Role) + np.minimum(split.roles, Role.SHIFTED)
+    table = pd.DataFrame({"cluster": split.copies, "side": sides, "row": split.all_rows})
+    table = table[~split.has(Role.IGNORED) & table.duplicated("cluster", keep=False)]
     pairs = table.drop_duplicates(["cluster", "side"]).merge(table, on="cluster")
     pairs = pairs[pairs["side_x"] != pairs["side_y"]]
     return np.unique(np.sort(pairs[["row_x", "row_y"]].to_numpy()), axis=0)
 
 
 def _pairs_table(study: Study, pairs: Ints) -> Table:
-    features, rows = study.examples.features, study.design.everything
+    features, rows = study.features, study.split.all_rows
     centre = take(features, rows[:: -(-len(rows) // _ROWS_FOR_CENTRE)]).mean(axis=0)
     cosines = np.einsum("ij,ij->i", *(unit_rows(take(features, end) - centre) for end in pairs.T))
     order = np.argsort(-cosines, kind="stable")

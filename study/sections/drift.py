@@ -3,11 +3,11 @@
 import numpy as np
 
 from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.held_out import Outcomes
 from lastlayer.serve_min.drift import FALSE_ALARM_RATE, Readings, Reference, detect_drift
 
-from ..fit.fitted import Fitted
-from ..fit.outcomes import Outcomes
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role, Split
 from .document import Row, Section, Table
 from .galleries import gallery
 from .words import listed, percent
@@ -15,15 +15,18 @@ from .words import listed, percent
 _REFERENCE_ROWS = 2000
 
 
-def drift_reference(fitted: Fitted) -> Reference:
-    """What an export stores: home's held-out answers, without names or paths."""
-    design = fitted.design
-    held_out = design.rows(Role.VALIDATION, Role.TEST)
-    # Not stratified: a rare class that was rounded up would look like a change of mix.
-    rows = held_out[np.argsort(design.random_keys[held_out])[:_REFERENCE_ROWS]]
-    unit_size = len(held_out) / design.independent(held_out)
-    reference = Reference(_readings(fitted.judged, rows), design.units[rows], unit_size)
+def drift_reference(held_out: Outcomes, rows: Ints) -> Reference:
+    """What an export stores: the answers to the first of `rows`, which are in random order."""
+    sizes = np.bincount(held_out.groups[rows])
+    group_size, rows = float(sizes @ sizes / len(rows)), rows[:_REFERENCE_ROWS]
+    reference = Reference(_readings(held_out, rows), held_out.groups[rows], group_size)
     return Reference.from_json(reference.to_json())  # rounded as the export's is
+
+
+def reference_rows(split: Split) -> Ints:
+    """Not stratified: a rare class that was rounded up would look like a change of mix."""
+    rows = split.rows(Role.VALIDATION, Role.TEST)
+    return rows[np.argsort(split.keys[rows])]
 
 
 def _readings(answers: Outcomes, rows: Ints) -> Readings:
@@ -31,17 +34,18 @@ def _readings(answers: Outcomes, rows: Ints) -> Readings:
 
 
 def section(fitted: Fitted) -> Section | None:
-    unlabelled = fitted.design.rows(Role.UNLABELLED)
-    if fitted.gate is None or not len(unlabelled):
+    unlabelled = fitted.split.rows(Role.UNLABELLED)
+    if fitted.source is None or not len(unlabelled):
         return None
     sources = fitted.study.cache.rows["source"].to_numpy()[unlabelled]
-    reference, paths = drift_reference(fitted), fitted.study.paths.to_numpy()
+    reference = drift_reference(fitted.held_out, reference_rows(fitted.split))
+    paths = fitted.study.paths.to_numpy()
     verdicts: list[Row] = []
     signals: list[Row] = []
     printed, drifted, to_label = [], [], dict[int, str]()
     for source in map(str, dict.fromkeys(sources)):
         rows = unlabelled[sources == source]
-        drift = detect_drift(reference, _readings(fitted.served, rows), fitted.design.classes)
+        drift = detect_drift(reference, _readings(fitted.final_fit, rows), fitted.split.classes)
         printed.append(f"{source}: {drift.in_words()}")
         verdicts.append(
             {"source": source, "n": drift.n, "drifted": drift.drifted, "p_value": drift.p_value}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from lastlayer.analysis.arrays import Ints
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
+from ..fitted import Fitted
 from ..rows.names import short_name
+from ..rows.split import Role
 from ..rows.study import Study
 from .document import Gallery, Photo, Row
 from .words import percent, term
@@ -15,8 +15,8 @@ MOST_IN_GALLERY = 60
 
 
 def label_of(study: Study, row: int) -> str:
-    if (label := int(study.design.labels[row])) >= 0:
-        return study.design.classes[label]
+    if (label := int(study.split.labels[row])) >= 0:
+        return study.split.classes[label]
     return short_name(str(study.cache.rows["label"].iat[row]))
 
 
@@ -29,10 +29,10 @@ def gallery(
 
 
 def _with_answer(fitted: Fitted, row: int) -> Photo:
-    judged, label = fitted.judged, label_of(fitted.study, row)
-    answer = int(judged.predicted[row])
-    said = f"{fitted.design.classes[answer]}, {percent(float(judged.confidence[row]), 0)} sure"
-    if judged.correct[row]:
+    held_out, label = fitted.held_out, label_of(fitted.study, row)
+    answer = int(held_out.predicted[row])
+    said = f"{fitted.split.classes[answer]}, {percent(float(held_out.confidence[row]), 0)} sure"
+    if held_out.correct[row]:
         return Photo(row, said)
     caption = f"Labelled {label}; taken for {said}" if label else f"Taken for {said}"
     return Photo(row, caption, answer)
@@ -40,7 +40,7 @@ def _with_answer(fitted: Fitted, row: int) -> Photo:
 
 def photo_rows(study: Study, rows: list[int]) -> list[Row]:
     listed = study.cache.rows.iloc[rows]
-    photos = listed["source"], study.paths.iloc[rows], listed["label"], study.design.roles[rows]
+    photos = listed["source"], study.paths.iloc[rows], listed["label"], study.split.roles[rows]
     return [
         {"photo": f"{source}/{path}", "role": term(Role(role)), "label": short_name(label)}
         for source, path, label, role in zip(*photos, strict=True)

@@ -1,22 +1,34 @@
 """What the gate refuses, with every other method of scoring beside it."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.cross_fitting import CrossFit
+from lastlayer.analysis.arrays import Floats, Ints, Mask, rows_by_value
+from lastlayer.analysis.calibration_rows import (
+    MIN_GROUPS_TO_CROSS_FIT,
+    Source,
+    can_cross_fit,
+    possible_sources,
+    threshold_rows,
+)
+from lastlayer.analysis.data import Data
+from lastlayer.analysis.gate_fitting import BANK_ROWS, fit_gates, gate_inputs, held_out_scores
 from lastlayer.analysis.gates import BASELINE, METHODS
-from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
+from lastlayer.analysis.thresholds import (
+    ClassThresholds,
+    accepted_rows,
+    fit_gate_thresholds,
+    fit_outside_thresholds,
+)
 from lastlayer.cache.errors import InputError
 
-from ..fit import gating
-from ..fit.confidence import MIN_UNITS_TO_CROSS_FIT, calibration_roles, can_cross_fit
-from ..fit.fitted import Fitted, Gated
-from ..fit.heads import Head
-from ..fit.thresholds import GateThreshold, served_threshold, threshold_at
-from ..rows.design import Design, Role
+from ..fitted import Fitted
 from ..rows.names import short_name
-from ..rows.splits import places_by
+from ..rows.split import Role, Split
 from ..rows.study import Study
 from ..settings import unknown
 from .document import NextStep, Plot, Row, Section, Series, Table
@@ -31,10 +43,12 @@ from .subsets import (
     Subset,
     gate_subsets,
     main_subset,
+    sample_of_each,
 )
 from .words import briefly, in_words, joined, listed, marked, photos_of
 
 _COMPARED_ROWS_A_ROLE = 20_000
+_COMPARED_ROLES = (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN)
 _LOOSE_GATE = 0.05
 _AT_95 = "outside_accepted_when_95%_of_inside_are"
 _HEADINGS = {
@@ -44,39 +58,46 @@ _HEADINGS = {
 }
 
 
+class Cut(NamedTuple):
+    """A gate's final thresholds, and each row's decision by those that it did not help to set."""
+
+    thresholds: ClassThresholds
+    accepted: Mask
+
+
 def section(fitted: Fitted) -> Section | None:
-    if (gate := fitted.gate) is None:
+    if fitted.source is None:
         return None
-    study, design, judged = fitted.study, fitted.design, fitted.judged
+    study, split, held_out = fitted.study, fitted.split, fitted.held_out
     masks = gate_subsets(study)
-    accepted = {subset: design.rate(judged.accepted, mask) for subset, mask in masks.items()}
+    accepted = {subset: split.rate(held_out.accepted, mask) for subset, mask in masks.items()}
     sentence = "A check called the gate refuses the photos that look least familiar."
-    if leading := [one for one in (main_subset(design), OUTSIDE, UNLABELLED) if one in masks]:
+    if leading := [one for one in (main_subset(split), OUTSIDE, UNLABELLED) if one in masks]:
         shares = [f"{briefly(accepted[one])} of {one.photos}" for one in leading]
         sentence += f" It accepts {joined(shares)}."
     notes = []
-    if len(recheck := recheck_rows(study)) and Role.SHIFTED in calibration_roles(design):
-        share = in_words(design.rate(judged.accepted, recheck))
-        notes.append(f"It accepts {share} of the {rechecked_photos(study)}.")
-    if roomier := [design.classes[label] for label in gate.threshold.limits.whole.classes]:
+    if len(recheck := recheck_rows(fitted)) and Source.SHIFTED in possible_sources(fitted.head):
+        share = in_words(split.rate(held_out.accepted, recheck))
+        notes.append(f"It accepts {share} of the {rechecked_photos(fitted)}.")
+    if roomier := [split.classes[label] for label in fitted.gate_thresholds.final_fit.own]:
         notes.append(
             f"It allows more room for classes that vary more than the rest: {listed(roomier)}."
         )
-    by_score = np.argsort(judged.gate_score, kind="stable")
-    let_in = by_score[(design.has(Role.OUTSIDE) & judged.accepted)[by_score]]
-    refused = by_score[(design.has(Role.TEST, Role.SHIFTED) & ~judged.accepted)[by_score]]
+    by_score = np.argsort(held_out.gate_score, kind="stable")
+    let_in = by_score[(split.has(Role.OUTSIDE) & held_out.accepted)[by_score]]
+    refused = by_score[(split.has(Role.TEST, Role.SHIFTED) & ~held_out.accepted)[by_score]]
     kinds: list[Row] = [
-        {"class": name, "accepted": design.rate(judged.accepted, rows)}
+        {"class": name, "accepted": split.rate(held_out.accepted, rows)}
         for name, rows in _most_accepted_first(
-            study, design.rows(Role.OUTSIDE), judged.accepted
+            study, split.rows(Role.OUTSIDE), held_out.accepted
         ).items()
     ]
-    tables, outside_by_method = _compare_methods(fitted, gate, masks)
+    tables, outside_by_method = _compare_methods(fitted, masks)
     return Section(
         "gates",
         "What it refuses",
         sentence,
-        plots=[_histogram(gate, masks)] if masks else [],
+        plots=[_histogram(fitted, masks)] if masks else [],
         galleries=[
             gallery(fitted, "Outside photos that got in, most familiar first", let_in),
             gallery(
@@ -89,84 +110,96 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def recheck_rows(study: Study) -> Ints:
+def recheck_rows(fitted: Fitted) -> Ints:
     """The rows that `gate.recheck` names: of the shifted rows, or else of validation."""
+    study = fitted.study
     if not (conditions := study.settings.gate.recheck):
         return np.zeros(0, int)
-    role = calibration_roles(study.design)[-1]
-    mask = study.design.has(role)
+    role = Role[possible_sources(fitted.head)[-1].name]
+    mask = study.split.has(role)
     for name, value in conditions.items():
         values = study.cache.rows[name].astype(str)
         if not (values[mask] == value).any():
             raise unknown(f"{name} of {role.word} rows", value, values[mask].unique())
         mask = mask & (values == value).to_numpy()
-    if not can_cross_fit(study.design, np.flatnonzero(mask)):
-        raise InputError(f"recheck needs {MIN_UNITS_TO_CROSS_FIT} rows, and matches {mask.sum()}")
+    if not can_cross_fit(fitted.data, np.flatnonzero(mask)):
+        raise InputError(f"recheck needs {MIN_GROUPS_TO_CROSS_FIT} rows, and matches {mask.sum()}")
     return np.flatnonzero(mask)
 
 
-def rechecked_photos(study: Study) -> str:
-    conditions = joined([f"{k} {v}" for k, v in study.settings.gate.recheck.items()])
-    return f"{photos_of(calibration_roles(study.design)[-1])} with {conditions}"
+def rechecked_photos(fitted: Fitted) -> str:
+    conditions = joined([f"{k} {v}" for k, v in fitted.study.settings.gate.recheck.items()])
+    return f"{photos_of(possible_sources(fitted.head)[-1])} with {conditions}"
 
 
-def accepted_cells(design: Design, accepted: Mask, masks: dict[Subset, Mask]) -> Row:
-    return {f"{subset.key}_accepted": design.rate(accepted, mask) for subset, mask in masks.items()}
+def accepted_cells(split: Split, accepted: Mask, masks: dict[Subset, Mask]) -> Row:
+    return {f"{subset.key}_accepted": split.rate(accepted, mask) for subset, mask in masks.items()}
 
 
-def held_out_scores(fitted: Fitted, gate: Gated, method: str) -> Floats:
-    """Of every row for the served method and the baseline, and of a sample for the others."""
-    if method == gate.method:
-        return gate.scored.out_of_sample
-    train = fitted.design.has(Role.TRAIN)
-    scored = ~train if method == BASELINE else _compared_rows(fitted.design)
-    rows = np.flatnonzero(scored | train & gate.with_training)
-    return fitted.study.memo(_scores, fitted.head, gate.linear, method, rows, gate.with_training)
+def scores_by(fitted: Fitted, method: str) -> Floats:
+    """Held out: of all rows for the served method and the baseline, and else of a sample."""
+    if method == fitted.gate_method:
+        return fitted.gate_scores
+    scored = ~fitted.data.train
+    if method != BASELINE:
+        scored = sample_of_each(fitted.study, _COMPARED_ROLES, _COMPARED_ROWS_A_ROLE)
+    rows = np.flatnonzero(scored | fitted.data.train & fitted.data.cross_validated)
+    return fitted.study.memo(_scores, fitted.head, method, rows)
 
 
-def _scores(
-    head: Head, linear: CrossFit[LinearHead], method: str, rows: Ints, with_training: bool
-) -> Floats:
-    gates = gating.fit_gates(head, linear, method, with_training)
-    return gating.out_of_sample(gates, head.examples.features, rows)
+def _scores(head: Head, method: str, rows: Ints) -> Floats:
+    return held_out_scores(fit_gates(head, method), head.data.features, rows)
 
 
-def _compared_rows(design: Design) -> Mask:
-    roles = (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN)
-    return design.sample_of_each(roles, _COMPARED_ROWS_A_ROLE)
+def cut_at(data: Data, scores: Floats, predicted: Ints, row_sets: list[Ints], level: float) -> Cut:
+    """Accept the share `level` of each of `row_sets`."""
+    row_sets = [rows[~np.isnan(scores[rows])] for rows in row_sets]
+    thresholds = fit_gate_thresholds(data, scores, predicted, row_sets, level)
+    return Cut(thresholds.final_fit, accepted_rows(thresholds, scores, predicted))
+
+
+def served_rule(fitted: Fitted, scores: Floats) -> Cut:
+    """The study's own rule for a threshold, applied to any method's scores."""
+    asked, data, predicted = fitted.study.settings.gate, fitted.data, fitted.held_out.predicted
+    if asked.max_outside is None:
+        row_sets = threshold_rows(fitted.head, fitted.source)
+        return cut_at(data, scores, predicted, row_sets, asked.accept)
+    scored = replace(data, outside_classes=np.where(np.isnan(scores), -1, data.outside_classes))
+    thresholds = fit_outside_thresholds(scored, scores, asked.max_outside)
+    return Cut(thresholds.final_fit, accepted_rows(thresholds, scores, predicted))
 
 
 def _compare_methods(
-    fitted: Fitted, gate: Gated, every: dict[Subset, Mask]
+    fitted: Fitted, every: dict[Subset, Mask]
 ) -> tuple[list[Table], dict[str, Estimate]]:
     """The tables, and the share of outside photos that each method accepts."""
-    study, design, asked = fitted.study, fitted.design, fitted.study.settings.gate
+    study, split, asked = fitted.study, fitted.split, fitted.study.settings.gate
     sample, recheck, predicted = (
-        _compared_rows(design),
-        recheck_rows(study),
-        fitted.judged.predicted,
+        sample_of_each(study, _COMPARED_ROLES, _COMPARED_ROWS_A_ROLE),
+        recheck_rows(fitted),
+        fitted.held_out.predicted,
     )
     masks = {
         one: mask & sample for one, mask in every.items() if one != UNLABELLED and not one.source
     }
     rechecked_masks = dict(masks)
     if SHIFTED in masks:
-        rechecked_masks[SHIFTED] = masks[SHIFTED] & np.isin(design.everything, recheck)
+        rechecked_masks[SHIFTED] = masks[SHIFTED] & np.isin(split.all_rows, recheck)
     compared, rechecked, outside = [], [], {}
     for name, method in METHODS.items():
-        if method.lacks(gate.inputs):
+        if method.lacks(gate_inputs(fitted.head)):
             continue
-        scores = held_out_scores(fitted, gate, name)
-        title: Row = {"gate": marked(method.title, method.title, name == gate.method)}
-        limit = served_threshold(fitted.head, scores, predicted, gate.calibrated.role, asked)
+        scores = scores_by(fitted, name)
+        title: Row = {"gate": marked(method.title, method.title, name == fitted.gate_method)}
+        limit = served_rule(fitted, scores)
         compared.append(title | _method_cells(study, scores, limit, masks))
-        if OUTSIDE in masks and (accepted := design.rate(limit.accepted, masks[OUTSIDE])):
+        if OUTSIDE in masks and (accepted := split.rate(limit.accepted, masks[OUTSIDE])):
             outside[name] = accepted
         if len(recheck):
-            limit = threshold_at(design, scores, predicted, recheck, asked.accept)
+            limit = cut_at(fitted.data, scores, predicted, [recheck], asked.accept)
             rechecked.append(title | _method_cells(study, scores, limit, rechecked_masks))
-    plain, about = ("threshold", "auroc"), _about_methods(gate, every)
-    again = f"The same, set only by the {rechecked_photos(study)}"
+    plain, about = ("threshold", "auroc"), _about_methods(fitted, every)
+    again = f"The same, set only by the {rechecked_photos(fitted)}"
     return [
         Table(
             "gates",
@@ -180,17 +213,18 @@ def _compare_methods(
     ], outside
 
 
-def _method_cells(
-    study: Study, scores: Floats, limit: GateThreshold, masks: dict[Subset, Mask]
-) -> Row:
-    design = study.design
-    row: Row = {"threshold": limit.whole.value, **accepted_cells(design, limit.accepted, masks)}
+def _method_cells(study: Study, scores: Floats, limit: Cut, masks: dict[Subset, Mask]) -> Row:
+    split = study.split
+    row: Row = {
+        "threshold": limit.thresholds.common.value,
+        **accepted_cells(split, limit.accepted, masks),
+    }
     if OUTSIDE not in masks or (inside := masks.get(SHIFTED, masks.get(TEST))) is None:
         return row
     outside = masks[OUTSIDE]
-    sides, units = (scores[inside], scores[outside]), (design.units[inside], design.units[outside])
+    sides, units = (scores[inside], scores[outside]), (split.groups[inside], split.groups[outside])
     # The worst of many classes is worst partly by chance, so half picks it and half measures it.
-    picking = design.fold_places < 0.5
+    picking = split.positions < 0.5
     kinds = _most_accepted_first(study, np.flatnonzero(outside), limit.accepted, picking)
     worst, rows = next(iter(kinds.items()))
     measuring = rows[~picking[rows]] if len(kinds) > 1 else rows
@@ -198,7 +232,7 @@ def _method_cells(
         "auroc": auroc(*sides, units),
         _AT_95: accepted_at(0.95, *sides, units),
         "worst_outside_class": worst,
-        "its_acceptance": design.rate(limit.accepted, measuring),
+        "its_acceptance": split.rate(limit.accepted, measuring),
     }
 
 
@@ -211,7 +245,7 @@ def _most_accepted_first(
         counted = members if ranked_on is None else members[ranked_on[members]]
         return float(accepted[counted].sum() / max(len(counted), 1))
 
-    kinds = [rows[places] for places in places_by(study.design.kinds[rows])]
+    kinds = [rows[places] for places in rows_by_value(study.split.kinds[rows])]
     labels, sources = study.cache.rows["label"], study.cache.rows["source"]
     return {
         short_name(str(labels.iat[members[0]] or sources.iat[members[0]])): members
@@ -219,7 +253,7 @@ def _most_accepted_first(
     }
 
 
-def _about_methods(gate: Gated, masks: dict[Subset, Mask]) -> str:
+def _about_methods(fitted: Fitted, masks: dict[Subset, Mask]) -> str:
     parts = ["Each method's threshold is set by the same rule."]
     if OUTSIDE in masks:
         parts.append(
@@ -230,19 +264,20 @@ def _about_methods(gate: Gated, masks: dict[Subset, Mask]) -> str:
         )
     if SMALL in masks:
         parts.append(f"A small subject fills under {SMALL_BOX:.0%} of the frame.")
+    inputs = gate_inputs(fitted.head)
     for method in METHODS.values():
-        if lacking := method.lacks(gate.inputs):
+        if lacking := method.lacks(inputs):
             parts.append(f"{method.title} needs {joined([need.value for need in lacking])}.")
-    if len(gate.inputs.labels) > gating.BANK_ROWS:
-        parts.append(f"kNN and ViM are fitted on a sample of {gating.BANK_ROWS:,} training photos.")
+    if len(inputs.labels) > BANK_ROWS:
+        parts.append(f"kNN and ViM are fitted on a sample of {BANK_ROWS:,} training photos.")
     if any(mask.sum() > _COMPARED_ROWS_A_ROLE for mask in masks.values()):
         parts.append(f"Larger sets are sampled down to {_COMPARED_ROWS_A_ROLE:,} photos.")
     return " ".join(parts)
 
 
-def _histogram(gate: Gated, masks: dict[Subset, Mask]) -> Plot:
+def _histogram(fitted: Fitted, masks: dict[Subset, Mask]) -> Plot:
     drawn = [one for one in (TEST, OUTSIDE, SHIFTED, UNLABELLED) if one in masks]
-    scores = [gate.scored.out_of_sample[masks[one]].astype(float) for one in drawn]
+    scores = [fitted.gate_scores[masks[one]].astype(float) for one in drawn]
     values = np.concatenate([np.zeros(0), *scores])
     edges = np.histogram_bin_edges(values, int(np.clip(np.sqrt(len(values)), 6, 60)))
     middles = ((edges[:-1] + edges[1:]) / 2).tolist()
@@ -251,11 +286,11 @@ def _histogram(gate: Gated, masks: dict[Subset, Mask]) -> Plot:
         for one, own in zip(drawn, scores, strict=True)
     ]
     return Plot(
-        f"The gate's scores (method: {METHODS[gate.method].title})",
+        f"The gate's scores (method: {METHODS[fitted.gate_method].title})",
         areas,
         x_label="score; larger is less familiar",
         y_label="share of photos",
-        marker=gate.threshold.whole.value,
+        marker=fitted.layer.thresholds.gate,
     )
 
 

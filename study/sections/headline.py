@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import calibration_error
+from lastlayer.analysis.calibration_rows import Source
+from lastlayer.analysis.held_out import Outcomes, Predictions
 from lastlayer.analysis.intervals import Estimate, rate
 
-from ..fit.fitted import Fitted
-from ..fit.outcomes import Beliefs
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from ..settings import HEADLINE_RATES
 from .calibration import calibration_variants
 from .corrections import accuracy_by_original_labels
@@ -53,7 +54,7 @@ class Measured:
         if self._outside_accepted:
             names.append("outside_accepted")
         names += ["set_coverage", "test_ece_served"]
-        if main_subset(self.fitted.design) == SHIFTED:
+        if main_subset(self.fitted.split) == SHIFTED:
             names.insert(1, "shifted_accuracy")
             names[-1] = "shifted_ece"
         return {TITLES[name]: one for name in names if (one := self.headline[name])}
@@ -80,14 +81,14 @@ class Measured:
         return accepted if accepted and accepted.n >= ENOUGH_PHOTOS else None
 
     def _how_often_right(self) -> str:
-        design, parts = self.fitted.design, []
+        split, parts = self.fitted.split, []
         if test := self.headline["test_accuracy"]:
             photos = counted(test.n, "test photo")
-            if Role.TEST in design.cross_validated:
+            if Role.TEST in split.cross_validated:
                 photos = f"{counted(test.n)}, each tested on a model that had not seen it"
             parts.append(f"{briefly(test)} of {photos}")
-        if (shifted := self.headline["shifted_accuracy"]) and main_subset(design) == SHIFTED:
-            sources = self.fitted.study.cache.rows["source"][design.has(Role.SHIFTED)].unique()
+        if (shifted := self.headline["shifted_accuracy"]) and main_subset(split) == SHIFTED:
+            sources = self.fitted.study.cache.rows["source"][split.has(Role.SHIFTED)].unique()
             where = listed(list(sources), 3)
             parts.append(f"{briefly(shifted)} of {counted(shifted.n)} from elsewhere ({where})")
         if not parts:
@@ -95,18 +96,18 @@ class Measured:
         return f"It names the right class for {', and for '.join(parts)}."
 
     def _decisions(self) -> list[str]:
-        design, judged = self.fitted.design, self.fitted.judged
-        if self.fitted.gate is None:
+        split, held_out = self.fitted.split, self.fitted.held_out
+        if self.fitted.source is None:
             return [
-                "It cannot refuse a photo: that needs validation photos and a linear last layer."
+                "It refuses nothing and answers nothing by itself: that needs validation photos."
             ]
-        if not (test := design.has(Role.TEST)).any():
+        if not (test := split.has(Role.TEST)).any():
             return []
-        review = design.rate(judged.accepted & ~judged.automatic, test)
+        review = split.rate(held_out.accepted & ~held_out.automatic, test)
         text = (
             f"It answers {_share(self.headline['automatic_share'])} of the test photos by itself, "
             f"passes {_share(review)} to a person and refuses "
-            f"{_share(design.rate(~judged.accepted, test))} as unlike any class."
+            f"{_share(split.rate(~held_out.accepted, test))} as unlike any class."
         )
         if wrong := self.headline["automatic_error"]:
             text += f" Of its own answers, {_share(wrong)} are wrong."
@@ -119,32 +120,32 @@ def _share(one: Estimate | None) -> str:
 
 def measure_study(fitted: Fitted) -> Measured:
     """The headline's figures, with no page drawn."""
-    design, judged, bins = fitted.design, fitted.judged, fitted.study.settings.confidence.bins
-    test, shifted = design.has(Role.TEST), design.has(Role.SHIFTED)
+    split, held_out, bins = fitted.split, fitted.held_out, fitted.study.settings.confidence.bins
+    test, shifted = split.has(Role.TEST), split.has(Role.SHIFTED)
 
-    def ece(answers: Beliefs, mask: Mask) -> Estimate | None:
+    def ece(answers: Predictions | Outcomes, mask: Mask) -> Estimate | None:
         confidence, correct = answers.confidence[mask], answers.correct[mask]
-        return calibration_error(confidence, correct, bins, design.units[mask])
+        return calibration_error(confidence, correct, bins, split.groups[mask])
 
     variants, gap = calibration_variants(fitted), source_gap(fitted, shifted)
-    at_home = variants.get(Role.VALIDATION)
+    at_home = variants.get(Source.VALIDATION)
     rates = {
-        "test_accuracy": design.rate(judged.correct, test),
+        "test_accuracy": split.rate(held_out.correct, test),
         "balanced_accuracy": rate(
-            judged.correct[test], design.units[test], class_weights(design, test)
+            held_out.correct[test], split.groups[test], class_weights(split, test)
         ),
         "shared_accuracy": gap.at_home,
         "shifted_accuracy": gap.accuracy,
         "source_gap": gap.gap,
-        "test_ece_raw": ece(variants[None].beliefs, test),
-        "test_ece": ece(at_home.beliefs, test) if at_home else None,
-        "test_ece_served": ece(judged, test),
-        "shifted_ece": ece(judged, shifted),
+        "test_ece_raw": ece(variants[None].answers, test),
+        "test_ece": ece(at_home.answers, test) if at_home else None,
+        "test_ece_served": ece(held_out, test),
+        "shifted_ece": ece(held_out, shifted),
     }
-    if fitted.calibrated:
-        rates["set_coverage"] = design.rate(judged.covered, test)
-        rates["automatic_share"] = design.rate(judged.automatic, test)
-        rates["automatic_error"] = design.rate(~judged.correct, test & judged.automatic)
-    for subset, mask in gate_subsets(fitted.study).items() if fitted.gate else ():
-        rates[f"{subset.key}_accepted"] = design.rate(judged.accepted, mask)
+    if fitted.source:
+        rates["set_coverage"] = split.rate(held_out.covered, test)
+        rates["automatic_share"] = split.rate(held_out.automatic, test)
+        rates["automatic_error"] = split.rate(~held_out.correct, test & held_out.automatic)
+    for subset, mask in gate_subsets(fitted.study).items() if fitted.source else ():
+        rates[f"{subset.key}_accepted"] = split.rate(held_out.accepted, mask)
     return Measured(fitted, {name: rates.get(name) for name in HEADLINE_RATES})

@@ -1,39 +1,45 @@
 """Which last layer is served and why: the backbone's own, or a probe."""
 
-from lastlayer.analysis.significance import Verdict, paired_tests
+from typing import cast
 
-from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind
-from ..fit.probes import is_large
-from ..rows.design import Role
+from lastlayer.analysis.calibration_rows import fit_calibrations
+from lastlayer.analysis.head_fitting import Head, HeadKind
+from lastlayer.analysis.held_out import Outcomes, Predictions, predict
+from lastlayer.analysis.probe_tuning import TunedProbe
+from lastlayer.analysis.significance import paired_tests
+
+from ..fitted import Fitted
+from ..rows.split import Role
 from .commands import backbone_commands
 from .document import NextStep, Row, Section, Table
 from .subsets import labelled_subsets
 from .words import marked, percent, term, verdict_word
 
-HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe"}
+HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe", HeadKind.COMBINED: "both"}
 HEAD_TITLES = {
     HeadKind.OWN: "the backbone's own last layer",
     HeadKind.PROBE: "a new last layer trained on your photos (a probe)",
+    HeadKind.COMBINED: "the backbone's own last layer plus one trained on your photos",
 }
 
 
 def section(fitted: Fitted) -> Section:
-    design, masks, served = fitted.design, labelled_subsets(fitted.study), fitted.head.kind
+    split, masks, served = fitted.split, labelled_subsets(fitted.study), fitted.head.kind
+    answers = {kind: answers_of(fitted, kind) for kind in fitted.heads}
     accuracies: list[Row] = [
         {
             "head": marked(kind, HEAD_NAMES[kind], kind == served),
             "rows": term(subset),
-            "top_1": design.rate(answers.correct, mask),
-            "top_5": design.rate(answers.rank < 5, mask) if len(design.classes) > 5 else None,
+            "top_1": split.rate(one.correct, mask),
+            "top_5": split.rate(one.rank < 5, mask) if len(split.classes) > 5 else None,
         }
-        for kind, answers in fitted.guesses.items()
+        for kind, one in answers.items()
         for subset, mask in masks.items()
     ]
     tests: list[Row] = []
-    if len(fitted.guesses) > 1:
-        own, probe = (fitted.guesses[kind].correct for kind in HeadKind)
-        paired = paired_tests([(own[m], probe[m], design.units[m]) for m in masks.values()])
+    if HeadKind.OWN in answers and HeadKind.PROBE in answers:
+        own, probe = answers[HeadKind.OWN].correct, answers[HeadKind.PROBE].correct
+        paired = paired_tests([(own[m], probe[m], split.groups[m]) for m in masks.values()])
         tests = [
             {
                 "rows": term(subset),
@@ -46,12 +52,14 @@ def section(fitted: Fitted) -> Section:
             for subset, test in zip(masks, paired, strict=True)
         ]
     notes = []
-    if fitted.probe:
+    if head := fitted.heads.get(HeadKind.PROBE):
         how = (
-            "follows the number of photos" if is_large(design) else "was chosen on held-out photos"
+            "follows the number of photos"
+            if head.data.is_large
+            else "was chosen on held-out photos"
         )
-        notes.append(f"The probe's weight penalty, {fitted.probe.penalty:.2g}, {how}.")
-        if views := sum(len(view.rows) for view in fitted.study.examples.views):
+        notes.append(f"The probe's weight penalty, {tuned_probe(head).penalty:.2g}, {how}.")
+        if views := sum(len(view.rows) for view in head.data.augmentations):
             notes.append(f"It also learnt from {views:,} altered views of them.")
     headings = {"top_1": "Right", "top_5": "Among its first five"}
     return Section(
@@ -67,26 +75,34 @@ def section(fitted: Fitted) -> Section:
     )
 
 
+def answers_of(fitted: Fitted, kind: HeadKind) -> Predictions | Outcomes:
+    """Held out, by any of the heads."""
+    if kind == fitted.head.kind:
+        return fitted.held_out
+    head = fitted.heads[kind]
+    return fitted.study.memo(predict, head, fit_calibrations(head, None), head.data.all_rows)
+
+
+def tuned_probe(head: Head) -> TunedProbe:
+    return cast(TunedProbe, head.fits.final_fit)
+
+
 def _why_this_head(fitted: Fitted) -> str:
     if fitted.study.settings.head != "auto":
         return "the study file asks for it"
-    if (test := fitted.head_test) is None:
-        return fitted.study.why_not_own_head if fitted.probe else "there are no training photos"
-    finding = {
-        Verdict.ABOVE: "it beats the backbone's own",
-        Verdict.TIE: "a new one trained on your photos (a probe) is not clearly better",
-        Verdict.BELOW: "it beats a new one trained on your photos (a probe)",
-    }[test.verdict]
-    return (
-        f"{finding}: of the validation photos, only the probe gets {test.rows_won:,} right, and "
-        f"only the backbone's own layer {test.rows_lost:,} (p = {test.p_value:.2g})"
-    )
+    if HeadKind.PROBE not in fitted.heads:
+        return "there are no training photos"
+    if fitted.head.kind == HeadKind.OWN:
+        return "training on your photos did not do clearly better on the validation photos"
+    if fitted.data.own_head:
+        return "that did best on the validation photos"
+    return fitted.study.own_outputs[1] or "the imported logits are not linear in the features"
 
 
 def _try_another_backbone(fitted: Fitted) -> list[NextStep]:
     """Not for a backbone's own head: a network trained on these very classes is hard to beat."""
-    recipe, wrong = fitted.study.cache.provenance.recipe, ~fitted.judged.correct
-    wrong = wrong[fitted.design.has(Role.TEST)]
+    recipe, wrong = fitted.study.cache.provenance.recipe, ~fitted.held_out.correct
+    wrong = wrong[fitted.split.has(Role.TEST)]
     if fitted.head.kind == HeadKind.OWN or not recipe.from_photos or not wrong.any():
         return []
     other = "siglip" if "dinov2" in recipe.model else "dinov2"

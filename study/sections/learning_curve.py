@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Ints, Mask, take
+from lastlayer.analysis.data import FEW_TRAINING_ROWS, Data
 from lastlayer.analysis.few_shot import RIDGE_PENALTY, fit_ridge
+from lastlayer.analysis.head_fitting import Head, HeadKind
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.probe import ProbeProblem
+from lastlayer.analysis.probe_tuning import TunedProbe
+from lastlayer.analysis.splitting import rank_within
 from lastlayer.analysis.threads import spread
-from lastlayer.cache.matrices import take
-from lastlayer.cache.sampling import random_keys, rank_within
+from lastlayer.cache.sampling import random_keys
 
-from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind
-from ..fit.probes import MixedProbe, is_large, training_set
-from ..rows.design import FEW_TRAINING_ROWS, Role
-from ..rows.study import Examples
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import NextStep, Plot, Row, Section, Table, series
+from .heads import answers_of, tuned_probe
+from .subsets import MAX_TEST_ROWS, plain_split
 from .words import briefly, counted, percent
 
-MAX_TEST_ROWS = 20_000
 _TOLERANCE = 3e-3  # of the loss: accuracy settles long before it does
 _LEAST_GAIN = 0.001
 _HEADINGS = {
@@ -32,10 +33,10 @@ Curve = dict[int, Estimate]  # accuracy by the number of photos
 
 
 def section(fitted: Fitted) -> Section | None:
-    if fitted.probe is None:
+    if (probe := fitted.heads.get(HeadKind.PROBE)) is None:
         return None
     sentences, plots, tables, next_steps = [], [], [], []
-    if curve := learning_curve(fitted, fitted.probe):
+    if curve := learning_curve(fitted, probe):
         (fewest, first), *_, (most, last) = curve.items()
         doubled = accuracy_when_doubled(curve)
         sentences.append(
@@ -48,7 +49,7 @@ def section(fitted: Fitted) -> Section | None:
             sentences.append(
                 f"If that trend holds, twice as many would give about {percent(doubled)}."
             )
-        now = float(fitted.judged.correct[fitted.design.has(Role.TEST)].mean())
+        now = float(fitted.held_out.correct[fitted.split.has(Role.TEST)].mean())
         gain = doubled - last.value
         if fitted.head.kind == HeadKind.OWN:  # the probe must first catch up with it
             gain = min(gain, doubled - now)
@@ -57,7 +58,7 @@ def section(fitted: Fitted) -> Section | None:
             )
         if gain >= _LEAST_GAIN:
             reason = (
-                f"By the learning curve, another {len(fitted.design.rows(Role.TRAIN)):,} would "
+                f"By the learning curve, another {len(fitted.split.rows(Role.TRAIN)):,} would "
                 f"take accuracy to roughly {percent(min(now + gain, 1))}."
             )
             next_steps.append(NextStep("Add more photos.", reason))
@@ -83,20 +84,23 @@ def _plot(title: str, curve: Curve, x_label: str) -> Plot:
     return Plot(title, [drawn], x_label=x_label, y_label="right on test photos", ticks=ticks)
 
 
-def learning_curve(fitted: Fitted, probe: MixedProbe) -> Curve:
+def learning_curve(fitted: Fitted, probe: Head) -> Curve:
     """On a quarter, half and all of the photos. Empty where each point would cost too much."""
-    design = fitted.design
-    train, test = design.rows(Role.TRAIN), design.sample(design.rows(Role.TEST), MAX_TEST_ROWS)
-    if is_large(design) or len(train) < 4 * len(design.classes):
+    split = fitted.split
+    train, test = (
+        np.flatnonzero(probe.data.train),
+        fitted.data.sample(split.rows(Role.TEST), MAX_TEST_ROWS),
+    )
+    if probe.data.is_large or len(train) < 4 * len(split.classes):
         return {}
     learnt = float(len(train))
-    if Role.TEST in design.cross_validated:
-        learnt *= 1 - 1 / design.training_folds
+    if Role.TEST in split.cross_validated:
+        learnt *= 1 - 1 / probe.data.n_folds
         if len(train) > FEW_TRAINING_ROWS:
-            test = test[design.fold_places[test] >= 0.5]  # the other half is trained on
-    if (full := design.rate(fitted.guesses[HeadKind.PROBE].correct, test)) is None:
+            test = test[split.positions[test] >= 0.5]  # the other half is trained on
+    if (full := split.rate(answers_of(fitted, HeadKind.PROBE).correct, test)) is None:
         return {}
-    parts = fitted.study.memo(_on_parts, fitted.study.examples, probe, train, test)
+    parts = fitted.study.memo(_on_parts, probe.data, tuned_probe(probe), train, test)
     parts = {photos: accuracy for photos, accuracy in parts.items() if photos < round(learnt)}
     return parts and parts | {round(learnt): full}
 
@@ -108,49 +112,44 @@ def accuracy_when_doubled(curve: Curve) -> float:
     return float(1 - (1 - curve[max(curve)].value) * 2**power)
 
 
-def _on_parts(examples: Examples, probe: MixedProbe, train: Ints, test: Ints) -> Curve:
+def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
     """Parts are whole folds. With few rows each part takes its turn, which evens out luck."""
-    design, features, curve = examples.design, take(examples.features, test), {}
+    features, curve = take(data.features, test), {}
     for parts in (4, 2):
-        part_of = (design.fold_places * parts).astype(int)
+        part_of = (data.positions * parts).astype(int)
         right, turns, sizes = np.zeros(len(test)), np.zeros(len(test)), []
         for part in range(parts if len(train) <= FEW_TRAINING_ROWS else 1):
             rows = train[part_of[train] == part]
-            if len(np.unique(design.labels[rows])) < 2:
+            if len(np.unique(data.train_labels[rows])) < 2:
                 continue
-            problem = ProbeProblem(
-                *training_set(examples, rows), len(probe.bias), examples.rotation
-            )
+            problem = ProbeProblem(*data.training_set(rows), len(probe.bias), data.rotation)
             if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
                 problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
-            unseen = (design.roles[test] != Role.TRAIN) | (part_of[test] != part)
+            unseen = ~data.train[test] | (part_of[test] != part)
             answers = probe.refitted(fit).logits(features).argmax(axis=1)
-            right += unseen & (answers == design.labels[test])
+            right += unseen & (answers == data.labels[test])
             turns += unseen
             sizes.append(len(rows))
         scored = turns > 0
-        if accuracy := rate(right[scored] / turns[scored], design.units[test[scored]]):
+        if accuracy := rate(right[scored] / turns[scored], data.groups[test[scored]]):
             curve[round(np.mean(sizes))] = accuracy
     return curve
 
 
 def _few_shot(fitted: Fitted) -> tuple[Curve, Table]:
-    study, design, asked = fitted.study, fitted.design, fitted.study.settings.few_shot
-    train, test = design.plain_split()
-    test = design.sample(test, MAX_TEST_ROWS)
-    sizes = np.bincount(design.labels[train], minlength=len(design.classes))
+    study, split, asked = fitted.study, fitted.split, fitted.study.settings.few_shot
+    train, test = plain_split(study)
+    sizes = np.bincount(split.labels[train], minlength=len(split.classes))
     counts = sorted({count for count in asked.shots if count <= np.median(sizes) and len(test)})
     seeds = range(study.settings.seed + 2, study.settings.seed + 2 + asked.seeds)
     digests = study.cache.rows["digest"].iloc[train]
-    ranks = [rank_within(design.labels[train], random_keys(digests, seed)) for seed in seeds]
+    ranks = [rank_within(split.labels[train], random_keys(digests, seed)) for seed in seeds]
     draws = [[train[rank < count] for rank in ranks] for count in counts]
     rows: list[Row] = []
     curve = {}
-    for count, right in zip(
-        counts, study.memo(_ridge_right, study.examples, draws, test), strict=True
-    ):
-        if accuracy := rate(right.mean(axis=0), design.units[test]):
+    for count, right in zip(counts, study.memo(_ridge_right, study.data, draws, test), strict=True):
+        if accuracy := rate(right.mean(axis=0), split.groups[test]):
             curve[count] = accuracy
         rows.append(
             {
@@ -172,12 +171,12 @@ def _few_shot(fitted: Fitted) -> tuple[Curve, Table]:
     )
 
 
-def _ridge_right(examples: Examples, draws: list[list[Ints]], test: Ints) -> list[Mask]:
+def _ridge_right(data: Data, draws: list[list[Ints]], test: Ints) -> list[Mask]:
     """For each list of training draws, which `test` rows each gets right: (draws, test rows)."""
-    labels, features = examples.design.labels, take(examples.features, test)
+    features = take(data.features, test)
 
     def right_after(rows: Ints) -> Mask:
-        head = fit_ridge(take(examples.features, rows), labels[rows], len(examples.design.classes))
-        return np.asarray(head.apply(features).argmax(axis=1) == labels[test])
+        head = fit_ridge(take(data.features, rows), data.train_labels[rows], data.n_classes)
+        return np.asarray(head.apply(features).argmax(axis=1) == data.labels[test])
 
     return [np.stack(spread(right_after, same_size)) for same_size in draws]

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.arrays import Ints, rows_by_value
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
-from ..rows.splits import places_by
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import ConfusionMatrix, Gallery, MatrixCell, NextStep, Row, Section, Table
 from .galleries import gallery
 from .words import counted, percent
@@ -18,8 +17,8 @@ Cells = dict[tuple[int, int], Ints]
 
 
 def section(fitted: Fitted) -> Section | None:
-    design, judged, names = fitted.design, fitted.judged, fitted.design.classes
-    if not (reported := design.has(Role.TEST, Role.SHIFTED)).any():
+    split, held_out, names = fitted.split, fitted.held_out, fitted.split.classes
+    if not (reported := split.has(Role.TEST, Role.SHIFTED)).any():
         return None
     photos = counted(int(reported.sum()))
     if not len(wrong := wrong_answers(fitted)):
@@ -31,15 +30,15 @@ def section(fitted: Fitted) -> Section | None:
             "label": names[label],
             "taken_for": names[answer],
             "rows": len(cells[label, answer]),
-            "share_of_class": design.rate(
-                judged.predicted == answer, reported & (design.labels == label)
+            "share_of_class": split.rate(
+                held_out.predicted == answer, reported & (split.labels == label)
             ),
         }
         for label, answer in pairs[:_COMMONEST]
     ]
     matrix, commonest = None, []
     if len(names) <= MOST_CLASSES_IN_MATRIX:
-        sizes = np.bincount(design.labels[reported]).tolist()
+        sizes = np.bincount(split.labels[reported]).tolist()
         filled = {
             pair: MatrixCell(len(cells[pair]) / sizes[pair[0]], _cell_gallery(fitted, cells, *pair))
             for pair in cells
@@ -64,21 +63,21 @@ def section(fitted: Fitted) -> Section | None:
 
 def wrong_answers(fitted: Fitted) -> Ints:
     """The test and shifted rows that it gets wrong, surest first."""
-    wrong = np.flatnonzero(fitted.design.has(Role.TEST, Role.SHIFTED) & ~fitted.judged.correct)
-    return wrong[np.argsort(-fitted.judged.confidence[wrong], kind="stable")]
+    wrong = np.flatnonzero(fitted.split.has(Role.TEST, Role.SHIFTED) & ~fitted.held_out.correct)
+    return wrong[np.argsort(-fitted.held_out.confidence[wrong], kind="stable")]
 
 
 def _confusion_matrix(fitted: Fitted, rows: Ints) -> Cells:
     """Rows by (label, answer). Wrong answers come surest first, and right ones least sure first."""
-    judged, classes = fitted.judged, len(fitted.design.classes)
-    order = np.where(judged.correct, judged.confidence, -judged.confidence)
+    held_out, classes = fitted.held_out, len(fitted.split.classes)
+    order = np.where(held_out.correct, held_out.confidence, -held_out.confidence)
     rows = rows[np.argsort(order[rows], kind="stable")]
-    codes = fitted.design.labels[rows] * classes + judged.predicted[rows]
-    return {divmod(int(codes[places[0]]), classes): rows[places] for places in places_by(codes)}
+    codes = fitted.split.labels[rows] * classes + held_out.predicted[rows]
+    return {divmod(int(codes[places[0]]), classes): rows[places] for places in rows_by_value(codes)}
 
 
 def _cell_gallery(fitted: Fitted, cells: Cells, label: int, answer: int) -> Gallery:
-    names, rows = fitted.design.classes, cells[label, answer]
+    names, rows = fitted.split.classes, cells[label, answer]
     if label == answer:
         title = f"{names[label]} answered rightly, least sure first"
         return gallery(fitted, title, rows, _RIGHT_ANSWERS_SHOWN)

@@ -4,22 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Ints, Mask, take
+from lastlayer.analysis.calibration_rows import Source, possible_sources
+from lastlayer.analysis.data import Data
+from lastlayer.analysis.head_fitting import HeadKind
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.probe import ProbeProblem
+from lastlayer.analysis.probe_tuning import TunedProbe
 from lastlayer.analysis.significance import PairedTest, Verdict, paired_tests
-from lastlayer.cache.matrices import take
-from lastlayer.cache.sampling import rank_within
+from lastlayer.analysis.splitting import rank_within
 
-from ..fit.confidence import calibration_roles
-from ..fit.fitted import Fitted
-from ..fit.heads import HeadKind
-from ..fit.probes import MixedProbe, is_large, training_set
-from ..rows.design import Role
-from ..rows.study import Examples, probe_rows
+from ..fitted import Fitted
 from ..settings import FewShot
 from .document import NextStep, Row, Section, Table
-from .learning_curve import MAX_TEST_ROWS
+from .heads import tuned_probe
+from .subsets import plain_split
 from .words import briefly, paired_cells, points
 
 _SAMPLE_PENALTY = 0.05  # a large study's own is far too weak for a sample of it
@@ -39,10 +38,13 @@ class _Trial(NamedTuple):
 
 def section(fitted: Fitted) -> Section | None:
     study, asked = fitted.study, fitted.study.settings.few_shot
-    enough = Role.SHIFTED in calibration_roles(fitted.design)
-    if fitted.probe is None or not enough or not asked.shifted_shots:
+    probe, enough = (
+        fitted.heads.get(HeadKind.PROBE),
+        Source.SHIFTED in possible_sources(fitted.head),
+    )
+    if probe is None or not enough or not asked.shifted_shots:
         return None
-    trials, tests = study.memo(_mix_in, study.examples, fitted.probe, asked)
+    trials, tests = study.memo(_mix_in, probe.data, tuned_probe(probe), *plain_split(study), asked)
     if not tests:
         return None
     without, most, test = trials[0], trials[-1], tests[-1]
@@ -53,10 +55,10 @@ def section(fitted: Fitted) -> Section | None:
         f"as {asked.shifted_weight:g} training photos. Where they show only some classes, part of "
         "a gain is a tilt towards those, paid for on the rest."
     )
-    if is_large(fitted.design):
+    if probe.data.is_large:
         note += " These layers learn from a sample of the training photos."
     next_steps = []
-    if test.verdict == Verdict.ABOVE and fitted.head.kind == HeadKind.PROBE:
+    if test.verdict == Verdict.ABOVE and fitted.head.kind != HeadKind.OWN:
         gain = points(test.difference)
         reason = f"Up to {most.shifted_photos_a_class} a class gained {gain} on the rest."
         next_steps.append(NextStep("Train on some of the photos from elsewhere.", reason))
@@ -75,43 +77,41 @@ def section(fitted: Fitted) -> Section | None:
 
 
 def _mix_in(
-    examples: Examples, probe: MixedProbe, asked: FewShot
+    data: Data, probe: TunedProbe, train: Ints, test: Ints, asked: FewShot
 ) -> tuple[list[_Trial], list[PairedTest]]:
     """The probe with no shifted photos, then more and more, each tested against the first."""
-    design, shifted = examples.design, examples.design.rows(Role.SHIFTED)
-    train, test = design.plain_split()
-    test = design.sample(test, MAX_TEST_ROWS)
-    features, labels = training_set(examples, np.intersect1d(probe_rows(design), train))
-    first_half = design.fold_places[shifted] < 0.5
+    shifted = np.flatnonzero(data.shifted & ~data.train)
+    features, labels = data.training_set(np.intersect1d(data.probe_rows, train))
+    first_half = data.positions[shifted] < 0.5
     supply, held_out = shifted[first_half], shifted[~first_half]
-    supply = supply[np.isin(design.labels[supply], labels)]
-    rank = rank_within(design.labels[supply], design.random_keys[supply])
+    supply = supply[np.isin(data.labels[supply], labels)]
+    rank = rank_within(data.labels[supply], data.keys[supply])
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
-    features = np.concatenate([features, take(examples.features, supply)])
-    every_label = np.append(labels, design.labels[supply])
-    problem = ProbeProblem(features, every_label, len(design.classes), examples.rotation)
+    features = np.concatenate([features, take(data.features, supply)])
+    every_label = np.append(labels, data.labels[supply])
+    problem = ProbeProblem(features, every_label, data.n_classes, data.rotation)
     # The served probe is the baseline only if it learnt from just these rows.
-    heads = {} if Role.TEST in design.cross_validated or is_large(design) else {0: probe}
-    penalty = _SAMPLE_PENALTY if is_large(design) else probe.penalty
-    if not is_large(design):
+    heads = {} if data.train[test].any() or data.is_large else {0: probe}
+    penalty = _SAMPLE_PENALTY if data.is_large else probe.penalty
+    if not data.is_large:
         problem.start_from(probe.balanced)
     for shots in sorted({0, *asked.shifted_shots}):
         if not heads or (rank < shots).sum() > (rank < max(heads)).sum():
             weights = np.append(np.ones(len(labels)), asked.shifted_weight * (rank < shots))
             heads[shots] = probe.refitted(problem.solve(penalty, weights))
 
-    def right(head: MixedProbe, rows: Ints) -> Mask:
-        answers = head.logits(take(examples.features, rows)).argmax(axis=1)
-        return np.asarray(answers == design.labels[rows])
+    def right(head: TunedProbe, rows: Ints) -> Mask:
+        answers = head.logits(take(data.features, rows)).argmax(axis=1)
+        return np.asarray(answers == data.labels[rows])
 
-    units = design.units[held_out]
+    units = data.groups[held_out]
     elsewhere = {shots: right(head, held_out) for shots, head in heads.items()}
     trials = [
         _Trial(
             shots,
             int((rank < shots).sum()),
             rate(elsewhere[shots], units),
-            rate(right(head, test), design.units[test]),
+            rate(right(head, test), data.groups[test]),
         )
         for shots, head in heads.items()
     ]

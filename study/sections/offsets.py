@@ -9,7 +9,7 @@ from lastlayer.analysis.arrays import Floats
 from lastlayer.analysis.offsets import count_offsets, signed_errors
 from lastlayer.cache.errors import InputError
 
-from ..fit.fitted import Fitted
+from ..fitted import Fitted
 from ..settings import Scale
 from .document import Plot, Row, Section, Series, Table
 from .galleries import gallery
@@ -47,11 +47,11 @@ def class_axis(classes: list[str], scale: Scale) -> Axis | None:
 
 
 def section(fitted: Fitted) -> Section | None:
-    design = fitted.design
-    axis = class_axis(design.classes, fitted.study.settings.scale)
+    split = fitted.split
+    axis = class_axis(split.classes, fitted.study.settings.scale)
     if axis is None or not (masks := labelled_subsets(fitted.study)):
         return None
-    answers, labels = axis.values[fitted.judged.predicted], axis.values[design.labels]
+    answers, labels = axis.values[fitted.held_out.predicted], axis.values[split.labels]
     errors = signed_errors(answers, labels, axis.period)
     step = float(min(np.diff(np.unique(axis.values)), default=1.0))
     rows: list[Row] = []
@@ -61,7 +61,7 @@ def section(fitted: Fitted) -> Section | None:
         rows.append(
             {
                 "rows": term(subset),
-                "mean_absolute_error": design.mean(np.abs(errors), mask),
+                "mean_absolute_error": split.mean(np.abs(errors), mask),
                 "median_absolute_error": float(np.median(np.abs(errors[mask]))),
                 "mean_signed_error": float(errors[mask].mean()),
             }
@@ -73,14 +73,14 @@ def section(fitted: Fitted) -> Section | None:
         title = f"Errors on {subset.photos}"
         plots.append(Plot(title, [bars], x_label=x_label, y_label="share of photos"))
         for offset in offsets.values[offsets.spikes].tolist():
-            share = design.rate(np.isclose(errors, offset), mask)
+            share = split.rate(np.isclose(errors, offset), mask)
             spikes.append({"rows": term(subset), "offset": offset, "share": share})
             examples += np.flatnonzero(mask & np.isclose(errors, offset))[:3].tolist()
             warnings.append(
                 f"{briefly(share)} of {subset.photos} are off by exactly {offset:+g}{axis.unit}: a "
                 "spike that points to a fault in the labels or the photos, not to chance."
             )
-    main = main_subset(design)
+    main = main_subset(split)
     return Section(
         "offsets",
         "How far off",

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lastlayer.analysis.calibration_rows import Source
 from lastlayer.analysis.conformal import rows_needed
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
 from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
-from ..fit.fitted import Calibrated, Fitted
-from ..fit.thresholds import home_rows
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import Row, Section, Table
 from .heads import HEAD_TITLES
 from .subsets import ENOUGH_PHOTOS, OUTSIDE, Subset, class_weights, each_source
@@ -55,8 +55,8 @@ def section(fitted: Fitted) -> Section:
         f"are promised on average over fits, so they may reach {_SLACK} times their limit."
     )
     warnings = [*broken_promises(fitted), *_poor_results(fitted)]
-    if fitted.calibrated:
-        warnings += _too_few_photos(fitted, fitted.calibrated)
+    if fitted.source:
+        warnings += _too_few_photos(fitted, fitted.source)
     return Section(
         "promises",
         "What it promises",
@@ -77,34 +77,34 @@ def broken_promises(fitted: Fitted) -> list[str]:
 
 
 def _promises(fitted: Fitted) -> list[_Promise]:
-    if fitted.calibrated is None:
+    if fitted.source is None:
         return []
-    design, judged, settings = fitted.design, fitted.judged, fitted.study.settings
+    split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
     max_outside, promises = settings.gate.max_outside, []
     for subset, rows in each_source(fitted.study).items():
         if target := settings.confidence.max_error:
-            wrong = design.rate(~judged.correct, rows & judged.automatic)
+            wrong = split.rate(~held_out.correct, rows & held_out.automatic)
             promises.append(_Promise(subset, "the automatic answers are wrong", target, wrong))
-        if fitted.gate and max_outside is None:
+        if max_outside is None:
             limit, refused = (
-                1 - fitted.gate.threshold.whole.level,
-                design.rate(~judged.accepted, rows),
+                1 - fitted.gate_thresholds.final_fit.common.level,
+                split.rate(~held_out.accepted, rows),
             )
             promises.append(_Promise(subset, "them are refused", limit, refused, _SLACK))
-        limit = 1 - fitted.calibrated.limits.whole.sets.level
-        missed = design.rate(~judged.covered, rows)
+        limit = 1 - fitted.set_thresholds.final_fit.common.level
+        missed = split.rate(~held_out.covered, rows)
         promises.append(_Promise(subset, "the shortlists miss the class", limit, missed, _SLACK))
-    if fitted.gate and max_outside is not None:
-        accepted = design.rate(judged.accepted, design.has(Role.OUTSIDE))
+    if max_outside is not None:
+        accepted = split.rate(held_out.accepted, split.has(Role.OUTSIDE))
         promises.append(_Promise(OUTSIDE, "them are accepted", max_outside, accepted, _SLACK))
     return promises
 
 
 def _poor_results(fitted: Fitted) -> list[str]:
-    design, judged, settings = fitted.design, fitted.judged, fitted.study.settings
-    test, warnings = design.has(Role.TEST), []
-    counts = np.bincount(design.labels[test])
-    balanced = rate(judged.correct[test], design.units[test], class_weights(design, test))
+    split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
+    test, warnings = split.has(Role.TEST), []
+    counts = np.bincount(split.labels[test])
+    balanced = rate(held_out.correct[test], split.groups[test], class_weights(split, test))
     # Any guess has a balanced accuracy of one over the number of classes, however rare some are.
     if balanced and (classes := np.count_nonzero(counts)) > 1 and balanced.low <= 1 / classes:
         warnings.append(
@@ -115,16 +115,17 @@ def _poor_results(fitted: Fitted) -> list[str]:
         "test_accuracy",
         "automatic_error",
     }
-    wrong = design.rate(~judged.correct, test & judged.automatic)
+    wrong = split.rate(~held_out.correct, test & (held_out.automatic | (not fitted.source)))
     if not error_is_limited and wrong and wrong.value > _POOR:
         warnings.append(
-            f"Of the answers that it gives by itself, {briefly(wrong)} are wrong. Set --max-error, "
+            f"Of its answers on test photos, {briefly(wrong)} are wrong. Set --max-error, "
             "and the unsure ones go to a person."
         )
     outside_is_limited = settings.gate.max_outside or "outside_accepted" in settings.budgets
-    accepted = design.rate(judged.accepted, design.has(Role.OUTSIDE))
+    accepted = split.rate(held_out.accepted, split.has(Role.OUTSIDE))
     if (
-        not outside_is_limited
+        fitted.source
+        and not outside_is_limited
         and accepted
         and accepted.n >= ENOUGH_PHOTOS
         and accepted.value > _POOR
@@ -133,37 +134,37 @@ def _poor_results(fitted: Fitted) -> list[str]:
             f"It accepts {briefly(accepted)} of the outside photos, and names one of its classes "
             "for each of those."
         )
-    if unlearnt := [design.classes[label] for label in np.flatnonzero(~fitted.head.learnt)]:
+    if unlearnt := [split.classes[label] for label in np.flatnonzero(~fitted.head.learnt)]:
         warnings.append(f"Never predicted, for want of training photos: {listed(unlearnt)}.")
     return warnings
 
 
-def _too_few_photos(fitted: Fitted, calibrated: Calibrated) -> list[str]:
+def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
     """What was asked for and cannot be promised."""
-    settings, limits, warnings = fitted.study.settings, calibrated.limits.whole, []
-    if (target := settings.confidence.max_error) and limits.cutoffs[target].value == NEVER:
+    settings, cutoffs, warnings = fitted.study.settings, fitted.cutoffs.final_fit, []
+    if (target := settings.confidence.max_error) and cutoffs[target].value == NEVER:
         warnings.append(
             f"At most {asked_percent(target)} wrong cannot be promised at any confidence, so every "
             "accepted photo goes to a person. That target takes "
-            f"{what_a_target_needs(limits.cutoffs[target].more_rows)}."
+            f"{what_a_target_needs(cutoffs[target].more_rows)}."
         )
-    if not (fit := calibrated.calibrations.whole).supported:
+    if not (fit := fitted.calibrations.final_fit).supported:
         cause = "the model scores their labels no higher than the other classes"
         if min(fit.right, fit.wrong) < MIN_OF_EACH_OUTCOME:
             cause = f"they hold {fit.right} right and {fit.wrong} wrong answers"
         warnings.append(
-            f"The {photos_of(calibrated.role)} cannot support calibration: {cause}. "
+            f"The {photos_of(source)} cannot support calibration: {cause}. "
             "Its confidence is therefore kept on the low side."
         )
     warnings += small_class_notes(fitted, _MOST_CLASSES_NAMED, only_at_risk=True)
-    if limits.sets.level < settings.confidence.coverage:
+    if (sets := fitted.set_thresholds.final_fit.common).level < settings.confidence.coverage:
         warnings.append(
             "The share of shortlists (prediction sets) that are promised to hold the right class "
-            f"is {short_of(limits.sets.level, settings.confidence.coverage)}: a refused photo gets "
-            f"no shortlist, and {counted(limits.sets.n)} set their length."
+            f"is {short_of(sets.level, settings.confidence.coverage)}: a refused photo gets "
+            f"no shortlist, and {counted(sets.n)} set their length."
         )
-    asked, gate = settings.gate, fitted.gate
-    if gate and not asked.max_outside and (level := gate.threshold.whole.level) < asked.accept:
+    asked, level = settings.gate, fitted.gate_thresholds.final_fit.common.level
+    if not asked.max_outside and level < asked.accept:
         warnings.append(
             f"Of photos of its own classes it can promise to accept {short_of(level, asked.accept)}"
             f". That takes {rows_needed(asked.accept)} independent photos or groups, and there are "
@@ -177,21 +178,24 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
 
     A class is at risk if it is far rarer than others, or the common thresholds failed it.
     """
-    if fitted.calibrated is None:
+    if fitted.source is None:
         return []
-    design, settings = fitted.design, fitted.study.settings
+    split, settings = fitted.split, fitted.study.settings
     level = max(settings.gate.accept, settings.confidence.coverage)
-    rows, needed = home_rows(design, level), rows_needed(level)
-    counts = np.bincount(design.labels[rows], minlength=len(design.classes))
-    sizes = np.bincount(design.labels[rows], design.unit_sizes_in_class[rows], len(counts))
+    rows, needed = np.flatnonzero(fitted.data.calibration), rows_needed(level)
+    counts = np.bincount(split.labels[rows], minlength=len(split.classes))
+    sizes = np.bincount(
+        split.labels[rows], fitted.data.group_sizes(rows, by_class=True), len(counts)
+    )
     independent = counts**2 / np.maximum(sizes, 1)
     named = independent < needed
     if only_at_risk:
         at_risk = independent < independent.max() / 3
-        at_risk[list(fitted.calibrated.limits.whole.classes)] = True
-        at_risk[list(fitted.gate.threshold.limits.whole.classes if fitted.gate else ())] = True
+        at_risk[[*fitted.set_thresholds.final_fit.own, *fitted.gate_thresholds.final_fit.own]] = (
+            True
+        )
         named &= at_risk
-    if not (names := [design.classes[label] for label in np.flatnonzero(named)]):
+    if not (names := [split.classes[label] for label in np.flatnonzero(named)]):
         return []
     return [
         "Too few photos to promise acceptance and shortlists class by class for "
@@ -202,18 +206,16 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
 
 def served_in_words(fitted: Fitted) -> str:
     text = f"The model uses {HEAD_TITLES[fitted.head.kind]}."
-    if fitted.calibrated is None:
-        return f"{text} Without validation photos it refuses nothing, and its confidence is raw."
-    if fitted.gate is None:
-        return text
-    level, settings = percent(fitted.gate.threshold.whole.level), fitted.study.settings
+    if fitted.source is None:
+        return f"{text} Without validation photos it refuses nothing and promises nothing."
+    level, settings = percent(fitted.gate_thresholds.final_fit.common.level), fitted.study.settings
     accepts = f"{level} of photos of its classes"
     if settings.gate.max_outside is not None:
         accepts = f"at most {level} of outside photos"
-    elif fitted.calibrated.role == Role.SHIFTED:
+    elif fitted.source == Source.SHIFTED:
         accepts += ", from elsewhere too"
     text += f" Its gate, which refuses photos unlike any class, is set to accept {accepts}."
-    target, cutoff = settings.confidence.max_error, fitted.policies.whole.min_confidence
+    target, cutoff = settings.confidence.max_error, fitted.layer.thresholds.min_confidence
     if target is None or cutoff == NEVER:
         return text
     return (

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
-from ..rows.splits import places_by
+from lastlayer.analysis.arrays import rows_by_value
+
+from ..fitted import Fitted
+from ..rows.split import Role
 from ..rows.study import Study
 from .copies import copy_clusters
 from .document import Row, Section, Table
@@ -48,14 +49,14 @@ def section(fitted: Fitted) -> Section:
         one._asdict() | {"role": one.role.word, "meaning": _MEANINGS[one.role]}
         for one in _counts(study)
     ]
-    held_out = study.design.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
-    many_leaks = sum(study.decisions.leaked.values()) > _MANY_LEAKS * held_out
+    held_out = study.split.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
+    many_leaks = sum(study.notes.leaked.values()) > _MANY_LEAKS * held_out
     return Section(
         "rows",
         "How the photos were used",
         f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
         f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
-        f"{len(study.design.classes):,} classes are those of {study.decisions.home}.",
+        f"{len(study.split.classes):,} classes are those of {study.notes.home}.",
         tables=[Table("roles", "What each photo is for", rows, unfolded=True)],
         notes=notes,
         warnings=leak_notes(study) if many_leaks else [],
@@ -65,7 +66,7 @@ def section(fitted: Fitted) -> Section:
 def _counts(study: Study) -> list[_Count]:
     sources, names = pd.factorize(study.cache.rows["source"], sort=True)
     labels, spellings = pd.factorize(study.cache.rows["label"])
-    roles, named = study.design.roles, spellings != ""
+    roles, named = study.split.roles, spellings != ""
     return [
         _Count(
             source=str(names[sources[rows[0]]]),
@@ -73,7 +74,7 @@ def _counts(study: Study) -> list[_Count]:
             rows=len(rows),
             classes=int(np.count_nonzero(np.bincount(labels[rows], minlength=len(named))[named])),
         )
-        for rows in places_by(roles * len(names) + sources)
+        for rows in rows_by_value(roles * len(names) + sources)
     ]
 
 
@@ -87,7 +88,7 @@ def roles_in_words(study: Study) -> str:
 
 
 def role_notes(study: Study) -> list[str]:
-    decided = study.decisions
+    decided = study.notes
     notes = [
         f"{role.word.capitalize()} in {source}: {listed(names)}."
         for role, source, names in decided.foreign_classes
@@ -102,7 +103,7 @@ def role_notes(study: Study) -> list[str]:
             "those, its figures are too good: give the photos it never saw as a test split."
         )
     notes += _split_notes(study)
-    if clusters := copy_clusters(study.design):
+    if clusters := copy_clusters(study.split):
         notes.append(
             f"{sum(map(len, clusters)):,} photos are copies or near copies, in "
             f"{counted(len(clusters), 'cluster')}. Each cluster stays together and counts as about "
@@ -119,28 +120,28 @@ def leak_notes(study: Study) -> list[str]:
         f"{count:,} {photos_of(role)} are left out: each is a near copy of a photo that the model "
         "is fitted on, or in its group, and would flatter it. tables/predictions.csv calls them "
         "leaked."
-        for role, count in study.decisions.leaked.items()
+        for role, count in study.notes.leaked.items()
     ]
 
 
 def _split_notes(study: Study) -> list[str]:
-    design = study.design
+    split = study.split
     notes: list[str] = []
-    for role, share, donor in study.decisions.made_splits:
+    for role, share, donor in study.notes.made_splits:
         pool = "the photos left for training" if notes else "the photos given for training"
         notes.append(
             f"Plain split: {asked_percent(share)} of "
             f"{pool if donor == Role.TRAIN else f'the given {donor.word} photos'} were drawn at "
             f"random as {role.word} photos. The model does not learn from them."
         )
-    if design.cross_validated:
+    if split.cross_validated:
         uses = {Role.TEST: "the test figures", Role.VALIDATION: "its confidence and thresholds"}
         notes.append(
-            f"Cross-validated in {design.training_folds} folds: each training photo was judged by "
+            f"Cross-validated in {study.data.n_folds} folds: each training photo was judged by "
             "a model that did not see it, which gives "
-            f"{joined([uses[role] for role in design.cross_validated])}. The exported model "
+            f"{joined([uses[role] for role in split.cross_validated])}. The exported model "
             "learns from all of them."
         )
-    elif not notes and design.has(Role.TRAIN).any():
-        notes.append(f"Plain split, as {study.decisions.home} gives it.")
+    elif not notes and split.has(Role.TRAIN).any():
+        notes.append(f"Plain split, as {study.notes.home} gives it.")
     return notes

@@ -6,7 +6,7 @@ from lastlayer.analysis.intervals import auroc, rate
 from lastlayer.analysis.selective import risk_coverage
 from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
-from ..fit.fitted import Fitted
+from ..fitted import Fitted
 from .document import Plot, Row, Section, Series, Table
 from .subsets import labelled_subsets, main_subset
 from .words import briefly, percent, term
@@ -23,9 +23,9 @@ def section(fitted: Fitted) -> Section | None:
     rows: list[Row] = []
     sentence, curves, warnings = "", [], []
     for subset, mask in labelled_subsets(fitted.study).items():
-        confidence, correct = fitted.judged.confidence[mask], fitted.judged.correct[mask]
+        confidence, correct = fitted.held_out.confidence[mask], fitted.held_out.correct[mask]
         units, order, n = (
-            fitted.design.units[mask],
+            fitted.split.groups[mask],
             np.argsort(-confidence, kind="stable"),
             len(correct),
         )
@@ -47,7 +47,7 @@ def section(fitted: Fitted) -> Section | None:
         drawn = np.unique(np.linspace(n // 20, n - 1, 80).astype(int))
         shares, accuracies = ((drawn + 1) / n).tolist(), risk.accuracy[drawn].tolist()
         curves.append(Series(subset.photos, shares, accuracies, style="line"))
-        if subset == main_subset(fitted.design):
+        if subset == main_subset(fitted.split):
             sentence = (
                 f"Answering only the surest 80% of {subset.photos} takes accuracy from "
                 f"{briefly(rate(correct))} to {briefly(accuracy[80])}."

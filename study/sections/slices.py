@@ -7,8 +7,8 @@ from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration import calibration_error
 from lastlayer.cache.errors import InputError
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import Row, Section, Table
 from .subsets import binned
 from .words import percent, photos_of, term
@@ -18,7 +18,7 @@ _ROLES = (Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN, Role.UNLABELLED)
 
 
 def section(fitted: Fitted) -> Section | None:
-    settings, design, judged = fitted.study.settings, fitted.design, fitted.judged
+    settings, split, held_out = fitted.study.settings, fitted.split, fitted.held_out
     if not settings.slices:
         return None
     rows: list[Row] = []
@@ -26,11 +26,11 @@ def section(fitted: Fitted) -> Section | None:
     for column in settings.slices:
         for value, inside in _slices(fitted.study.cache.rows[column]).items():
             for role in _ROLES:
-                if not (mask := inside & design.has(role)).any():
+                if not (mask := inside & split.has(role)).any():
                     continue
-                known = mask & (design.labels >= 0)
-                answers = judged.confidence[known], judged.correct[known]
-                if accuracy := design.rate(judged.correct, known):
+                known = mask & (split.labels >= 0)
+                answers = held_out.confidence[known], held_out.correct[known]
+                if accuracy := split.rate(held_out.correct, known):
                     accuracies.append(
                         (accuracy.value, f"{photos_of(role)} whose {column} is {value}")
                     )
@@ -41,9 +41,9 @@ def section(fitted: Fitted) -> Section | None:
                         "rows": term(role),
                         "accuracy": accuracy,
                         "ece": calibration_error(
-                            *answers, settings.confidence.bins, design.units[known]
+                            *answers, settings.confidence.bins, split.groups[known]
                         ),
-                        "accepted": design.rate(judged.accepted, mask) if fitted.gate else None,
+                        "accepted": split.rate(held_out.accepted, mask) if fitted.source else None,
                     }
                 )
     sentence = "No slice has labelled photos."

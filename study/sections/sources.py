@@ -8,8 +8,8 @@ from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.intervals import Estimate, difference, effective_rows, rate
 from lastlayer.analysis.significance import ALPHA, fisher_exact, holm
 
-from ..fit.fitted import Fitted
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import Plot, Row, Section, Series, Table, Term, series
 from .subsets import (
     SHIFTED,
@@ -33,19 +33,19 @@ class SourceGap(NamedTuple):
 
 def source_gap(fitted: Fitted, shifted: Mask) -> SourceGap:
     """Test rows are weighted to the class mix of `shifted`. The gap is on the classes of both."""
-    design, correct = fitted.design, fitted.judged.correct
-    home = tests_of_same_classes(design, shifted)
-    away, counts = shifted & np.isin(design.labels, design.labels[home]), []
+    split, correct = fitted.split, fitted.held_out.correct
+    home = tests_of_same_classes(split, shifted)
+    away, counts = shifted & np.isin(split.labels, split.labels[home]), []
     sides = [
-        (1.0 * correct[home], design.units[home], class_weights(design, home, away)),
-        (1.0 * correct[away], design.units[away], None),
+        (1.0 * correct[home], split.groups[home], class_weights(split, home, away)),
+        (1.0 * correct[away], split.groups[away], None),
     ]
     at_home, there = estimates = [rate(*side) for side in sides]
     for side, one in zip(sides, estimates, strict=True):
         n = round(effective_rows(*side)) if one else 0
         counts += [round(one.value * n) if one else 0, n]
     gap = difference(at_home, there)
-    return SourceGap(at_home, design.rate(correct, shifted), gap, fisher_exact(*counts))
+    return SourceGap(at_home, split.rate(correct, shifted), gap, fisher_exact(*counts))
 
 
 def section(fitted: Fitted) -> Section | None:
@@ -53,7 +53,7 @@ def section(fitted: Fitted) -> Section | None:
     gaps = {subset: source_gap(fitted, mask) for subset, mask in masks.items() if subset != TEST}
     if not gaps:
         return None
-    on_test = fitted.design.rate(fitted.judged.correct, fitted.design.has(Role.TEST))
+    on_test = fitted.split.rate(fitted.held_out.correct, fitted.split.has(Role.TEST))
     rows: list[Row] = [{"rows": Term("home test, all classes", "test photos"), "accuracy": on_test}]
     adjusted = holm([one.p_value for one in gaps.values()]).tolist()
     may_warn, warnings = each_source(fitted.study), []
@@ -91,8 +91,8 @@ def section(fitted: Fitted) -> Section | None:
 
 
 def _class_by_class(fitted: Fitted) -> Plot:
-    labels, correct = fitted.design.labels, fitted.judged.correct
-    both = [fitted.design.rows(role) for role in (Role.TEST, Role.SHIFTED)]
+    labels, correct = fitted.split.labels, fitted.held_out.correct
+    both = [fitted.split.rows(role) for role in (Role.TEST, Role.SHIFTED)]
     shared = np.intersect1d(labels[both[0]], labels[both[1]])
     test, shifted = (
         np.bincount(labels[rows], correct[rows])[shared] / np.bincount(labels[rows])[shared]

@@ -1,15 +1,17 @@
 """The sets of rows that figures are given for."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Mask
+from lastlayer.analysis.arrays import Floats, Ints, Mask
 
-from ..rows.design import Design, Role
+from ..rows.split import Role, Split
 from ..rows.study import Study
 
+MAX_TEST_ROWS = 20_000
 SMALL_BOX = 0.1
 # A figure from fewer photos than this stays in the tables, and leads no sentence or warning.
 ENOUGH_PHOTOS = 20
@@ -50,14 +52,14 @@ SMALL = Subset(Role.TEST, small=True)
 
 def gate_subsets(study: Study) -> dict[Subset, Mask]:
     """The sets whose acceptance is reported. Several shifted sources also come one by one."""
-    design, rows = study.design, study.cache.rows
-    masks = {TEST: design.has(Role.TEST)}
+    split, rows = study.split, study.cache.rows
+    masks = {TEST: split.has(Role.TEST)}
     masks[SMALL] = masks[TEST] & (rows["box_fraction"] < SMALL_BOX).to_numpy()
-    masks[SHIFTED] = design.has(Role.SHIFTED)
+    masks[SHIFTED] = split.has(Role.SHIFTED)
     sources = rows["source"][masks[SHIFTED]].unique()
     for name in sources if len(sources) > 1 else ():
         masks[Subset(Role.SHIFTED, name)] = masks[SHIFTED] & (rows["source"] == name).to_numpy()
-    masks |= {one: design.has(one.role) for one in (OUTSIDE, UNSEEN, UNLABELLED)}
+    masks |= {one: split.has(one.role) for one in (OUTSIDE, UNSEEN, UNLABELLED)}
     return {one: mask for one, mask in masks.items() if mask.any()}
 
 
@@ -75,21 +77,33 @@ def each_source(study: Study) -> dict[Subset, Mask]:
     return {subset: mask for subset, mask in masks.items() if mask.sum() >= ENOUGH_PHOTOS}
 
 
-def main_subset(design: Design) -> Subset:
+def main_subset(split: Split) -> Subset:
     """The set that sentences speak of. A data set's own test can flatter, so shifted rows lead."""
-    enough = ENOUGH_PHOTOS if design.has(Role.TEST).any() else 1
-    return SHIFTED if design.has(Role.SHIFTED).sum() >= enough else TEST
+    enough = ENOUGH_PHOTOS if split.has(Role.TEST).any() else 1
+    return SHIFTED if split.has(Role.SHIFTED).sum() >= enough else TEST
 
 
-def tests_of_same_classes(design: Design, shifted: Mask) -> Mask:
-    return design.has(Role.TEST) & np.isin(design.labels, design.labels[shifted])
+def sample_of_each(study: Study, roles: Sequence[Role], most: int) -> Mask:
+    """At most `most` rows of each role."""
+    samples = [study.data.sample(study.split.rows(role), most) for role in roles]
+    return np.isin(study.split.all_rows, np.concatenate(samples))
 
 
-def class_weights(design: Design, rows: Mask, like: Mask | None = None) -> Floats:
+def plain_split(study: Study) -> tuple[Ints, Ints]:
+    """Training rows, and a bounded sample of other rows to test on."""
+    train, test = study.split.plain_split()
+    return train[study.data.train[train]], study.data.sample(test, MAX_TEST_ROWS)
+
+
+def tests_of_same_classes(split: Split, shifted: Mask) -> Mask:
+    return split.has(Role.TEST) & np.isin(split.labels, split.labels[shifted])
+
+
+def class_weights(split: Split, rows: Mask, like: Mask | None = None) -> Floats:
     """Weights for `rows` that give each class an equal total, or its share of the rows `like`."""
-    labels, classes = design.labels[rows], len(design.classes)
+    labels, classes = split.labels[rows], len(split.classes)
     wanted = (
-        np.ones(classes) if like is None else np.bincount(design.labels[like], minlength=classes)
+        np.ones(classes) if like is None else np.bincount(split.labels[like], minlength=classes)
     )
     return wanted[labels] / np.bincount(labels, minlength=classes)[labels]
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, each_block
+from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.probe import ABSENT_LOGIT
 from lastlayer.analysis.suspects import fit_label_noise
 
-from ..fit.fitted import Fitted
-from ..fit.heads import Head
-from ..rows.design import Role
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import NextStep, Row, Section, Table
 from .galleries import gallery, photo_rows
 from .words import counted
@@ -18,11 +18,11 @@ _NOISE_ROWS_TIMES_CLASSES = 600_000
 
 
 def section(fitted: Fitted) -> Section:
-    study, design, judged = fitted.study, fitted.design, fitted.judged
-    checked = np.flatnonzero(fitted.head.can_judge & ~design.has(Role.LEAKED))
-    disputed = checked[~judged.correct[checked]]
+    study, split, held_out = fitted.study, fitted.split, fitted.held_out
+    checked = np.flatnonzero(fitted.head.can_predict_label & ~split.has(Role.LEAKED))
+    disputed = checked[~held_out.correct[checked]]
     chance = study.memo(_chance_wrong, fitted.head, checked, disputed)
-    corrected = study.decisions.corrections.rows if study.decisions.corrections else checked[:0]
+    corrected = study.notes.corrections.rows if study.notes.corrections else checked[:0]
     order = np.argsort(-chance, kind="stable")
     order = order[(chance[order] > 0.5) & ~np.isin(disputed[order], corrected)]
     suspects = disputed[order].tolist()
@@ -30,7 +30,7 @@ def section(fitted: Fitted) -> Section:
         "Each is judged by a model that did not learn from that photo, and by how often labels "
         "here seem wrong. A hard photo can be suspect too: look before relabelling."
     ]
-    if design.training_seen:
+    if split.training_seen:
         notes.append(
             "Your model has probably learnt its training labels, wrong ones too; a cache from a "
             "pretrained backbone would check those."
@@ -41,9 +41,9 @@ def section(fitted: Fitted) -> Section:
     rows: list[Row] = [
         {
             **photo,
-            "label": design.classes[design.labels[row]],
-            "looks_like": design.classes[judged.predicted[row]],
-            "probability_of_label": float(judged.label_probability[row]),
+            "label": split.classes[split.labels[row]],
+            "looks_like": split.classes[held_out.predicted[row]],
+            "probability_of_label": float(held_out.label_probability[row]),
             "chance_wrong": float(wrong),
         }
         for row, photo, wrong in zip(
@@ -64,11 +64,11 @@ def section(fitted: Fitted) -> Section:
 
 def _chance_wrong(head: Head, checked: Ints, disputed: Ints) -> Floats:
     """For each `disputed` row, given the label noise among all `checked` rows."""
-    design, head = head.examples.design, head.at_home()
-    most = max(_NOISE_ROWS_TIMES_CLASSES // len(design.classes), 2 * len(design.classes))
-    sample, labels = design.sample(checked, most), design.labels[disputed]
-    trained = design.labels[design.rows(Role.TRAIN)]
-    noise = fit_label_noise(_floored(head.logits(sample)[:]), design.labels[sample], trained)
+    data, head = head.data, head.for_training_mix()
+    most = max(_NOISE_ROWS_TIMES_CLASSES // data.n_classes, 2 * data.n_classes)
+    sample, labels = data.sample(checked, most), data.labels[disputed]
+    trained = data.train_labels[data.train]
+    noise = fit_label_noise(_floored(head.logits(sample)[:]), data.labels[sample], trained)
 
     def of_block(block: slice, logits: Floats) -> Floats:
         return noise.chance_wrong(_floored(logits), labels[block])

@@ -1,13 +1,16 @@
 """What each error target would answer automatically, and what it would pass to a person."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lastlayer.analysis.arrays import Mask
+from lastlayer.analysis.classifier import min_confidences
 from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
 
-from ..fit.fitted import Calibrated, Fitted
-from ..rows.design import Role
-from .commands import export_command, served_accept
+from ..fitted import Fitted
+from ..rows.split import Role
+from .commands import export_command
 from .document import Row, Section, Slider, SliderStop, Table
 from .promises import review_rule, what_a_target_needs
 from .subsets import labelled_subsets
@@ -24,18 +27,18 @@ _HEADINGS = {
 
 
 def section(fitted: Fitted) -> Section | None:
-    design, masks, calibrated = fitted.design, labelled_subsets(fitted.study), fitted.calibrated
-    if calibrated is None or not masks:
+    split, masks = fitted.split, labelled_subsets(fitted.study)
+    if fitted.source is None or not masks:
         return None
-    asked, cutoffs = fitted.study.settings.confidence.max_error, calibrated.limits.whole.cutoffs
+    asked, cutoffs = fitted.study.settings.confidence.max_error, fitted.cutoffs.final_fit
     rows: list[Row] = []
     sentences = []
     for target, cutoff in cutoffs.items():
-        automatic, possible = _automatic(fitted, calibrated, target), cutoff.value != NEVER
-        outside = design.rate(automatic, design.has(Role.OUTSIDE))
+        automatic, possible = _automatic(fitted, target), cutoff.value != NEVER
+        outside = split.rate(automatic, split.has(Role.OUTSIDE))
         for subset, mask in masks.items():
-            share = design.rate(automatic, mask)
-            wrong = design.rate(~fitted.judged.correct, mask & automatic)
+            share = split.rate(automatic, mask)
+            wrong = split.rate(~fitted.held_out.correct, mask & automatic)
             rows.append(
                 {
                     "max_error": target,
@@ -54,9 +57,9 @@ def section(fitted: Fitted) -> Section | None:
                     f"{briefly(wrong)} of them wrongly."
                 )
     slider = None
-    if fitted.gate and design.has(Role.TEST).any():
+    if split.has(Role.TEST).any():
         targets = [*cutoffs, None]
-        stops = [_stop(fitted, calibrated, target) for target in targets]
+        stops = [_stop(fitted, target) for target in targets]
         label = "Most wrong answers wanted among automatic ones"
         slider = Slider("max-error", label, stops, targets.index(asked))
     note = (
@@ -64,7 +67,7 @@ def section(fitted: Fitted) -> Section | None:
         "of the known classes that are like these. Photos of anything else count as neither right "
         "nor wrong."
     )
-    rule = _rule(calibrated, asked or _EXAMPLE_TARGET)
+    rule = _rule(fitted, asked or _EXAMPLE_TARGET)
     return Section(
         "targets",
         "Answer, or pass to a person",
@@ -77,22 +80,18 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def _automatic(fitted: Fitted, calibrated: Calibrated, target: float | None) -> Mask:
+def _automatic(fitted: Fitted, target: float | None) -> Mask:
     """The rows that a run with this `max_error` would answer by itself."""
-    judged, limits = fitted.judged, calibrated.limits
-    if target is None:
-        return judged.accepted
-    if limits.whole.cutoffs[target].value == NEVER:
-        return np.zeros_like(judged.accepted)
-    cutoffs = np.array([one.cutoffs[target].value for one in limits.fits], np.float32)
-    return judged.accepted & (judged.confidence >= cutoffs[limits.judge])
+    cutoffs = min_confidences(fitted.cutoffs, target)
+    sure = fitted.held_out.confidence >= np.array(cutoffs.fits, np.float32)[cutoffs.fold_of]
+    return np.asarray(fitted.held_out.accepted & sure)
 
 
-def _rule(calibrated: Calibrated, target: float | None) -> str:
+def _rule(fitted: Fitted, target: float | None) -> str:
     if target is None:
         return "No target: no answer goes to a person."
     cutoff, wanted = (
-        calibrated.limits.whole.cutoffs[target],
+        fitted.cutoffs.final_fit[target],
         f"At most {asked_percent(target)} wrong",
     )
     if cutoff.value == NEVER:
@@ -101,17 +100,18 @@ def _rule(calibrated: Calibrated, target: float | None) -> str:
     return f"{wanted} can be promised. {review_rule(cutoff.value)}."
 
 
-def _stop(fitted: Fitted, calibrated: Calibrated, target: float | None) -> SliderStop:
-    design, judged, test = fitted.design, fitted.judged, fitted.design.has(Role.TEST)
-    automatic = _automatic(fitted, calibrated, target)
+def _stop(fitted: Fitted, target: float | None) -> SliderStop:
+    split, held_out, test = fitted.split, fitted.held_out, fitted.split.has(Role.TEST)
+    automatic = _automatic(fitted, target)
     decisions = {
-        "Answered automatically": design.rate(automatic, test),
-        "Passed to a person": design.rate(judged.accepted & ~automatic, test),
-        "Refused": design.rate(~judged.accepted, test),
+        "Answered automatically": split.rate(automatic, test),
+        "Passed to a person": split.rate(held_out.accepted & ~automatic, test),
+        "Refused": split.rate(~held_out.accepted, test),
     }
-    errors = {"Wrong among automatic answers": design.rate(~judged.correct, test & automatic)}
-    if outside := design.rate(automatic, design.has(Role.OUTSIDE)):
+    errors = {"Wrong among automatic answers": split.rate(~held_out.correct, test & automatic)}
+    if outside := split.rate(automatic, split.has(Role.OUTSIDE)):
         errors["Outside photos answered automatically"] = outside
-    command = export_command(fitted.study, served_accept(fitted.study), target)
+    settings = fitted.study.settings
+    wanted = replace(settings, confidence=replace(settings.confidence, max_error=target))
     charts = {"Test photos": decisions, "Errors": errors}
-    return SliderStop(_rule(calibrated, target), command, charts)
+    return SliderStop(_rule(fitted, target), export_command(fitted.study, wanted), charts)

@@ -4,53 +4,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
-from lastlayer.analysis.cross_fitting import CrossFit
-from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.arrays import Ints, Mask, Rows
+from lastlayer.analysis.classifier import Classifier, Fit
+from lastlayer.analysis.data import Data, OwnHead
+from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.intervals import rate
-from lastlayer.analysis.last_layer import LastLayer
-from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import take
 
-from ..fit import gating
-from ..fit.fitted import Calibrated, Fitted, calibrate_on
-from ..fit.heads import Head, HeadKind, guess, own_head
-from ..fit.probes import cross_fit_probe, tune_probe
-from ..fit.thresholds import needs_training_scores, served_threshold
-from ..memo import Memo
-from ..rows.design import Role
-from ..rows.study import Examples
+from ..fitted import Fitted
+from ..rows.split import Role
 from .document import Row, Section, Table
 from .words import briefly, in_words
 
-_TURNS = ("first", "second", "third")
+_TURNS = 3
 _MOST_ROWS = 4000
 
 
 def section(fitted: Fitted) -> Section | None:
     """Only where no outside photo can show it, and two classes would be left."""
-    design, examples = fitted.design, fitted.study.examples
-    if fitted.gate is None or design.has(Role.OUTSIDE).any() or len(design.classes) < 3:
+    split, data = fitted.split, fitted.data
+    if fitted.source is None or split.has(Role.OUTSIDE).any() or data.n_classes < _TURNS:
         return None
-    rows = design.sample(design.rows(Role.TRAIN, Role.VALIDATION), _MOST_ROWS)
+    rows = data.sample(split.rows(Role.TRAIN, Role.VALIDATION), _MOST_ROWS)
     accepted, automatic = np.zeros(len(rows), bool), dict[float, Mask]()
-    order = np.random.default_rng(0).permutation(len(design.classes))
-    for number, turn in enumerate(_TURNS):
-        kept = np.setdiff1d(order, order[number :: len(_TURNS)])
-        absent = ~np.isin(design.labels[rows], kept)
-        rest = _without(examples, rows[~absent], kept)
-        if not all(rest.design.has(role).any() for role in (Role.TRAIN, Role.VALIDATION)):
+    order = np.random.default_rng(0).permutation(data.n_classes)
+    for turn in range(_TURNS):
+        kept = np.setdiff1d(order, order[turn::_TURNS])
+        absent = ~np.isin(split.labels[rows], kept)
+        if (refitted := _refit(fitted, _only(data, rows[~absent], kept), kept)) is None:
             return None
-        try:
-            layer, calibrated = _refit(fitted, fitted.gate.method, rest, turn)
-        except InputError:  # the classes that are left have too few photos
-            return None
-        answers = layer.answer(take(examples.features, rows[absent]))
-        accepted[absent], confidence = answers.accepted, answers.probabilities.max(axis=1)
-        for target, cutoff in calibrated.limits.whole.cutoffs.items():
+        classifier, fit = refitted
+        answers = classifier.layer_.answer(Rows(data.features, rows[absent]))
+        accepted[absent] = answers.accepted
+        for target, cutoff in fit.cutoffs.final_fit.items():
             sure = automatic.setdefault(target, np.zeros(len(rows), bool))
-            sure[absent] = answers.accepted & (confidence >= cutoff.value)
-    classes = design.labels[rows]  # as the groups: the next stranger will be of another class
+            sure[absent] = answers.accepted & (answers.confidence >= cutoff.value)
+    classes = split.labels[rows]  # as the groups: the next stranger will be of another class
     rates = {target: rate(sure, classes) for target, sure in [(None, accepted), *automatic.items()]}
     table: list[Row] = [
         {"max_error": at, "answered_automatically": one} for at, one in rates.items()
@@ -61,7 +49,7 @@ def section(fitted: Fitted) -> Section | None:
         "automatically, all of those wrongly."
     )
     note = (
-        f"The model was fitted again without a third of the {len(design.classes)} classes, each "
+        f"The model was fitted again without a third of the {len(split.classes)} classes, each "
         "third in turn, and shown their photos. Unrelated pictures are far easier to refuse."
     )
     caption = "Photos of a withheld class, without and with a target"
@@ -75,39 +63,32 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def _refit(fitted: Fitted, method: str, rest: Examples, turn: str) -> tuple[LastLayer, Calibrated]:
-    """Its slow part is remembered apart from the thresholds, which reruns change."""
-    asked, kind = fitted.study.settings, fitted.head.kind
-    training = needs_training_scores(rest.design, asked.gate.accept, asked.confidence.coverage)
-    linear, scored = fitted.study.memo(_head_and_gate, rest, turn, kind, method, training)
-    head = Head(rest, kind, linear)
-    predicted, role = guess(head, kind).predicted, Role.VALIDATION
-    threshold = served_threshold(head, scored.out_of_sample, predicted, role, asked.gate)
-    calibrated = calibrate_on(head, role, threshold, asked.confidence, Memo())
-    return LastLayer(linear.whole, scored.gate, calibrated.policies.whole), calibrated
+def _refit(fitted: Fitted, rest: Data, kept: Ints) -> tuple[Classifier, Fit] | None:
+    """None if the classes that are left have too few photos."""
+    if not (rest.train.any() and rest.calibration.any()):
+        return None
+    names, asked = fitted.classifier.classes_[kept], fitted.classifier.get_params()
+    for name, value in asked.items():
+        if isinstance(value, dict):  # a share for each class
+            asked[name] = {label: share for label, share in value.items() if label in names}
+    classifier = Classifier(**asked).set_params(gate=fitted.gate_method)
+    try:
+        fit = classifier.fit_split(rest, names, head_kind=fitted.head.kind, run=fitted.study.memo)
+    except DataError:
+        return None
+    return (classifier, fit) if fit.source else None
 
 
-def _head_and_gate(
-    examples: Examples, _: str, kind: HeadKind, method: str, with_training: bool
-) -> tuple[CrossFit[LinearHead], gating.ScoredGate]:
-    linear = own_head(examples).linear if kind == HeadKind.OWN else None
-    linear = linear or cross_fit_probe(examples, tune_probe(examples))
-    head = Head(examples, kind, linear)
-    gating.choose_method(gating.gate_inputs(head, linear.whole, examples.design.everything), method)
-    return linear, gating.score_gate(head, linear, method, with_training)
-
-
-def _without(examples: Examples, rows: Ints, kept: Ints) -> Examples:
+def _only(data: Data, rows: Ints, kept: Ints) -> Data:
     """Only the classes `kept`. The own head forgets the others too, or it would recognise them."""
-    design, layer, columns = examples.design.select(rows), examples.layer, examples.own_columns
-    names = [design.classes[label] for label in kept]
-    design = replace(
-        design, classes=names, class_labels=names, labels=np.searchsorted(kept, design.labels)
+    numbers = np.full(data.n_classes + 1, -1)  # the last is for the label -1
+    numbers[kept] = range(len(kept))
+    if own := data.own_head:
+        left = np.setdiff1d(range(len(own.layer.bias)), np.delete(own.columns, kept))
+        columns = np.where(own.known[kept], np.searchsorted(left, own.columns[kept]), -1)
+        own = OwnHead(own.layer.rows(left), columns)
+    data = data.select(rows)
+    labels, train_labels = numbers[data.labels], numbers[data.train_labels]
+    return replace(
+        data, n_classes=len(kept), labels=labels, train_labels=train_labels, own_head=own
     )
-    if layer is not None and columns is not None:
-        order = np.append(np.take(columns, kept), np.setdiff1d(range(len(layer.bias)), columns))
-        layer, columns = layer.rows(order), list(range(len(kept)))
-    else:
-        layer = columns = None
-    mix = None if examples.class_mix is None else examples.class_mix[kept]
-    return Examples(design, take(examples.features, rows), layer, None, columns, [], mix)

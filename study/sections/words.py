@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from lastlayer.analysis.calibration import CalibrationError
+from lastlayer.analysis.calibration_rows import Source
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.significance import PairedTest, Verdict
 
-from ..rows.design import Role
+from ..rows.split import Role
 from .document import Row, Term
 from .subsets import Subset
 
@@ -71,13 +72,16 @@ def marked(key: str, shown: str, served: bool) -> Term:
     return Term(f"{key} (served)", f"{shown} (served)") if served else Term(key, shown)
 
 
-def photos_of(role: Role) -> str:
-    return Subset(role).photos
+def _subset(which: Subset | Role | Source) -> Subset:
+    return which if isinstance(which, Subset) else Subset(Role[which.name])
 
 
-def term(which: Subset | Role) -> Term:
-    subset = Subset(which) if isinstance(which, Role) else which
-    return Term(subset.key, subset.photos)
+def photos_of(which: Role | Source) -> str:
+    return _subset(which).photos
+
+
+def term(which: Subset | Role | Source) -> Term:
+    return Term(_subset(which).key, _subset(which).photos)
 
 
 def verdict_word(test: PairedTest, above: str, below: str) -> str:

@@ -47,7 +47,9 @@ def test_the_gradient_equals_its_formula(rows):
 def test_a_study_too_large_to_hold_still_learns_from_every_row(monkeypatch):
     cache, settings = from_arrays(*lumpy(30_000)), Settings(splits=Splits(near_copies=False))
     whole = fit_study(open_study(cache, settings))
-    monkeypatch.setattr("lastlayer.study.rows.study._MAX_PROBE_ROWS", 100)
+    monkeypatch.setattr("lastlayer.analysis.data._MAX_PROBE_ROWS", 100)
     streamed = fit_study(open_study(cache, settings))
-    assert streamed.probe.penalty != whole.probe.penalty
-    assert streamed.served.correct.mean() == pytest.approx(whole.served.correct.mean(), abs=0.005)
+    assert streamed.head.fits.final_fit.penalty != whole.head.fits.final_fit.penalty
+    assert streamed.final_fit.correct.mean() == pytest.approx(
+        whole.final_fit.correct.mean(), abs=0.005
+    )

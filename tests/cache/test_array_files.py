@@ -10,7 +10,7 @@ from lastlayer.cache import from_arrays, read_cache
 from lastlayer.cache.array_files import read_array
 from lastlayer.cache.errors import InputError
 from lastlayer.study import open_study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 
 X, Y = clusters(2)
 X = X.astype(np.float32)
@@ -69,5 +69,5 @@ def test_probabilities_are_named_as_such(shares):
 def test_1_and_1_point_0_are_one_class_but_007_is_not_7():
     home = ["1", "1.0", "7", "007", "1.5"] * 16
     cache = from_arrays(X, home + ["7.0"] * 20, columns={"source": ["a"] * 80 + ["b"] * 20})
-    design = open_study(cache).design
-    assert sorted(design.classes) == ["007", "1", "1.5", "7"] and not design.has(Role.OUTSIDE).any()
+    split = open_study(cache).split
+    assert sorted(split.classes) == ["007", "1", "1.5", "7"] and not split.has(Role.OUTSIDE).any()

@@ -18,7 +18,7 @@ from lastlayer.export import export_model
 from lastlayer.export import run as exporter
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, fit_study, open_study
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Confidence, Gate
 
 
@@ -67,15 +67,15 @@ def test_degenerate_studies_serve_what_they_report(tmp_path, name):
     study = open_study(from_arrays(x, y, columns={} if split is None else {"split": split}))
     in_set, test = (
         assert_graph_is_the_analysis(study, tmp_path)["in_set"],
-        study.design.has(Role.TEST),
+        study.split.has(Role.TEST),
     )
-    served = fit_study(study).served
+    served = fit_study(study).final_fit
     assert (in_set[test, y[test]] & served.accepted[test] != served.covered[test]).sum() <= 1
 
 
 def assert_graph_is_the_analysis(study, folder):
     export_model(study, folder)
-    features = study.examples.features
+    features = study.data.features
     layer, outputs = fit_study(study).layer, Model(folder).run(features)
     expected = vars(layer.answer(features))
     assert outputs.keys() == expected.keys()
@@ -116,13 +116,13 @@ def test_features_in_from_report_to_a_folder_that_runs_alone(tmp_path, capsys):
 
 FAULTS = {
     "logits": lambda a: replace(a, head=replace(a.head, bias=a.head.bias + 0.01)),
-    "probabilities": lambda a: replace(a, policy=replace(a.policy, calibrator=Temperature(9.0))),
+    "probabilities": lambda a: replace(a, calibrator=Temperature(9.0)),
     "gate score": lambda a: replace(a, gate=WeightedSum([a.gate], [1.0], 0.1)),
     "prediction set": lambda a: replace(
-        a, policy=replace(a.policy, set_thresholds=np.full(4, -1e-9))
+        a, thresholds=replace(a.thresholds, min_set_probabilities=np.full(4, 1e-9))
     ),
-    "gate decision": lambda a: replace(a, policy=replace(a.policy, threshold=0.0)),
-    "review decision": lambda a: replace(a, policy=replace(a.policy, min_confidence=0.9)),
+    "gate decision": lambda a: replace(a, thresholds=replace(a.thresholds, gate=0.0)),
+    "review decision": lambda a: replace(a, thresholds=replace(a.thresholds, min_confidence=0.9)),
 }
 
 
@@ -238,7 +238,7 @@ def test_an_int8_cache_is_served_as_it_was_measured(tmp_path, photos):
     study = open_study(cache)
     served = Model(export_model(study, tmp_path / "m", int8=True).graph)
     answers = served.answer([photos / path for path in cache.rows["path"]])
-    measured = fit_study(study).served.gate_score
+    measured = fit_study(study).final_fit.gate_score
     assert [one["gate"]["score"] for one in answers] == pytest.approx(measured, abs=2e-3)
 
 

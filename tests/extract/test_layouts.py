@@ -189,7 +189,7 @@ def test_copies_share_a_fold():
     paths = [f"{n // 3}_jpg.rf.{n:x}.jpg" for n in range(120)]
     features = np.random.default_rng(0).normal(size=(120, 16))
     cache = from_arrays(features, np.arange(120) // 60, columns={"path": paths})
-    assert (open_study(cache).design.folds.reshape(40, 3).std(axis=1) == 0).all()
+    assert (open_study(cache).data.folds.reshape(40, 3).std(axis=1) == 0).all()
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from lastlayer.serve_min.answer_table import drift_of_rows
 from lastlayer.serve_min.drift import Readings, Reference, detect_drift
 from lastlayer.serve_min.model import Model
 from lastlayer.study import open_study
-from lastlayer.study.fit.fitted import fit_study
-from lastlayer.study.sections.drift import drift_reference
+from lastlayer.study.fitted import fit_study
+from lastlayer.study.sections.drift import drift_reference, reference_rows
 from lastlayer.study.sections.drift import section as drift_section
 
 CLASSES = ["ant", "bee", "cow", "doe"]
@@ -111,10 +111,10 @@ def test_the_exported_folder_and_the_report_give_one_verdict(tmp_path, capsys):
 def test_the_reference_is_bounded_out_of_sample_and_knows_its_groups():
     x, y = clusters(each=2000)
     fitted = fit_study(open_study(from_arrays(x, y, columns={"group": np.arange(8000) // 4})))
-    reference = drift_reference(fitted)
+    reference = drift_reference(fitted.held_out, reference_rows(fitted.split))
     assert len(reference.units) == 2000 and reference.unit_size == pytest.approx(4)
     assert np.isin(
-        reference.readings.gate_score, [float(f"{s:.6g}") for s in fitted.judged.gate_score]
+        reference.readings.gate_score, [float(f"{s:.6g}") for s in fitted.held_out.gate_score]
     ).all()
 
 

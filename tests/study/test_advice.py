@@ -54,7 +54,7 @@ def test_the_confusion_matrix_is_scikit_learns():
     section, counts = mistakes.section(fitted), np.zeros((5, 5))
     for pair, cell in section.matrix.cells.items():
         counts[pair] = cell.gallery.total
-    expected = confusion_matrix(fitted.design.labels, fitted.judged.predicted)
+    expected = confusion_matrix(fitted.split.labels, fitted.held_out.predicted)
     assert (counts == expected).all()
     assert section.tables[0].rows[0]["rows"] == (expected * (1 - np.eye(5))).max()
 
@@ -78,7 +78,7 @@ def test_the_learning_curve_foretells_twice_the_photos():
     assert learning_curve.accuracy_when_doubled(exact) == pytest.approx(1 - 2 / 720**0.5)
     x, y = clusters(6, 60, width=200, noise=6)
     half = fit(x[::2], y[::2])
-    curve = learning_curve.learning_curve(half, half.probe)
+    curve = learning_curve.learning_curve(half, half.head)
     doubled = learning_curve.accuracy_when_doubled(curve)
     real = measure_study(fit(x, y)).headline["test_accuracy"]
     assert list(curve) == [45, 90, 162] and curve[162].value + 0.03 < doubled
@@ -101,17 +101,17 @@ def test_a_stored_study_file_gives_the_keys_and_columns_that_it_gave(tmp_path):
         assert row.keys() <= now["tables"][name][0].keys(), name
 
 
-def test_a_probe_that_loses_clearly_is_not_said_to_tie():
+def test_it_says_why_the_own_head_is_served():
     x, y = clusters(4, 100, width=200, noise=6)
     centres = clusters(4, 1, width=200, noise=0)[0]
     layer = Outputs(list("0123"), [""] * 4, centres / 36, -(centres**2).sum(axis=1) / 72)
     fitted = fit_study(open_study(replace(from_arrays(x, y), outputs=layer)))
-    assert "because it beats a new one" in heads.section(fitted).sentence
+    assert "because training on your photos did not do" in heads.section(fitted).sentence
 
 
 def test_the_card_names_small_classes_as_text():
     pytest.importorskip("onnx")
-    from lastlayer.export.card import model_card
+    from lastlayer.export.card import study_card
 
-    card = model_card(fit_study(open_study(make_cache(["<b>", "[x](y)"], each=30))), "float32", [])
+    card = study_card(fit_study(open_study(make_cache(["<b>", "[x](y)"], each=30))), {}, [])
     assert r"class by class for \<b>, \[x](y)." in card

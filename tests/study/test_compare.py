@@ -168,7 +168,7 @@ def test_gates_break_a_tie_and_the_choice_comes_last_with_its_cost(tmp_path):
     tables = written.results["tables"]
     assert [row["verdict"] for row in tables["differences"]] == ["tie"]
     refusing = tables["gate_differences"][0]
-    accepted = [fit_study(open_study(cache)).judged.accepted[-40:] for cache in (blind, keen)]
+    accepted = [fit_study(open_study(cache)).held_out.accepted[-40:] for cache in (blind, keen)]
     lost = (accepted[0] & ~accepted[1]).sum()
     assert (refusing["rows_lost"], refusing["verdict"]) == (lost, "worse")
     choice = written.summary.splitlines()[-1]
@@ -209,8 +209,8 @@ def test_last_weeks_study_against_this_weeks(tmp_path):
 
     def answers(cache):
         fitted = fit_study(open_study(cache))
-        names = np.array(fitted.design.classes)[fitted.judged.predicted]
-        return np.where(fitted.judged.accepted, names, "(refused)")
+        names = np.array(fitted.split.classes)[fitted.held_out.predicted]
+        return np.where(fitted.held_out.accepted, names, "(refused)")
 
     every = zip(paths[1:120], answers(old)[1:], answers(new)[:119], strict=True)
     changed = {(f"home/{path}", a, b) for path, a, b in every if a != b}

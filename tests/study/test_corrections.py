@@ -6,7 +6,7 @@ import pytest
 from helpers import make_cache, run
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, open_study, write_report
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import corrections
 from lastlayer.study.settings import Splits
 
@@ -21,13 +21,13 @@ def corrected(tmp_path, text, cache=CACHE, **settings):
 @pytest.mark.parametrize("splits", [Splits(), Splits(validation=0.2, test=0.3)])
 def test_only_the_named_photos_change_and_splits_stay(tmp_path, splits):
     lines = [*(f"row {n},Bee" for n in range(20)), "row 50,", "row 160,cow", "row 185,doe"]
-    before = open_study(CACHE, Settings(splits=splits)).design
-    after = corrected(tmp_path, "\n".join(["path,label", *lines]), splits=splits).design
+    before = open_study(CACHE, Settings(splits=splits)).split
+    after = corrected(tmp_path, "\n".join(["path,label", *lines]), splits=splits).split
     labels, roles = before.labels.copy(), before.roles.copy()
     labels[:20], labels[[50, 160, 185]] = 1, [-1, 2, 3]
     roles[[50, 185]] = Role.IGNORED, Role.SHIFTED
     assert (after.labels == labels).all() and (after.roles == roles).all()
-    assert (after.fold_places == before.fold_places).all()
+    assert (after.positions == before.positions).all()
 
 
 def test_a_photo_that_gets_its_first_label_joins_its_groups_split(tmp_path):
@@ -39,21 +39,21 @@ def test_a_photo_that_gets_its_first_label_joins_its_groups_split(tmp_path):
         cache,
         rows=cache.rows.assign(label=labels, split=cache.rows["split"].mask(labels == "", "")),
     )
-    design = corrected(tmp_path, "path,label\nrow 3,ant\nrow 4,ant", cache).design
-    assert design.roles[3:6].tolist() == [Role.TEST, Role.TRAIN, Role.UNLABELLED]
+    split = corrected(tmp_path, "path,label\nrow 3,ant\nrow 4,ant", cache).split
+    assert split.roles[3:6].tolist() == [Role.TEST, Role.TRAIN, Role.UNLABELLED]
 
 
 def test_agreeing_with_the_model_shows_under_both_sets_of_labels(tmp_path):
     splits = Splits(validation=0.2, test=0.4)
     plain = fit_study(open_study(CACHE, Settings(splits=splits)))
-    test, names = plain.design.has(Role.TEST), plain.design.classes
-    dropped, *wrong = np.flatnonzero(test & ~plain.judged.correct)
-    lines = [f"row {row},{names[plain.judged.predicted[row]]}" for row in wrong]
+    test, names = plain.split.has(Role.TEST), plain.split.classes
+    dropped, *wrong = np.flatnonzero(test & ~plain.held_out.correct)
+    lines = [f"row {row},{names[plain.held_out.predicted[row]]}" for row in wrong]
     study = corrected(tmp_path, "\n".join(["path,label", f"row {dropped},", *lines]), splits=splits)
     written = write_report(study, tmp_path / "report")
     both = written.results["tables"]["corrections"][0]
     assert (both["corrected_labels"]["value"], both["corrected_labels"]["n"]) == (1, test.sum() - 1)
-    assert both["original_labels"] == vars(plain.design.rate(plain.judged.correct, test))
+    assert both["original_labels"] == vars(plain.split.rate(plain.held_out.correct, test))
     assert f"by the original labels it is {both['original_labels']['value']:.1%}" in written.summary
 
 
@@ -90,8 +90,8 @@ def test_a_path_that_two_sources_share_needs_its_source(tmp_path):
     with pytest.raises(ValueError, match=r"fits 2 photos.*home/0\.jpg"):
         corrected(tmp_path, "path,label\n0.jpg,bee", cache)
     for text in ("path,label\naway/0.jpg,bee", "Source;Path;Label\r\naway;0.jpg;bee\r\n"):
-        assert corrected(tmp_path, text, cache).decisions.corrections.rows.tolist() == [160]
-    assert not len(corrected(tmp_path, "path,label\n", cache).decisions.corrections.rows)
+        assert corrected(tmp_path, text, cache).notes.corrections.rows.tolist() == [160]
+    assert not len(corrected(tmp_path, "path,label\n", cache).notes.corrections.rows)
 
 
 def test_the_file_is_never_replaced(tmp_path, capsys):

@@ -11,7 +11,7 @@ from lastlayer.cache import Outputs, from_arrays
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_class_list
 from lastlayer.study import Settings, open_study, read_settings
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.names import combinations, match_outputs, misspellings
 
 
@@ -20,8 +20,8 @@ def classes_of(counts, settings=None):
     counts = counts if isinstance(counts, dict) else dict.fromkeys(counts, 10)
     labels = [label for label, count in counts.items() for _ in range(count)]
     features = np.random.default_rng(0).normal(size=(len(labels), 16))
-    design = open_study(from_arrays(features, labels), settings or Settings()).design
-    return design.classes, int((design.labels < 0).sum())
+    split = open_study(from_arrays(features, labels), settings or Settings()).split
+    return split.classes, int((split.labels < 0).sum())
 
 
 def each_way_on(counts, tmp_path, cause):
@@ -145,7 +145,7 @@ def test_a_later_source_is_read_beside_homes_classes():
         source = ["home"] * 10 * len(home) + ["away"] * len(away)
         features = np.random.default_rng(0).normal(size=(len(labels), 16))
         study = open_study(from_arrays(features, labels, columns={"source": source}))
-        return study.design.roles[-len(away) :].tolist()
+        return study.split.roles[-len(away) :].tolist()
 
     assert roles([-1, 1], [-1, "cat", "Unlabeled"]) == [Role.SHIFTED, Role.OUTSIDE, Role.UNLABELLED]
     assert roles([0, 1], [-1]) == [Role.UNLABELLED]

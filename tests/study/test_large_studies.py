@@ -7,6 +7,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from helpers import clusters, make_cache
+from lastlayer.analysis.head_fitting import Head
 from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.cache.sampling import stratified_sample
 from lastlayer.study import (
@@ -17,9 +18,8 @@ from lastlayer.study import (
     open_study,
     write_report,
 )
-from lastlayer.study.fit.heads import Head
 from lastlayer.study.memo import Memo
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import build_sections, sets
 from lastlayer.study.settings import Confidence, Gate, Splits
 
@@ -32,8 +32,8 @@ def test_the_table_of_outcomes_is_the_layers_own_answer():
     x[y == 2] += np.random.default_rng(0).normal(size=(300, 16)) * 2
     settings = Settings(confidence=Confidence(max_error=0.02), gate=Gate("mahalanobis", 0.95))
     fitted = fit_study(open_study(from_arrays(x, y), settings))
-    policy, table = fitted.layer.policy, fitted.served
-    assert len(set(policy.set_thresholds)) > 1 and policy.allowances.any()
+    thresholds, table = fitted.layer.thresholds, fitted.final_fit
+    assert len(set(thresholds.min_set_probabilities)) > 1 and thresholds.allowances.any()
     answers = fitted.layer.answer(x.astype(np.float32))
     covered = answers.in_set[np.arange(len(y)), y] & answers.accepted
     assert table.gate_score == pytest.approx(answers.gate_score, abs=1e-4)
@@ -46,16 +46,19 @@ def test_the_table_of_outcomes_is_the_layers_own_answer():
 
 def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, monkeypatch):
     cache, asked, logits = make_cache(NAMES, shifted=130, outside=80, own=NAMES), [], Head.logits
-    monkeypatch.setattr(sets, "CALIBRATION_ROWS", 50)
+    monkeypatch.setattr(sets, "MAX_CALIBRATION_ROWS", 50)
     build_sections(fit_study(open_study(cache, SPLIT, Memo(tmp_path))))
     monkeypatch.setattr(Head, "logits", lambda head, rows: asked.extend(rows) or logits(head, rows))
     other = replace(SPLIT, gate=Gate(accept=0.9), confidence=Confidence(max_error=0.07))
     fitted = fit_study(open_study(cache, other, Memo(tmp_path)))
     (table,) = next(one for one in build_sections(fitted) if one.key == "sets").tables
-    assert len(set(asked)) == 100
+    assert (
+        len(set(asked) - set(fitted.calibration_rows.rows) - set(fitted.split.rows(Role.SHIFTED)))
+        == 50
+    )
     assert {row["coverage"].n for row in table.rows} == {50}
     assert (
-        measure_study(fitted).headline["set_coverage"].n == len(fitted.design.rows(Role.TEST)) > 50
+        measure_study(fitted).headline["set_coverage"].n == len(fitted.split.rows(Role.TEST)) > 50
     )
 
 

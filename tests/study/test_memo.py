@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from helpers import make_cache
+from lastlayer.analysis.data import Data
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study import memo as memo_module
-from lastlayer.study.fit import probes
 from lastlayer.study.memo import Memo
 from lastlayer.study.sections import build_sections
 from lastlayer.study.settings import Budget
@@ -64,7 +64,7 @@ def sections(cache, settings, folder=None):
     fitted = fit_study(open_study(cache, settings, Memo(folder)))
     return [
         measure_study(fitted).headline,
-        fitted.served.confidence.tolist(),
+        fitted.final_fit.confidence.tolist(),
         *build_sections(fitted),
     ]
 
@@ -117,8 +117,8 @@ def test_changed_data(assert_fresh, tmp_path):
 
 def test_a_rerun_does_not_refit_and_survives_a_damaged_memo(first_run, tmp_path, monkeypatch):
     folder = shutil.copytree(first_run[0], tmp_path / "memo")
-    next(folder.glob("score_gate*")).write_bytes(b"damaged")
-    monkeypatch.setattr(probes, "training_set", None)
+    next(folder.glob("fit_and_score_gate*")).write_bytes(b"damaged")
+    monkeypatch.setattr(Data, "training_set", None)
     assert sections(CACHE, Settings(), folder) == first_run[1]
     assert sections(CACHE, changed("gate.accept", 0.9), folder) != first_run[1]
 

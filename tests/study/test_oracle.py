@@ -19,7 +19,7 @@ from statsmodels.stats.proportion import proportion_confint
 from helpers import clusters
 from lastlayer.cache import from_arrays
 from lastlayer.study import Settings, fit_study, open_study, write_report
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 CENTRES = clusters(8, 1, noise=0)[0]
@@ -53,7 +53,7 @@ SETTINGS = Settings(
     gate=Gate("max_softmax", accept=0.9),
     confidence=Confidence(bins=10, coverage=0.85),
 )
-DESIGN = open_study(CACHE, SETTINGS).design
+DESIGN = open_study(CACHE, SETTINGS).split
 TRAIN, VALIDATION, TEST, SHIFTED, OUTSIDE, UNSEEN, UNLABELLED = (
     DESIGN.roles == role for role in list(Role)[:7]
 )
@@ -216,7 +216,7 @@ def test_a_budgets_threshold_judges_no_row_that_set_it():
         return sorted(SCORES[rows])[math.floor((rows.sum() + 1) * 0.2) - 1]
 
     settings = replace(SETTINGS, gate=Gate("max_softmax", max_outside=0.2))
-    accepted = fit_study(open_study(CACHE, settings)).judged.accepted
+    accepted = fit_study(open_study(CACHE, settings)).held_out.accepted
     for fold in range(5):
         held = OUTSIDE & (DESIGN.folds == fold)
         assert (accepted == (limit(OUTSIDE & ~held) > SCORES))[held].all()
@@ -224,14 +224,14 @@ def test_a_budgets_threshold_judges_no_row_that_set_it():
 
 
 def test_mixing_is_scored_on_the_half_that_supplied_no_photo(results):
-    supply = SHIFTED & (DESIGN.fold_places < 0.5)
+    supply = SHIFTED & (DESIGN.positions < 0.5)
     held, added = SHIFTED & ~supply, np.zeros(len(X), bool)
     for label in range(5):
         rows = np.flatnonzero(supply & (label == Y))
-        added[rows[np.argsort(DESIGN.random_keys[rows])[:25]]] = True
+        added[rows[np.argsort(DESIGN.keys[rows])[:25]]] = True
     weights = TRAIN + 3.0 * added
     weights /= np.bincount(Y, weights).clip(1)[Y] * 8
-    penalty = fit_study(open_study(CACHE, SETTINGS)).probe.penalty
+    penalty = fit_study(open_study(CACHE, SETTINGS)).head.fits.final_fit.penalty
     x, used = StandardScaler().fit(X[TRAIN | added]).transform(X), TRAIN | added
     model = LogisticRegression(C=1 / penalty, tol=1e-8).fit(x[used], Y[used], weights[used])
     mixed = row(results, "mixing", shifted_photos_a_class=25)["held_out_shifted_accuracy"]

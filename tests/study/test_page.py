@@ -12,7 +12,7 @@ from helpers import clusters, make_cache, picture
 from lastlayer.cache import Source, from_arrays
 from lastlayer.study import Settings, open_study, write_report
 from lastlayer.study.report import photo_data, thumbnails
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Budget
 
 NAMES = ["<b>x</b>", "=1+1", 'say "é", then', "</script>"]
@@ -106,9 +106,9 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
             figure.locator("select").select_option(str(wanted[row]))
         report.keyboard.press("Escape")
     study = open_study(cache, save(report, tmp_path))
-    expected = open_study(cache).design.labels
+    expected = open_study(cache).split.labels
     expected[list(wanted)] = list(wanted.values())
-    assert (study.design.labels == expected).all() and study.design.has(Role.IGNORED).any()
+    assert (study.split.labels == expected).all() and study.split.has(Role.IGNORED).any()
     assert {row % 5 for row in wanted} == set(range(5))  # every awkward name
     assert not re.search(r'(^|,)"?=', (tmp_path / "fixes.csv").read_text("utf-8"), re.MULTILINE)
 
@@ -117,20 +117,15 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
     figure.locator("button").click()
     row, label = paths.index(file_names(figure)[0]), int(figure.locator("select").input_value())
     expected[row] = label
-    assert (
-        label >= 0 and (open_study(cache, save(report, tmp_path)).design.labels == expected).all()
-    )
+    assert label >= 0 and (open_study(cache, save(report, tmp_path)).split.labels == expected).all()
 
 
-@pytest.mark.parametrize(
-    ("slider", "option"), [("threshold", "--accept 0.8 "), ("max-error", "-error 0.01 ")]
-)
-def test_a_slider_moves_its_bars_and_marks_only_the_served_stop(report, slider, option):
+@pytest.mark.parametrize("slider", ["threshold", "max-error"])
+def test_a_slider_moves_its_bars_and_marks_only_the_served_stop(report, slider):
     control = report.locator(f"#{slider}")
     view = report.locator(".slider", has=control).locator(".view")
     served, marked, widths = int(control.input_value()), [], []
     control.press("Home")
-    assert option in view.locator("code").inner_text()
     for place in range(int(control.get_attribute("max")) + 1):
         marked += [place] if "served" in view.inner_text() else []
         widths.append(view.locator(".fill").first.bounding_box()["width"])

@@ -107,7 +107,7 @@ def test_a_head_that_points_away_from_the_labels_cannot_be_calibrated(tmp_path):
         make_cache(["a", "b"], each=400, noise=4, own=["b", "a"]), Settings(head="own")
     )
     warnings = write_report(study, tmp_path).results["warnings"]
-    assert fit_study(study).calibrated.calibrations.whole.right >= 5
+    assert fit_study(study).calibrations.final_fit.right >= 5
     assert "cannot support calibration: the model scores their labels no higher" in str(warnings)
 
 

@@ -6,16 +6,16 @@ import pytest
 from helpers import clusters, make_cache
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, open_study, read_settings
-from lastlayer.study.rows.design import Role
 from lastlayer.study.rows.names import ClassIndex, match_outputs
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections.roles import role_notes
 from lastlayer.study.settings import Roles, Splits
 
 PLAIN = Settings(splits=Splits(validation=0.15, test=0.2))
 
 
-def design_of(cache, settings):
-    return open_study(cache, settings).design
+def split_of(cache, settings):
+    return open_study(cache, settings).split
 
 
 def labelled(home, away=(), **columns):
@@ -27,15 +27,15 @@ def labelled(home, away=(), **columns):
 
 def test_made_splits_are_stratified_seeded_and_ignore_row_order():
     cache = make_cache(each=100)
-    design = design_of(cache, PLAIN)
+    split = split_of(cache, PLAIN)
     for role, count in {Role.TRAIN: 68, Role.VALIDATION: 12, Role.TEST: 20}.items():
-        assert np.bincount(design.labels[design.has(role)]).tolist() == [count] * 4
+        assert np.bincount(split.labels[split.has(role)]).tolist() == [count] * 4
     order = np.random.default_rng(0).permutation(400)
-    shuffled = design_of(cache.select(order), PLAIN)
-    assert (shuffled.roles == design.roles[order]).all() and (
-        shuffled.fold_places == design.fold_places[order]
+    shuffled = split_of(cache.select(order), PLAIN)
+    assert (shuffled.roles == split.roles[order]).all() and (
+        shuffled.positions == split.positions[order]
     ).all()
-    assert (design_of(cache, replace(PLAIN, seed=1)).roles != design.roles).any()
+    assert (split_of(cache, replace(PLAIN, seed=1)).roles != split.roles).any()
 
 
 @pytest.mark.parametrize("group_of", [lambda n: n // 5, lambda n: n % 20])
@@ -45,9 +45,9 @@ def test_identical_photos_and_groups_stay_on_one_side(group_of):
     cache = from_arrays(
         features, np.repeat(list("abcd"), 100), columns={"group": group_of(np.arange(400))}
     )
-    design = design_of(cache, PLAIN)
-    rows = cache.rows.assign(role=design.roles, fold=design.fold_places)
-    assert set(design.roles) == {0, 1, 2}
+    split = split_of(cache, PLAIN)
+    rows = cache.rows.assign(role=split.roles, fold=split.positions)
+    assert set(split.roles) == {0, 1, 2}
     for column in ("group", "digest"):
         assert rows.groupby(column)[["role", "fold"]].nunique().max().tolist() == [1, 1]
 
@@ -55,7 +55,7 @@ def test_identical_photos_and_groups_stay_on_one_side(group_of):
 def test_a_few_more_photos_move_few_of_the_rest():
     cache = make_cache(each=100)
     kept = np.flatnonzero(np.arange(400) % 100)
-    before, after = (design_of(one, Settings()) for one in (cache.select(kept), cache))
+    before, after = (split_of(one, Settings()) for one in (cache.select(kept), cache))
     assert (before.folds != after.folds[kept]).mean() < 0.1
     assert np.abs(np.bincount(after.folds * 4 + after.labels) - 10).max() <= 1
 
@@ -64,10 +64,10 @@ def test_near_copies_stay_in_one_fold_unless_the_study_says_they_are_none():
     x, y = clusters(3, 8)
     frames = np.repeat(x, 8, axis=0) + 0.05 * np.random.default_rng(1).normal(size=(192, 16))
     study = open_study(from_arrays(frames, np.repeat(y, 8)))
-    assert (study.design.folds.reshape(24, 8).std(axis=1) == 0).all()
+    assert (study.data.folds.reshape(24, 8).std(axis=1) == 0).all()
     assert "192 photos are copies or near copies, in 24 clusters" in role_notes(study)[1]
-    apart = design_of(study.cache, Settings(splits=Splits(near_copies=False)))
-    assert len(set(apart.units)) == 192
+    apart = split_of(study.cache, Settings(splits=Splits(near_copies=False)))
+    assert len(set(apart.groups)) == 192
 
 
 def test_held_out_and_shifted_rows_that_share_a_unit_with_fitting_rows_are_left_out():
@@ -77,7 +77,7 @@ def test_held_out_and_shifted_rows_that_share_a_unit_with_fitting_rows_are_left_
     x[3], x[33], group[2], group[7] = x[0] + 0.01, x[1], 1, 6
     columns = {"split": split, "group": group, "source": source}
     study = open_study(from_arrays(x, y, columns=columns))
-    assert study.design.rows(Role.LEAKED).tolist() == [2, 3, 7, 33]
+    assert study.split.rows(Role.LEAKED).tolist() == [2, 3, 7, 33]
     assert "2 test photos are left out" in " ".join(role_notes(study))
 
 
@@ -85,16 +85,16 @@ def test_a_class_absent_from_the_test_split_shifts_no_label():
     cache = labelled(
         ["0", "90", "180", "270"], split=["train"] * 36 + ["test", "test", "train", "test"]
     )
-    design = design_of(cache, Settings())
-    assert [design.classes[n] for n in design.labels[design.has(Role.TEST)]] == ["0", "90", "270"]
+    split = split_of(cache, Settings())
+    assert [split.classes[n] for n in split.labels[split.has(Role.TEST)]] == ["0", "90", "270"]
 
 
 def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
     split = ["train", "train", "val"] * 160
-    design = design_of(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
+    split = split_of(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
     assert (
-        set(design.roles[np.array(split) == "train"]) == {Role.TRAIN}
-        and design.has(Role.TEST).sum() == 80
+        set(split.roles[np.array(split) == "train"]) == {Role.TRAIN}
+        and split.has(Role.TEST).sum() == 80
     )
 
 
@@ -104,27 +104,27 @@ def test_a_fine_tuned_model_without_held_out_rows_is_cautioned():
 
 
 def test_spellings_match_by_name_and_the_rest_is_outside_or_unlabelled():
-    design = design_of(
+    split = split_of(
         labelled(["1-00", "10-00", "Beagle"], ["10_00", "1_00", "beagle", "11_00", ""]), Settings()
     )
-    assert [design.classes[n] for n in design.labels[-5:-2]] == ["10-00", "1-00", "Beagle"]
-    assert design.roles[-5:].tolist() == [Role.SHIFTED] * 3 + [Role.OUTSIDE, Role.UNLABELLED]
+    assert [split.classes[n] for n in split.labels[-5:-2]] == ["10-00", "1-00", "Beagle"]
+    assert split.roles[-5:].tolist() == [Role.SHIFTED] * 3 + [Role.OUTSIDE, Role.UNLABELLED]
 
 
 def test_colliding_classes_are_an_error_until_joined():
     cache = labelled(["Beagle", "beagle", "pug"])
     with pytest.raises(ValueError, match="both 'Beagle' and 'beagle'"):
-        design_of(cache, Settings())
-    assert design_of(cache, Settings(aliases={"beagle": "Beagle"})).classes == ["Beagle", "pug"]
+        split_of(cache, Settings())
+    assert split_of(cache, Settings(aliases={"beagle": "Beagle"})).classes == ["Beagle", "pug"]
 
 
 def test_a_near_match_stops_with_the_alias_to_add():
     cache = labelled(["basset", "pug"], ["basset_hound"])
     with pytest.raises(ValueError, match='"basset_hound" = "basset"'):
-        design_of(cache, Settings())
-    assert design_of(cache, Settings(aliases={"basset_hound": "basset"})).roles[-1] == Role.SHIFTED
+        split_of(cache, Settings())
+    assert split_of(cache, Settings(aliases={"basset_hound": "basset"})).roles[-1] == Role.SHIFTED
     assert (
-        design_of(cache, Settings(roles=Roles(outside=("basset_hound",)))).roles[-1] == Role.OUTSIDE
+        split_of(cache, Settings(roles=Roles(outside=("basset_hound",)))).roles[-1] == Role.OUTSIDE
     )
 
 

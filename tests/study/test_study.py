@@ -7,8 +7,7 @@ from helpers import clusters, make_cache, modules_after
 from lastlayer.analysis import fit_probe
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
-from lastlayer.study.fit.probes import training_set
-from lastlayer.study.rows.design import Role
+from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import find_warnings, targets, withheld
 from lastlayer.study.settings import Confidence, Gate, Splits
 
@@ -38,50 +37,60 @@ def test_which_head_is_served(own, head):
     ],
 )
 def test_shifted_rows_serve_only_when_many_and_close(each, noise, role):
-    assert fit(make_cache(shifted=each, shifted_noise=noise)).calibrated.role == role
+    assert fit(make_cache(shifted=each, shifted_noise=noise)).source == role.word
 
 
 def test_test_and_outside_rows_fit_nothing():
     cache = make_cache(shifted=150, outside=50)
     first = fit(cache, splits=PLAIN)
     features = cache.features.copy()
-    features[first.design.has(Role.TEST, Role.OUTSIDE)] *= -3
+    features[first.split.has(Role.TEST, Role.OUTSIDE)] *= -3
     second = fit(replace(cache, features=features), splits=PLAIN)
     assert (first.layer.head.weight == second.layer.head.weight).all()
-    assert repr(first.layer.policy) == repr(second.layer.policy)
+    assert repr(first.layer.thresholds) == repr(second.layer.thresholds)
 
 
 def test_a_small_validation_set_borrows_out_of_fold_training_scores():
     fitted = fit(make_cache(each=30), splits=PLAIN)
-    scored, train = fitted.gate.scored, fitted.design.has(Role.TRAIN)
-    assert (fitted.gate.threshold.whole.n, fitted.gate.threshold.whole.level) == (96, 0.98)
-    assert scored.out_of_sample[train].mean() > 0.1 + scored.served[train].mean()
-    judged, served = (t.label_probability[train].mean() for t in (fitted.judged, fitted.served))
+    train = fitted.split.has(Role.TRAIN)
+    assert (
+        fitted.gate_thresholds.final_fit.common.n,
+        fitted.gate_thresholds.final_fit.common.level,
+    ) == (96, 0.98)
+    assert fitted.gate_scores[train].mean() > 0.1 + fitted.final_fit.gate_score[train].mean()
+    judged, served = (
+        t.label_probability[train].mean() for t in (fitted.held_out, fitted.final_fit)
+    )
     assert judged < served - 0.02
     fewer = fit(make_cache(NAMES[:2], each=10), splits=PLAIN)
-    largest = fewer.gate.scored.out_of_sample[~fewer.design.has(Role.TEST)].max()
-    assert vars(fewer.gate.threshold.whole) == {"value": largest, "level": 16 / 17, "n": 16}
+    largest = fewer.gate_scores[~fewer.split.has(Role.TEST)].max()
+    assert vars(fewer.gate_thresholds.final_fit.common) == {
+        "value": largest,
+        "level": 16 / 17,
+        "n": 16,
+    }
 
 
 def test_a_fine_tuned_model_cannot_borrow_the_rows_that_it_was_trained_on():
     split = ["train", "train", "train", "val", "test"] * 24
     pretrained, tuned = (
-        fit(make_cache(each=30, split=split, own=own)).gate.threshold.whole for own in (None, NAMES)
+        fit(make_cache(each=30, split=split, own=own)).gate_thresholds.final_fit.common
+        for own in (None, NAMES)
     )
     assert pretrained.n == 96 and (tuned.n, tuned.level) == (24, 24 / 25)
 
 
 def test_a_budget_sets_the_threshold_from_outside_rows():
     fitted = fit(make_cache(outside=500), gate=Gate(max_outside=0.1))
-    outside = fitted.design.has(Role.OUTSIDE)
-    assert fitted.served.accepted[outside].sum() == 49
-    assert fitted.judged.accepted[outside].mean() == pytest.approx(0.1, abs=0.02)
+    outside = fitted.split.has(Role.OUTSIDE)
+    assert fitted.final_fit.accepted[outside].sum() == 49
+    assert fitted.held_out.accepted[outside].mean() == pytest.approx(0.1, abs=0.02)
 
 
 def test_a_test_set_stays_whole_and_gets_the_own_head():
     fitted = fit(make_cache(own=NAMES, split=["val"] * 480))
     rates = measure_study(fitted).headline
-    assert rates["test_accuracy"].n == 480 and rates["test_ece"] is None and fitted.layer is None
+    assert rates["test_accuracy"].n == 480 and rates["test_ece"] is None and fitted.source is None
     with pytest.raises(ValueError, match="remake"):
         fit(make_cache(split=["test"] * 480))
 
@@ -91,15 +100,15 @@ def test_views_augment_the_probe_with_training_rows_only(tmp_path):
     made = replace(cache.provenance, recipe=replace(cache.provenance.recipe, view={"blur": 1}))
     write_cache(replace(cache, features=cache.features + 1, provenance=made), tmp_path / "view.h5")
     study = open_study(cache, Settings(splits=PLAIN, augment=(tmp_path / "view.h5",)))
-    some = study.design.rows(Role.TRAIN)[::2]
-    features, labels = training_set(study.examples, some)
+    some = study.split.rows(Role.TRAIN)[::2]
+    features, labels = study.data.training_set(some)
     assert (features == np.concatenate([cache.features[some], cache.features[some] + 1])).all()
-    assert (labels == np.tile(study.design.labels[some], 2)).all()
+    assert (labels == np.tile(study.split.labels[some], 2)).all()
 
 
 def test_a_study_and_its_fit_are_frozen():
     fitted = fit(make_cache())
-    for frozen, name in ((fitted, "judged"), (fitted.study, "settings")):
+    for frozen, name in ((fitted, "study"), (fitted.study, "settings")):
         with pytest.raises(FrozenInstanceError):
             setattr(frozen, name, None)
 
@@ -118,22 +127,23 @@ assert measure_study(fit_study(open_study(cache))).headline["test_accuracy"].n
 def test_cross_validation_judges_each_row_without_its_label_and_ships_every_row():
     cache = make_cache(each=30)
     first = fit(cache)
-    assert first.design.has(Role.TEST).all() and first.design.has(Role.TRAIN).all()
-    every = fit_probe(cache.features, first.design.labels, first.probe.penalty)
+    assert first.split.has(Role.TEST).all() and first.split.has(Role.TRAIN).all()
+    every = fit_probe(cache.features, first.split.labels, first.head.fits.final_fit.penalty)
     assert first.layer.head.weight == pytest.approx(every.weight, abs=0.02)
-    held, study = first.design.folds == 3, first.study
-    labels = np.where(held, (first.design.labels + 1) % 4, first.design.labels)
-    examples = replace(study.examples, design=replace(study.design, labels=labels))
-    second = fit_study(replace(study, examples=examples))
-    assert (second.judged.predicted == first.judged.predicted)[held].all()
+    held, study = first.data.folds == 3, first.study
+    labels = np.where(held, (first.split.labels + 1) % 4, first.split.labels)
+    second = fit_study(replace(study, split=replace(study.split, labels=labels)))
+    assert (second.held_out.predicted == first.held_out.predicted)[held].all()
     assert not np.allclose(second.layer.head.weight, first.layer.head.weight, atol=0.02)
 
 
 def test_a_good_model_is_calibrated_by_its_few_errors():
     fitted = fit(make_cache(each=75, noise=0.8))
-    calibration = fitted.calibrated.calibrations.whole
+    calibration = fitted.calibrations.final_fit
     assert 0 < calibration.wrong < 5 and calibration.supported
-    assert fitted.judged.confidence.mean() == pytest.approx(fitted.judged.correct.mean(), abs=0.015)
+    assert fitted.held_out.confidence.mean() == pytest.approx(
+        fitted.held_out.correct.mean(), abs=0.015
+    )
 
 
 def rare_class(spread=1.0, rare=100, seed=0):
@@ -170,15 +180,16 @@ def test_a_target_splits_accepted_photos_into_answer_and_review():
     plain, strict, hopeless = (
         fit(cache, confidence=Confidence(max_error=target)) for target in (None, 0.03, 0.0001)
     )
-    assert (plain.served.automatic == plain.served.accepted).all()
-    assert 0.2 < strict.judged.automatic.mean() < 0.9
-    assert strict.judged.correct[strict.judged.automatic].mean() > 0.97
+    assert (plain.final_fit.automatic == plain.final_fit.accepted).all()
+    assert 0.2 < strict.held_out.automatic.mean() < 0.9
+    assert strict.held_out.correct[strict.held_out.automatic].mean() > 0.97
     assert (
-        not hopeless.served.automatic.any() and "cannot be promised" in find_warnings(hopeless)[0]
+        not hopeless.final_fit.automatic.any()
+        and "cannot be promised" in find_warnings(hopeless)[0]
     )
     (tried,) = (row for row in targets.section(plain).tables[0].rows if row["max_error"] == 0.05)
     shipped = fit(cache, confidence=Confidence(max_error=0.05))
-    assert tried["cutoff"] == shipped.layer.policy.min_confidence
+    assert tried["cutoff"] == shipped.layer.thresholds.min_confidence
     assert tried["automatic_share"] == measure_study(shipped).headline["automatic_share"]
 
 
@@ -197,6 +208,6 @@ def test_a_learned_gate_is_judged_on_outside_classes_that_it_did_not_see():
     cache = from_arrays(x, y, columns={"source": np.where(y < 4, "home", "other")})
     default, learned = (fit(cache, gate=Gate(method)) for method in ("auto", "learned"))
     served, reported, before = (
-        t.accepted[y >= 4].mean() for t in (learned.served, learned.judged, default.served)
+        t.accepted[y >= 4].mean() for t in (learned.final_fit, learned.held_out, default.final_fit)
     )
     assert served < before - 0.1 and served < reported - 0.1

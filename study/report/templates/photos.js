@@ -67,11 +67,11 @@ function open(gallery) {
   viewer.scrollTop = 0;
 }
 
-function save() {
+function save(event) {
   const quoted = (cell) => (/[",;\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell);
   const lines = [...fixes].map(([path, label]) => `${quoted(path)},${quoted(data.classes[label]?.cell ?? "")}\n`);
   const file = new Blob(["path,label\n", ...lines], { type: "text/csv" });
-  element("a", { href: URL.createObjectURL(file), download: "fixes.csv" }).click();
+  element("a", { href: URL.createObjectURL(file), download: event.target.dataset.name }).click();
   unsaved = false;
 }
 
