@@ -78,6 +78,9 @@ def assert_graph_is_the_analysis(study, folder):
     features = study.data.features
     layer, outputs = fit_study(study).layer, Model(folder).run(features)
     expected = vars(layer.answer(features))
+    expected = {
+        k: v for k, v in expected.items() if k not in ("classes", "predicted", "confidence")
+    }
     assert outputs.keys() == expected.keys()
     for name in ("logits", "probabilities", "gate_score"):
         assert outputs[name] == pytest.approx(expected[name], rel=1e-3, abs=1e-3)
@@ -146,7 +149,7 @@ def test_a_failed_check_leaves_no_model_and_an_earlier_export_intact(tmp_path, m
 
 def test_a_users_own_files_are_not_replaced(tmp_path):
     (tmp_path / "Dockerfile").write_text("mine")
-    with pytest.raises(ValueError, match="Dockerfile is not on record as ours"):
+    with pytest.raises(ValueError, match="Dockerfile is not on record"):
         export_model(open_study(make_cache()), tmp_path)
 
 

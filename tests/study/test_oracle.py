@@ -53,9 +53,10 @@ SETTINGS = Settings(
     gate=Gate("max_softmax", accept=0.9),
     confidence=Confidence(bins=10, coverage=0.85),
 )
-DESIGN = open_study(CACHE, SETTINGS).split
+SPLIT = open_study(CACHE, SETTINGS).split
+STUDY_FOLDS = open_study(CACHE, SETTINGS).data.folds
 TRAIN, VALIDATION, TEST, SHIFTED, OUTSIDE, UNSEEN, UNLABELLED = (
-    DESIGN.roles == role for role in list(Role)[:7]
+    SPLIT.roles == role for role in list(Role)[:7]
 )
 RIGHT, SCORES = Z.argmax(axis=1) == Y, -softmax(Z, axis=1).max(axis=1)
 
@@ -75,8 +76,8 @@ def crossed(fit, shape=Y.shape):
     """For each row, `fit(rows that it may use)`: all, less its own fold if it helps to fit."""
     values = np.array(np.broadcast_to(fit(np.ones(len(X), bool)), shape), float)
     for fold in range(5):
-        held = (SHIFTED | VALIDATION) & (DESIGN.folds == fold)
-        values[held] = np.broadcast_to(fit(DESIGN.folds != fold), shape)[held]
+        held = (SHIFTED | VALIDATION) & (fold == STUDY_FOLDS)
+        values[held] = np.broadcast_to(fit(fold != STUDY_FOLDS), shape)[held]
     return values
 
 
@@ -218,17 +219,17 @@ def test_a_budgets_threshold_judges_no_row_that_set_it():
     settings = replace(SETTINGS, gate=Gate("max_softmax", max_outside=0.2))
     accepted = fit_study(open_study(CACHE, settings)).held_out.accepted
     for fold in range(5):
-        held = OUTSIDE & (DESIGN.folds == fold)
+        held = OUTSIDE & (fold == STUDY_FOLDS)
         assert (accepted == (limit(OUTSIDE & ~held) > SCORES))[held].all()
     assert (accepted != (limit(OUTSIDE) > SCORES))[OUTSIDE].any()
 
 
 def test_mixing_is_scored_on_the_half_that_supplied_no_photo(results):
-    supply = SHIFTED & (DESIGN.positions < 0.5)
+    supply = SHIFTED & (SPLIT.positions < 0.5)
     held, added = SHIFTED & ~supply, np.zeros(len(X), bool)
     for label in range(5):
         rows = np.flatnonzero(supply & (label == Y))
-        added[rows[np.argsort(DESIGN.keys[rows])[:25]]] = True
+        added[rows[np.argsort(SPLIT.keys[rows])[:25]]] = True
     weights = TRAIN + 3.0 * added
     weights /= np.bincount(Y, weights).clip(1)[Y] * 8
     penalty = fit_study(open_study(CACHE, SETTINGS)).head.fits.final_fit.penalty
