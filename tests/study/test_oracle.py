@@ -232,7 +232,7 @@ def test_mixing_is_scored_on_the_half_that_supplied_no_photo(results):
         added[rows[np.argsort(SPLIT.keys[rows])[:25]]] = True
     weights = TRAIN + 3.0 * added
     weights /= np.bincount(Y, weights).clip(1)[Y] * 8
-    penalty = fit_study(open_study(CACHE, SETTINGS)).head.fits.final_fit.penalty
+    penalty = fit_study(open_study(CACHE, SETTINGS)).heads["probe"].fits.final_fit.penalty
     x, used = StandardScaler().fit(X[TRAIN | added]).transform(X), TRAIN | added
     model = LogisticRegression(C=1 / penalty, tol=1e-8).fit(x[used], Y[used], weights[used])
     mixed = row(results, "mixing", shifted_photos_a_class=25)["held_out_shifted_accuracy"]

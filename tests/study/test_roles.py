@@ -56,7 +56,9 @@ def test_a_few_more_photos_move_few_of_the_rest():
     cache = make_cache(each=100)
     kept = np.flatnonzero(np.arange(400) % 100)
     before, after = (split_of(one, Settings()) for one in (cache.select(kept), cache))
-    assert (before.folds != after.folds[kept]).mean() < 0.1
+    assert (
+        (10 * before.positions).astype(int) != (10 * after.positions[kept]).astype(int)
+    ).mean() < 0.1
     assert np.abs(np.bincount(after.folds * 4 + after.labels) - 10).max() <= 1
 
 
@@ -91,10 +93,10 @@ def test_a_class_absent_from_the_test_split_shifts_no_label():
 
 def test_a_fine_tuned_models_training_rows_neither_calibrate_nor_test_it():
     split = ["train", "train", "val"] * 160
-    split = split_of(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
+    made = split_of(make_cache(own=["ant", "bee", "cow", "doe"], split=split), Settings())
     assert (
-        set(split.roles[np.array(split) == "train"]) == {Role.TRAIN}
-        and split.has(Role.TEST).sum() == 80
+        set(made.roles[np.array(split) == "train"]) == {Role.TRAIN}
+        and made.has(Role.TEST).sum() == 80
     )
 
 
