@@ -11,8 +11,8 @@ from lastlayer.cache import Outputs, from_arrays
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_class_list
 from lastlayer.study import Settings, open_study, read_settings
-from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.names import combinations, match_outputs, misspellings
+from lastlayer.study.rows.split import Role
 
 
 def classes_of(counts, settings=None):

@@ -59,7 +59,9 @@ def test_a_few_more_photos_move_few_of_the_rest():
     assert (
         (10 * before.positions).astype(int) != (10 * after.positions[kept]).astype(int)
     ).mean() < 0.1
-    assert np.abs(np.bincount(after.folds * 4 + after.labels) - 10).max() <= 1
+    assert (
+        np.abs(np.bincount((10 * after.positions).astype(int) * 4 + after.labels) - 10).max() <= 1
+    )
 
 
 def test_near_copies_stay_in_one_fold_unless_the_study_says_they_are_none():
