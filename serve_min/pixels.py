@@ -174,7 +174,8 @@ def memory_needed(data: bytes, at_least: int) -> int:
             or (image.format == "AVIF" and _DEEP_AV1.search(data, endpos=2**16))
         )
     rate = _BYTES_A_COSTLY_PIXEL if costly else _BYTES_A_PIXEL
-    return int(rate * longer * max(shorter, _THINNEST)) + len(data)
+    copied = len(data) if image.format in ("AVIF", "HEIF", "WEBP") else 0
+    return int(rate * longer * max(shorter, _THINNEST)) + copied
 
 
 def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:

@@ -40,7 +40,7 @@ _HOST = re.compile(r"(\[[\w:.%-]+\]|[\w.~%!$&'()*+,;=-]*)(:[0-9]*)?", re.ASCII)
 class Limits:
     queue: int = 64
     connections: int = 512
-    memory: int = 700 * 10**6  # for uploads and decoding together
+    memory: int = 660 * 10**6  # for uploads and decoding together
     upload_memory: int = 256 * 2**20
     silence_seconds: float = 15
     request_seconds: float = 120

@@ -86,8 +86,7 @@ def test_no_kind_of_photo_takes_more_than_is_reserved(tmp_path):
 
 def test_a_48_megapixel_photo_fits_the_server_unless_its_kind_is_costly():
     def fits(data):
-        a_pixel = (pixels.memory_needed(data, 32) - len(data)) / 640**2
-        return a_pixel * 8064 * 6048 < Limits.memory
+        return pixels.memory_needed(data, 32) / 640**2 * 8064 * 6048 < Limits.memory
 
     image = picture(size=(640, 640))
     avif = encoded(image, "AVIF", speed=10)

@@ -215,7 +215,7 @@ def test_a_photo_that_needs_too_much_memory_is_refused_undecoded(start_server, m
     webp[21:25] = (7999 << 14 | 7999).to_bytes(4, "little")
     monkeypatch.delattr(pixels, "_load")
     response, body = post(start_server(), bytes(webp))
-    assert response.status == 413 and "above the limit of 700 MB" in body["error"]
+    assert response.status == 413 and "above the limit of 660 MB" in body["error"]
 
 
 def test_uploads_and_decoding_share_one_budget(start_server):
