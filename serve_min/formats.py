@@ -55,8 +55,9 @@ def open_photo(data: bytes) -> ImageFile.ImageFile:
     check_byte_count(len(data))
     with blaming_the_file(data):
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-    limit = MAX_JPEG_PIXELS if decodes_in_strips(image, data) else MAX_PIXELS
-    if image.width * image.height > limit:
+    count = image.width * image.height
+    limit = MAX_JPEG_PIXELS if count > MAX_PIXELS and decodes_in_strips(image, data) else MAX_PIXELS
+    if count > limit:
         raise PhotoTooLargeError(
             f"{image.width}x{image.height} is above the limit of {limit:,} pixels"
         )

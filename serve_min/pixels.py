@@ -23,6 +23,7 @@ from .memory import PROCESS_BUDGET, MemoryBudget
 from .transparency import flatten
 
 Fit = Literal["crop", "pad", "squash"]
+Opened = tuple[ImageFile.ImageFile, tuple[int, int]]
 FIRST_RULES, CURRENT_RULES = 1, 2
 SCALED_DECODING_ABOVE = 4_000_000
 # Scaled decoding keeps this much more than the resize needs, so the model's filter finishes.
@@ -141,30 +142,36 @@ def decoding(
     budget: MemoryBudget = PROCESS_BUDGET,
 ) -> Iterator[Photo]:
     """`decode`, with the photo counted against `budget` until the block ends."""
-    with reserved_for(data, at_least, budget):
-        yield _load(data, at_least, spec)
+    with reserved_for(data, at_least, budget) as opened:
+        yield _load(data, at_least, spec, opened)
 
 
 @contextlib.contextmanager
 def reserved_for(
     data: bytes, at_least: int, budget: MemoryBudget = PROCESS_BUDGET
-) -> Iterator[None]:
-    """Wait for the memory that this photo needs, and hold it until the block ends."""
+) -> Iterator[Opened | None]:
+    """Wait for the memory that this photo needs, and hold it until the block ends.
+
+    An RGB JPEG is handed on, open. Holding on to other kinds would cost a copy of them.
+    """
     with budget.decoding(to_open := 3 * len(data)):  # some decoders copy the file to read its size
-        needed = memory_needed(data, at_least)
+        image, size = _open_scaled(data, at_least)
+        needed = _memory_needed(image, size, data)
+        opened = (image, size) if image.format == "JPEG" and image.mode == "RGB" else None
+        del image
     if budget.strict and needed + len(data) > budget.total:
         raise PhotoTooLargeError(
             f"decoding this photo would take {(needed + len(data)) / 1e6:,.0f} MB, above the limit "
             f"of {budget.total / 1e6:,.0f} MB: send it smaller, or as a JPEG"
         )
     with budget.decoding(max(needed, to_open)):
-        yield
+        yield opened
 
 
-def memory_needed(data: bytes, at_least: int) -> int:
+def _memory_needed(image: ImageFile.ImageFile, full_size: tuple[int, int], data: bytes) -> int:
     """The pixels that will be decoded, at a flat rate."""
-    image, full_size = _open_scaled(data, at_least)
-    shorter, longer = sorted(image.size if decodes_in_strips(image, data) else full_size)
+    scaled = image.size != full_size and decodes_in_strips(image, data)
+    shorter, longer = sorted(image.size if scaled else full_size)
     with blaming_the_file(data):  # a damaged header holds values of any type
         costly = (
             image.format == "WEBP"
@@ -178,7 +185,7 @@ def memory_needed(data: bytes, at_least: int) -> int:
     return int(rate * longer * max(shorter, _THINNEST)) + copied
 
 
-def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple[int, int]]:
+def _open_scaled(data: bytes, at_least: int) -> Opened:
     """The image, set to decode at a fraction of its size where it can, and its full size."""
     image = open_photo(data)
     size = image.size
@@ -189,10 +196,10 @@ def _open_scaled(data: bytes, at_least: int) -> tuple[ImageFile.ImageFile, tuple
     return image, size
 
 
-def _load(data: bytes, at_least: int, spec: Preprocessing | None) -> Photo:
+def _load(data: bytes, at_least: int, spec: Preprocessing | None, opened: Opened | None) -> Photo:
     # Each step rebinds `image`, which frees the copy before it.
     image: Image.Image
-    image, size = _open_scaled(data, at_least)
+    image, size = opened or _open_scaled(data, at_least)
     first_rules = spec is not None and spec.rules == FIRST_RULES and _read_by_first_rules(image)
     image, orientation = _eight_bits(image, data, first_rules, spec.white_levels if spec else {})
     image = _opaque(image, first_rules)

@@ -124,7 +124,7 @@ def registry(tmp_path, monkeypatch):
     return path
 
 
-def test_only_the_pinned_runtime_is_taken_and_the_page_is_the_servers(
+def test_only_the_pinned_runtime_is_taken_and_another_export_renews_the_site(
     registry, tiny, tmp_path, monkeypatch, capsys
 ):
     assert run("extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5", *tiny) == 0
@@ -139,6 +139,12 @@ def test_only_the_pinned_runtime_is_taken_and_the_page_is_the_servers(
         assert (tmp_path / "m/web" / same.name).read_bytes() == same.read_bytes()
     assert "never leaves" in (tmp_path / "m/web/answerer.js").read_text()
     registry.unlink()
+    first = json.loads((tmp_path / "m/web/about.json").read_text())["model"]
+    assert run(*export[:-1], "--accept", 0.5) == 0  # with neither --web nor a registry
+    newer = Model(tmp_path / "m").id
+    assert json.loads((tmp_path / "m/web/about.json").read_text())["model"] == newer != first
+    assert [part.name[: len(newer)] for part in tmp_path.glob("m/web/*.bin")] == [newer]
+    shutil.rmtree(tmp_path / "m/web")
     assert run(*export) == 1
     assert "NPM_CONFIG_REGISTRY" in capsys.readouterr().err
     with pytest.raises(ValueError, match="no backbone"):

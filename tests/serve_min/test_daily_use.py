@@ -137,3 +137,16 @@ def test_a_stored_format_2_model_decides_and_finds_drift(tmp_path, capsys):
         np.save(tmp_path / "f.npy", features)
         assert run("drift", stored, tmp_path / "f.npy", "--json") == 0
     assert [one["drifted"] for one in json_lines(capsys.readouterr().out)] == [False, True]
+
+
+def test_a_single_class_is_answered_without_a_percentage(tmp_path, capsys):
+    pytest.importorskip("onnx")
+    from lastlayer import Classifier, export_model
+
+    known = np.random.default_rng(0).normal(3, size=(300, 8))
+    export_model(Classifier().fit(known, ["good"] * 300), tmp_path / "m")
+    np.save(tmp_path / "f.npy", [known.mean(axis=0), -known[0]])
+    assert run("predict", tmp_path / "m", tmp_path / "f.npy") == 0
+    answered, refused = capsys.readouterr().out.splitlines()
+    assert answered.endswith("[0]: good") and "refused (gate score" in refused
+    assert run("drift", tmp_path / "m", tmp_path / "f.npy") == 0

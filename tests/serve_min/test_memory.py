@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from awkward_photos import BROKEN, png_of
+from awkward_photos import png_of
 from helpers import SPEC, encoded, picture
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.memory import MemoryBudget
@@ -63,6 +63,10 @@ print(json.dumps(peaks))
 """
 
 
+def needs(data, at_least):
+    return pixels._memory_needed(*pixels._open_scaled(data, at_least), data)
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc")
 def test_no_kind_of_photo_takes_more_than_is_reserved(tmp_path):
     turned = Image.Exif()
@@ -80,17 +84,18 @@ def test_no_kind_of_photo_takes_more_than_is_reserved(tmp_path):
     files = [tmp_path / name for name in photos]
     call = [sys.executable, "-c", MEASURE, json.dumps(SPEC.to_json()), *files]
     for name, peak in zip(photos, json.loads(subprocess.check_output(call)), strict=True):
-        reserved = pixels.memory_needed(photos[name], max(SPEC.resize_to))
+        reserved = needs(photos[name], max(SPEC.resize_to))
         assert 0 < peak < reserved + 3e6, name
 
 
 def test_a_48_megapixel_photo_fits_the_server_unless_its_kind_is_costly():
     def fits(data):
-        return pixels.memory_needed(data, 32) / 640**2 * 8064 * 6048 < Limits.memory
+        a_pixel = (needs(data, 32) - len(data)) / 640**2
+        return a_pixel * 8064 * 6048 < Limits.memory
 
     image = picture(size=(640, 640))
     avif = encoded(image, "AVIF", speed=10)
-    assert all(map(fits, [avif, encoded(image, "HEIF", **FAST), encoded(image, "PNG")]))
+    assert all(map(fits, [avif, encoded(image, "HEIF"), encoded(image, "PNG")]))
     ten_bits = re.sub(rb"(av1C\x81.)\x0c", rb"\1L", avif, flags=re.DOTALL)
     ten_bits = ten_bits.replace(b"\x03\x08\x08\x08", b"\x03\x0a\x0a\x0a")
     assert not fits(ten_bits) and not fits(encoded(image, "WEBP"))
@@ -100,14 +105,14 @@ def test_a_baseline_jpeg_of_several_scans_counts_as_a_progressive_one():
     image = Image.new("RGB", (4000, 3000))
     baseline, progressive = encoded(image), encoded(image, progressive=True)
     one_channel_first = baseline.replace(b"\xff\xda\0\x0c\x03", b"\xff\xda\0\x08\x01")
-    needs = [pixels.memory_needed(data, 235) for data in (baseline, one_channel_first, progressive)]
-    assert needs[0] < 5e6 and needs[1] == pytest.approx(needs[2], rel=0.01) and needs[2] > 36e6
+    bytes_needed = [needs(data, 235) for data in (baseline, one_channel_first, progressive)]
+    assert bytes_needed[0] < 5e6 and bytes_needed[1] == bytes_needed[2] > 36e6
 
 
 @pytest.mark.parametrize(("room_for", "at_once"), [(0.5, 1), (1.5, 1), (2.5, 2)])
 def test_decodings_take_turns(room_for, at_once):
     data = encoded(picture())
-    budget = MemoryBudget(int(room_for * pixels.memory_needed(data, 32)))
+    budget = MemoryBudget(int(room_for * needs(data, 32)))
     entered, leave = threading.Semaphore(0), threading.Event()
 
     def hold():
@@ -132,6 +137,6 @@ def test_an_error_does_not_hold_the_half_decoded_picture(monkeypatch):
 
     monkeypatch.setattr(pixels, "open_photo", watched)
     with pytest.raises(pixels.PhotoError) as caught:
-        pixels.decode(BROKEN["half a JPEG"][0], 32)
+        pixels.decode(encoded(picture(size=(300, 300)), "PNG")[:9000], 32)
     gc.collect()
     assert caught.value and opened and all(image() is None for image in opened)

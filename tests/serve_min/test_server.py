@@ -219,7 +219,7 @@ def test_a_photo_that_needs_too_much_memory_is_refused_undecoded(start_server, m
 
 
 def test_uploads_and_decoding_share_one_budget(start_server):
-    server = start_server(Limits(memory=pixels.memory_needed(GREEN, 36) + 1_000_000))
+    server = start_server(Limits(memory=1_010_000))
     assert server.model.budget.hold_upload(1_000_000)
     assert post(server, GREEN)[0].status == 503
     server.model.budget.release_upload(1_000_000)
