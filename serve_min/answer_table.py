@@ -83,7 +83,7 @@ def drift_of_rows(model: Model, rows: Iterable[Row]) -> tuple[Drift, list[str]]:
         raise ServingError(
             "drift needs the answers that a model was measured on, and this one "
             + (
-                "was fitted on no labels: label some photos and export it again"
+                "had too few labels to be measured: label more photos and export it again"
                 if "reference" in model.metadata
                 else "is from before exports held them: export it again"
             )

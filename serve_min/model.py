@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,10 +65,10 @@ class Model:
         digest, sealed = read_digest(path)
         self.id, self.metadata = short_id(digest), _checked_metadata(path, self._session, sealed)
         self.classes: list[str] = self.metadata["classes"]
-        fields, threshold = self.metadata["preprocessing"], self.metadata["threshold"]
+        fields = self.metadata["preprocessing"]
         self.spec = None if fields is None else pixels.Preprocessing.from_json(fields)
-        self.threshold: float | None = None if threshold == math.inf else threshold
-        self.reviews_everything = bool(np.min(self.metadata.get("min_confidence", 0)) > 1)
+        self.threshold: float | None = self.metadata["threshold"]
+        self.reviews_everything: bool = self.metadata.get("min_confidence", 0) > 1
         self.budget = PROCESS_BUDGET
         self._input = self._session.get_inputs()[0]
         self._outputs = [output.name for output in self._session.get_outputs()]

@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 from PIL import Image
 
 from awkward_photos import READABLE
-from helpers import ROOT, SPEC, encoded, json_lines, make_cache, picture, run
+from helpers import ROOT, SPEC, clusters, encoded, json_lines, make_cache, picture, run
+from lastlayer import Classifier
+from lastlayer.analysis.last_layer import ACCEPT_ALL
 from lastlayer.serve_min import batches
 from lastlayer.serve_min.errors import PhotoError, ServingError
 from lastlayer.serve_min.model import Model
@@ -139,14 +142,37 @@ def test_a_stored_format_2_model_decides_and_finds_drift(tmp_path, capsys):
     assert [one["drifted"] for one in json_lines(capsys.readouterr().out)] == [False, True]
 
 
-def test_a_single_class_is_answered_without_a_percentage(tmp_path, capsys):
-    pytest.importorskip("onnx")
-    from lastlayer import Classifier, export_model
+def saved(layer, folder, **metadata):
+    onnx = pytest.importorskip("onnx")
+    from lastlayer.export.graph import compose
 
+    metadata |= {"format": 2, "classes": list(map(str, layer.classes)), "preprocessing": None}
+    onnx.save(compose(None, layer, metadata), folder / "model.onnx")
+
+
+def test_a_single_class_is_answered_without_a_percentage(tmp_path, capsys):
     known = np.random.default_rng(0).normal(3, size=(300, 8))
-    export_model(Classifier().fit(known, ["good"] * 300), tmp_path / "m")
+    layer = Classifier().fit(known, ["good"] * 300).layer_
+    saved(layer, tmp_path, threshold=layer.thresholds.gate)
     np.save(tmp_path / "f.npy", [known.mean(axis=0), -known[0]])
-    assert run("predict", tmp_path / "m", tmp_path / "f.npy") == 0
+    assert run("predict", tmp_path, tmp_path / "f.npy") == 0
     answered, refused = capsys.readouterr().out.splitlines()
     assert answered.endswith("[0]: good") and "refused (gate score" in refused
-    assert run("drift", tmp_path / "m", tmp_path / "f.npy") == 0
+
+
+def test_a_model_of_no_labels_says_that_it_reviews_everything(tmp_path, capsys):
+    features, labels = clusters()
+    layer = Classifier().fit(features, labels).layer_
+    layer = replace(
+        layer, thresholds=replace(layer.thresholds, gate=ACCEPT_ALL, min_confidence=2.0)
+    )
+    saved(layer, tmp_path, threshold=None, min_confidence=2, reference=None)
+    np.save(tmp_path / "f.npy", [features[0], -9 * features[0]])
+    assert run("predict", tmp_path, tmp_path / "f.npy") == 0
+    printed = capsys.readouterr()
+    assert printed.out.count("for review") == 2 and "a person checks each" in printed.err
+    model = Model(tmp_path)
+    assert model.about()["reviews_everything"]
+    assert model.answer(features[0])["gate"]["threshold"] is None
+    assert run("drift", tmp_path, tmp_path / "f.npy") == 1
+    assert "too few labels" in capsys.readouterr().err

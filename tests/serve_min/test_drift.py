@@ -131,7 +131,7 @@ def test_predicts_table_gives_the_verdict_of_the_photos(tmp_path, capsys):
     with pytest.raises(ValueError, match="lacks one"):
         drift_of_rows(model, [rows[0] | {"gate_score": ""}])
     model.metadata["reference"] = None
-    with pytest.raises(ValueError, match="fitted on no labels"):
+    with pytest.raises(ValueError, match="too few labels"):
         drift_of_rows(model, rows)
 
 
