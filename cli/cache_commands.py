@@ -37,7 +37,7 @@ def add_commands(commands: Any) -> None:
 
     add = command(commands, "info", info, "say what is in a cache and what made it").add_argument
     add("cache", type=Path, metavar="CACHE")
-    add("--skipped", action="store_true", help="name every absent, unreadable or blank photo")
+    add("--skipped", action="store_true", help="name every absent, unusable or blank photo")
 
     merger = command(commands, "merge", merge, "join the shards of a job array")
     merger.add_argument("shards", nargs="+", type=Path, metavar="SHARD")

@@ -67,17 +67,17 @@ def describe(cache: Cache, path: Path, every_skipped: bool = False) -> None:
 def _describe_faults(cache: Cache, path: Path, most: int | None) -> None:
     skipped, rows = cache.skipped, cache.rows
     is_absent = skipped["reason"] == "absent"
-    absent, unreadable = skipped[is_absent], skipped[~is_absent]
+    absent, unusable = skipped[is_absent], skipped[~is_absent]
     blank = rows.loc[rows["digest"].isin(cache.blank_digests), ["source", "path"]]
     if len(skipped):
-        print(f"Skipped {len(skipped):,}: {len(absent):,} absent, {len(unreadable):,} unreadable")
-    for source, photo, reason in (*unreadable.to_numpy()[:most], *absent.to_numpy()[:most]):
+        print(f"Skipped {len(skipped):,}: {len(absent):,} absent, {len(unusable):,} unusable")
+    for source, photo, reason in (*unusable.to_numpy()[:most], *absent.to_numpy()[:most]):
         print(f"  {source}/{photo}: {reason}")
     if len(blank):
         print(f"Kept {len(blank):,} blank photos, which decode to one flat colour")
     for source, photo in blank.to_numpy()[:most]:
         print(f"  {source}/{photo}: blank")
-    if most and max(len(absent), len(unreadable), len(blank)) > most:
+    if most and max(len(absent), len(unusable), len(blank)) > most:
         print(f"  For all of them: lastlayer info {path} --skipped")
 
 

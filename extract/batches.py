@@ -1,5 +1,7 @@
 """A torch backbone on an accelerator, or in reduced precision: in batches."""
 
+import ctypes
+import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -21,6 +23,7 @@ from .backbones.torch_networks import TorchBackbone
 from .decoding import Block, Crop, Cropper, Photo, PhotoInfo
 
 Batch = tuple[list[PhotoInfo], Tensor]
+_PR_SET_PDEATHSIG = 1
 _MOST_RESIZED_PIXELS = 4_000_000
 
 
@@ -78,6 +81,7 @@ class BatchEngine:
                 collate_fn=_collate,
                 num_workers=self._workers,
                 multiprocessing_context="fork",
+                worker_init_fn=_die_with_parent,
                 pin_memory=self._device.type == "cuda",
             )
         except RuntimeError as error:
@@ -106,6 +110,11 @@ class BatchEngine:
         dtype = self._dtype if self._reduced else None
         with torch.autocast(self._device.type, dtype, enabled=self._reduced):
             return self._network(batch).float()
+
+
+def _die_with_parent(worker: int) -> None:
+    """A worker inherits the cache's lock, and would keep it after `extract` was killed."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _collate(cropped: list[tuple[PhotoInfo, Crop | None]]) -> Batch:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import signal
 import sys
 
 from lastlayer.cli.main import main
@@ -12,6 +13,11 @@ def extract_committing_often(arguments):
     journal.COMMIT_SECONDS = 0.02
     with contextlib.redirect_stdout(io.StringIO()):
         main(arguments)
+
+
+def extract_until_killed(arguments):
+    journal.Journal.add = lambda *_: signal.raise_signal(signal.SIGKILL)
+    main(arguments)
 
 
 def extract_with_file_limit(arguments, limit, errors):

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import pytest
 pytest.importorskip("timm")
 
 from helpers import TINY_MODEL, run, write_photos
-from interrupted import extract_committing_often, extract_with_file_limit
+from interrupted import extract_committing_often, extract_until_killed, extract_with_file_limit
 from lastlayer.cache import read_cache
 from lastlayer.extract.journal import Journal, open_journal
 from lastlayer.extract.options import Options
@@ -80,6 +81,19 @@ def test_twenty_kills_each_resume(job, processes, tmp_path, capsys):
         partly_done += 0 < int(capsys.readouterr().out.split("Computed ")[1].split()[0]) < 240
         assert_same(out, whole)
     assert partly_done and not list(tmp_path.glob("*.partial*")) and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the feed forks only on Linux")
+def test_a_killed_feed_leaves_no_process_to_hold_the_lock(job, processes, tmp_path):
+    arguments = [*job[0], "--out", str(tmp_path / "c.h5"), "--precision", "bfloat16"]
+    process = processes.Process(target=extract_until_killed, args=(arguments,))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    time.sleep(1)  # torch's own workers notice only after five seconds, if at all
+    with sole_writer(tmp_path / "c.h5"):
+        pass
+    assert run(*arguments) == 0 and len(read_cache(tmp_path / "c.h5").rows) == 240
 
 
 @pytest.mark.parametrize("limit", [60_000, 100_000])

@@ -60,7 +60,7 @@ def test_awkward_photos_get_the_servers_pixels_or_are_listed(tmp_path, tiny, bac
         "path,xmin,ymin,xmax,ymax\n" + "".join(f"{n}.jpg,0,0,32,24\n" for n in names)
     )
     assert run("extract", tmp_path / "p.csv", "--out", tmp_path / "c.h5", *tiny, "--no-check") == 0
-    assert "1 absent, 3 unreadable" in capsys.readouterr().out
+    assert "1 absent, 3 unusable" in capsys.readouterr().out
     cache = read_cache(tmp_path / "c.h5")
     assert set(cache.skipped["path"]) == {f"{name}.jpg" for name in (*BROKEN, "gone")}
     assert (cache.rows["box_fraction"] == 0.25).all()
