@@ -23,6 +23,7 @@ from .backbones.torch_networks import TorchBackbone
 from .decoding import Block, Crop, Cropper, Photo, PhotoInfo
 
 Batch = tuple[list[PhotoInfo], Tensor]
+_CPU_BATCH = 8  # more do not fit its caches
 _PR_SET_PDEATHSIG = 1
 _MOST_RESIZED_PIXELS = 4_000_000
 
@@ -33,7 +34,8 @@ class BatchEngine:
     def __init__(
         self, backbone: TorchBackbone, device: str, precision: str, workers: int, batch_size: int
     ) -> None:
-        self._workers, self.batch_size = workers, batch_size
+        self._workers, self._block_size = workers, batch_size
+        self.batch_size = min(batch_size, _CPU_BATCH) if device == "cpu" else batch_size
         self._device, self._dtype = torch.device(device), getattr(torch, precision)
         self._reduced = precision != "float32"
         # The faster resize changes features less than half precision does, so they go together.
@@ -46,9 +48,10 @@ class BatchEngine:
         torch.backends.cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
         self._network = backbone.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        spec = backbone.spec  # at full size, since broadcasting over three channels is slow
         self._mean, self._std = (
-            255 * torch.tensor(values, device=self._device).view(1, 3, 1, 1)
-            for values in (backbone.spec.mean, backbone.spec.std)
+            255 * torch.tensor(values, device=self._device).repeat(spec.height, spec.width, 1)
+            for values in (spec.mean, spec.std)
         )
 
     def run(self, photos: Iterable[Photo]) -> Iterator[Block]:
@@ -69,14 +72,14 @@ class BatchEngine:
         # Without fork, a process would run the user's script again. Forking suits only the main
         # thread, which a Dask task is not on.
         if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
-            ahead = 2 * self.batch_size
+            ahead = 2 * self._block_size
             cropped = in_parallel(self._cropper.__getitem__, photos, self._workers, ahead)
-            yield from map(_collate, BatchSampler(cropped, self.batch_size, drop_last=False))  # type: ignore[arg-type]
+            yield from map(_collate, BatchSampler(cropped, self._block_size, False))  # type: ignore[arg-type]
             return
         try:
             yield from DataLoader(
                 self._cropper,  # type: ignore[arg-type]
-                self.batch_size,
+                self._block_size,
                 sampler=photos,
                 collate_fn=_collate,
                 num_workers=self._workers,
@@ -105,8 +108,8 @@ class BatchEngine:
 
     @torch.inference_mode()
     def _forward(self, crops: Tensor) -> Any:
-        batch = crops.to(self._device, non_blocking=crops.is_pinned()).permute(0, 3, 1, 2)
-        batch = batch.float().sub_(self._mean).div_(self._std)
+        batch = crops.to(self._device, non_blocking=crops.is_pinned()).float()
+        batch = batch.sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
         dtype = self._dtype if self._reduced else None
         with torch.autocast(self._device.type, dtype, enabled=self._reduced):
             return self._network(batch).float()

@@ -21,7 +21,6 @@ from .quantise import to_int8
 if TYPE_CHECKING:
     from .backbones.torch_networks import TorchBackbone
 
-_CPU_BATCH = 8
 # Converting to ONNX takes seconds, which its speed wins back only over this many photos.
 CONVERT_ABOVE = 256
 
@@ -84,7 +83,6 @@ def make_engine(
     if device != "cpu" or precision != "float32":
         from .batches import BatchEngine  # needs torch
 
-        batch_size = min(batch_size, _CPU_BATCH) if device == "cpu" else batch_size
         return BatchEngine(cast("TorchBackbone", backbone), device, precision, threads, batch_size)
     with contextlib.suppress(InputError):
         if convert:
