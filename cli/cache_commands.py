@@ -108,7 +108,11 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     add("--sample", type=_count, metavar="N", help="a stratified sample of about N photos")
     add("--shard", type=_shard, metavar="I/N", help="only the I-th of N parts, for `merge`")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
-    add("--precision", choices=PRECISIONS, help="default: the cache's own, or float32")
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        help="default: the cache's own; float16 for convnext on CUDA; else float32",
+    )
     add("--compact", action="store_true", help="store float16 features and no logits")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the best that is present)")
     add("--batch-size", type=_count, default=Options.batch_size, metavar="N", help="on a GPU")

@@ -1,6 +1,7 @@
 """The texts from which an image-text model makes a head for the user's classes."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,11 +13,12 @@ _DESCRIBED = re.compile(r"(.+?)\s*:(?!\d)\s*(.*)")  # the colon of 1:30 starts n
 
 def prompts_in(path: Path) -> dict[str, str]:
     """A line is a class's name, or `name: description`."""
-    prompts: dict[str, str] = {}
+    prompts, seen = {}, set()
     for line in read_class_list(path):
         name, description = found.groups() if (found := _DESCRIBED.fullmatch(line)) else (line, "")
-        if _words(name) in map(_words, prompts):
+        if _words(name) in seen:
             raise InputError(f"{path} names the class {name!r} twice")
+        seen.add(_words(name))
         prompts[name] = _prompt(name, description)
     if not prompts:
         raise InputError(f"{path} is empty; --names takes one class name a line")
@@ -31,10 +33,14 @@ def prompts_for(labels: Iterable[str]) -> dict[str, str]:
 
 def _prompt(name: str, description: str = "") -> str:
     words = re.sub(r"^n\d{8} ", "", _words(name))  # a WordNet id means nothing to the model
-    return (
-        f"this is a photo of {', '.join(filter(None, [words, description.lower()])).rstrip('.')}."
-    )
+    subject = f"{words}, {_plain(description)}" if description else words
+    return f"this is a photo of {subject.rstrip('.')}."
 
 
 def _words(name: str) -> str:
-    return re.sub(r"(?<=\w)[-_\s]+(?=\w)", " ", name).lower()  # SigLIP has read only lower case
+    return re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", _plain(name))
+
+
+def _plain(text: str) -> str:
+    """SigLIP was trained on lower case alone."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())

@@ -14,7 +14,8 @@ SHORT_NAMES = {
     "siglip2": "hf:google/siglip2-base-patch16-224",
     "mobilenet": "mobilenetv3_large_100.ra_in1k",
 }
-FLOAT16_ON_CUDA: tuple[str, ...] = ()
+# benchmarks/half_precision.py finds that these give the same answers in float16.
+FLOAT16_ON_CUDA = (DEFAULT_MODEL,)
 FITS = ("crop", "pad", "squash")
 LabelsFrom = Literal["folder", "leaf", "filename"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")

@@ -14,15 +14,15 @@ pytestmark = [pytest.mark.real, needs_data("sample")]
 BREEDS = {"beagle": 162, "pug": 254, "samoyed": 258}
 
 
-def write_breeds(root):
+def write_breeds(root, each=6):
     for breed in BREEDS:
         (root / breed).mkdir(parents=True)
-        for file in sorted((DATA / "sample" / "oxford" / "images").glob(f"{breed}_*.jpg"))[:6]:
+        for file in sorted((DATA / "sample" / "oxford" / "images").glob(f"{breed}_*.jpg"))[:each]:
             Image.open(file).convert("RGB").save(root / breed / f"{file.stem}.png")
     return root
 
 
-def assert_serves(folder, photos, options, their_logits):
+def assert_serves(folder, photos, options, their_logits, columns=None):
     assert run("extract", photos, "--out", folder / "c.h5", *options) == 0
     (folder / "s.toml").write_text('cache = "c.h5"\nhead = "own"')
     assert run("export", folder / "s.toml", "--out", folder / "m", "--photos", photos / "pug") == 0
@@ -31,7 +31,7 @@ def assert_serves(folder, photos, options, their_logits):
     expected = np.stack([their_logits(Image.open(file)).detach().numpy()[0] for file in files])
     served = [model.run(preprocess(file.read_bytes(), model.spec))["logits"][0] for file in files]
     cached_error = np.abs(cache.logits[:] - expected).max()
-    served_error = np.abs(served - expected[:, list(BREEDS.values())]).max()
+    served_error = np.abs(served - expected[:, columns or list(BREEDS.values())]).max()
     print(f"largest error in {len(files)} photos: {cached_error=:.2g}, {served_error=:.2g}")
     assert max(cached_error, served_error) < 1e-3
     assert model.answer(files[0])["top"][0]["label"] == "beagle"
@@ -49,6 +49,24 @@ def test_resnet_50_from_the_hub(tmp_path):
         ["--model", f"hf:{name}"],
         lambda photo: network(**processor(photo, return_tensors="pt")).logits,
     )
+
+
+def test_siglip2_knows_classes_by_their_names(tmp_path):
+    import transformers
+
+    name = "google/siglip2-base-patch16-224"
+    network = transformers.AutoModel.from_pretrained(name)
+    processor = transformers.AutoProcessor.from_pretrained(name, backend="pil")
+    texts = [f"this is a photo of {breed}." for breed in BREEDS]
+    how = {"text": texts, "padding": "max_length", "max_length": 64, "return_tensors": "pt"}
+    assert_serves(
+        tmp_path,
+        write_breeds(tmp_path / "p", each=3),
+        ["--model", "siglip2"],
+        lambda photo: network(**processor(images=photo, **how)).logits_per_image,
+        columns=[0, 1, 2],
+    )
+    assert (tmp_path / "m" / "model.onnx").stat().st_size < 400e6  # the text tower is 1.1 GB
 
 
 def test_a_torchvision_network_as_onnx(tmp_path):

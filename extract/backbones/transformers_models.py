@@ -227,10 +227,10 @@ def _mean_and_std(processor: Any) -> tuple[tuple[float, ...], ...]:
     """Measured, since a processor may scale twice. Stated values that agree keep their digits."""
     order = -1 if _is_blue_first(processor) else 1
     black, white = (_flat(processor, colour)[::order] for colour in ("black", "white"))
-    found = []
-    for name, measured in {"image_mean": -black, "image_std": 1}.items():
-        measured = measured / (white - black)
-        stated = np.broadcast_to(getattr(processor, name, None) or 0.0, 3)
-        agrees = np.allclose(stated, measured, atol=1e-6)
-        found.append(tuple((stated if agrees else measured.round(6) + 0.0).tolist()))
-    return tuple(found)
+    measured = np.array([-black, np.ones(3)]) / (white - black)
+    normalises = getattr(processor, "do_normalize", False)
+    stated = (processor.image_mean, processor.image_std) if normalises else (0, 1)
+    scale = 255 * (processor.rescale_factor if getattr(processor, "do_rescale", False) else 1)
+    stated_rows = np.array([np.broadcast_to(values, 3) for values in stated]) / scale
+    agrees = np.allclose(stated_rows, measured, atol=1e-6)
+    return tuple(map(tuple, (stated_rows if agrees else measured.round(6)).tolist()))

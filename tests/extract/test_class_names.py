@@ -110,7 +110,7 @@ def test_prompts_are_plain_words(tmp_path):
         "this is a photo of shiba inu.",
         "this is a photo of toy terrier.",
     ]
-    (names := tmp_path / "names.txt").write_text("1:30\nrust :Orange spots: many.\n")
+    (names := tmp_path / "names.txt").write_text("1:30\nrust :Orange\xa0spots: many.\n")
     assert prompts_in(names) == {
         "1:30": "this is a photo of 1:30.",
         "rust": "this is a photo of rust, orange spots: many.",

@@ -14,7 +14,7 @@ from awkward_photos import BROKEN, READABLE
 from helpers import ROOT, SPEC, TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.extract import batches, decoding, engines
+from lastlayer.extract import batches, decoding, engines, extract
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.backbones.timm_models import TimmBackbone
 from lastlayer.serve_min import pixels
@@ -83,6 +83,26 @@ def test_a_device_must_exist(backbone, monkeypatch):
     for asked in ("cpu:x", "cuda:2", "cuda:", "gpu"):
         with pytest.raises(InputError, match="no device"):
             engines.choose_device(asked, "float32", backbone)
+
+
+def test_float16_is_the_default_only_on_cuda_and_reruns_keep_a_precision(
+    tmp_path, checkpoint, monkeypatch
+):
+    def precision(name, device, **options):
+        monkeypatch.setattr(engines, "choose_device", lambda *_: device)
+        options |= {"model": TINY_MODEL, "checkpoint": checkpoint, "view": "size=32"}
+        return extract(photos, tmp_path / name, **options).provenance.recipe.precision
+
+    photos, make_engine = write_photos(tmp_path / "p", each=1), engines.make_engine
+    monkeypatch.setattr(
+        engines, "make_engine", lambda one, _, *rest: make_engine(one, "cpu", *rest)
+    )
+    assert precision("unmeasured", "cuda") == "float32"
+    monkeypatch.setattr("lastlayer.extract.run.FLOAT16_ON_CUDA", [TINY_MODEL])
+    assert precision("half", "cuda:1") == precision("half", "cpu") == "float16"
+    assert read_cache(tmp_path / "half").provenance.engines == ["torch (fast resize)"]
+    assert precision("full", "cpu") == precision("full", "cuda") == "float32"
+    assert precision("asked", "cuda", precision="float32") == "float32"
 
 
 def test_float16_overflow_is_not_blamed_on_the_photo(

@@ -131,9 +131,8 @@ def test_a_fixed_batch_is_opened_where_the_graph_allows(tmp_path, capfd, fixed, 
 
 
 def test_a_batch_whose_opening_does_not_even_load_falls_back_to_one(tmp_path):
-    tokens = "s = Constant<value=int64[3] {1, 1, 6}>() f = Squeeze(features) r = Reshape(f, s)"
-    body = f"{BODY} {tokens} t = Constant<value=int64[3] {{1, 1, 6}}>() q = Reshape(r, t)"
-    body += " logits = Flatten(q) y = Gemm<transB=1>(logits, w, b)"
+    scalar = "m = ReduceMean<keepdims=0>(x) s = Constant<value=int64[1] {1}>() r = Reshape(m, s)"
+    body = f"{FLAT} {scalar} q = Mul(logits, r) y = Gemm<transB=1>(q, w, b)"
     path = save(tmp_path / "m.onnx", body, "1,3,16,16")
     assert logits(load(path)) == pytest.approx(theirs(path, PIXELS), abs=1e-4)
 
