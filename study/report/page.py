@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import pandas as pd
@@ -15,9 +15,9 @@ from lastlayer.analysis.intervals import Estimate
 from ..rows.study import Study
 from ..sections.document import NextStep, Section, Term
 from ..sections.words import value_and_range
-from .photo_data import photo_data
+from .photo_data import Saving, photo_data
 from .plots import lay_out
-from .tables import about, heading, shown_rows, write_frame, write_table
+from .tables import about, heading, naming_columns, shown_rows, write_frame, write_table
 
 RESULTS_VERSION = 1
 MEMO_FOLDER = ".memo"
@@ -40,35 +40,37 @@ class Written:
         )
 
 
-class Saving(NamedTuple):
-    """The corrections file's name, its path, and the command that takes it in, where known."""
-
-    name: str
-    path: str
-    command: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Page:
-    """The first of `studies` is the page's own. `saving` turns on relabelling."""
+    """It opens with a `question` and its `answer`, then any warnings, `reasons` and `command`.
+
+    The first of `studies` is the page's own. With `saving`, its photos can be relabelled.
+    """
 
     name: str
     title: str
     studies: Sequence[Study]
-    lead: list[str]
+    question: str
+    answer: str = ""
+    reasons: Sequence[str] = ()
+    command: str = ""
+    cards: dict[str, Estimate] = field(default_factory=dict)
     sections: list[Section]
     printed: list[str]
-    cards: dict[str, Estimate] = field(default_factory=dict)
-    all_clear: str = ""
     saving: Saving | None = None
 
     @property
-    def warnings(self) -> list[str]:
-        return [text for section in self.sections for text in section.warnings]
+    def warnings(self) -> list[tuple[str, str]]:
+        """Each with its section's key, as are `findings` and `next_steps`."""
+        return [(one.key, text) for one in self.sections for text in one.warnings]
 
     @property
-    def next_steps(self) -> list[NextStep]:
-        return [step for section in self.sections for step in section.next_steps]
+    def findings(self) -> list[tuple[str, str]]:
+        return [(one.key, one.finding) for one in self.sections if one.finding]
+
+    @property
+    def next_steps(self) -> list[tuple[str, NextStep]]:
+        return [(one.key, step) for one in self.sections for step in one.next_steps]
 
 
 def write_page(
@@ -77,7 +79,7 @@ def write_page(
     """Fill an output folder's `draft`. `results` and `frames` join the sections' own tables."""
     tables = [table for section in page.sections for table in section.tables if table.rows]
     results = {"format": RESULTS_VERSION, **results}
-    results["warnings"] = page.warnings
+    results["warnings"] = [text for _, text in page.warnings]
     results["sections"] = {section.key: section.sentence for section in page.sections}
     results["tables"] = {table.name: table.rows for table in tables}
     text = json.dumps(results, default=_as_json, indent=1, allow_nan=False)
@@ -98,10 +100,10 @@ def _as_json(cell: Any) -> object:
 
 
 def _summary(page: Page) -> str:
-    lines = [*(f"Warning: {text}" for text in page.warnings), *page.printed]
+    lines = [*(f"Warning: {text}" for _, text in page.warnings), *page.printed]
     if page.next_steps:
         lines.append("Next steps:")
-    for number, step in enumerate(page.next_steps, 1):
+    for number, (_, step) in enumerate(page.next_steps, 1):
         lines.append(f"  {number}. {step.action} {step.reason}")
         lines += [f"       {command}" for command in step.commands]
     return "\n".join(lines)
@@ -123,11 +125,12 @@ def _render(page: Page, store: Path) -> str:
         "gallery_number": lambda gallery: numbers[id(gallery)],
         "heading": heading,
         "lay_out": lay_out,
+        "naming_columns": naming_columns,
         "shown_rows": shown_rows,
         "value_and_range": value_and_range,
     }
     return environment.get_template("page.html").render(
         page=page,
         credit=page.studies[0].settings.credit,
-        photo_data=photo_data(page.studies, galleries, store),
+        photo_data=photo_data(page.studies, galleries, store, page.saving),
     )

@@ -4,68 +4,109 @@ import base64
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from lastlayer.cache import EXAMPLE_STUDY
 from lastlayer.serve_min.spreadsheets import defused
 
+from ..rows.names import short_name
 from ..rows.photo_names import unique_paths
 from ..rows.split import Role
 from ..rows.study import Study
+from ..sections.commands import shown_path
 from ..sections.document import Gallery
+from ..sections.galleries import label_of
+from ..sections.privacy import without_home
 from .thumbnails import Original, find_original, thumbnails
 
 MOST_THUMBNAILS = 400
 MOST_THUMBNAIL_BYTES = 4_000_000  # a third more in the page
+_TOO_MANY = "Some photos are only named, to keep the page small."
+_COLUMNS = ("source", "path", "digest", "label")
 
 
-def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) -> dict[str, Any]:
-    """Each photo is stored once. Those of the first study can be relabelled.
+class Saving(NamedTuple):
+    """The corrections file's name and, where known, its path and the command that takes it in."""
 
-    A `cell` is a path or a class as the corrections file holds it. A `label` is a class number,
-    or -1.
-    """
+    name: str
+    path: str
+    command: str
+
+
+def photo_data(
+    studies: Sequence[Study], galleries: list[Gallery], store: Path, saving: Saving | None
+) -> dict[str, Any]:
+    """Each photo is stored once. A `cell` is a path or a label as the corrections file holds it."""
     own = studies[0]
     every = {id(study): study for study in [*studies, *(one.study for one in galleries)]}
     paths = {key: unique_paths(study.cache.rows).to_numpy() for key, study in every.items()}
     hidden = {photo for study in every.values() for photo in _left_out(study)}
+    lines = _lines_in_force(own) if saving else {}
     photos: dict[tuple[int, int], dict[str, Any]] = {}
     originals: dict[tuple[int, int], Original] = {}
+    reasons: dict[str, int] = {}  # why a photo has no picture, numbered
     for study, row in _round_robin(galleries):
         if (key := (id(study), row)) in photos:
             continue
-        photos[key] = {"number": len(photos), "path": paths[id(study)][row]}
+        photo = photos[key] = {"number": len(photos), "path": paths[id(study)][row]}
+        source, path, digest, label = (str(study.cache.rows[c].iat[row]) for c in _COLUMNS)
         if study is own:
-            photos[key] |= {
-                "cell": defused(photos[key]["path"]),
-                "label": int(own.split.labels[row]),
-            }
-        source, path, digest = (
-            str(study.cache.rows[c].iat[row]) for c in ("source", "path", "digest")
-        )
-        if len(originals) == MOST_THUMBNAILS or digest in hidden or (source, path) in hidden:
-            continue
-        if original := find_original(study.cache, source, path):
-            originals[key] = original
+            given = short_name(label) if row in lines else label_of(own, row)
+            photo |= {"cell": defused(photo["path"]), "given": _label(given)}
+        if digest in hidden or (source, path) in hidden:
+            reason = "A photo that is left out is never shown."
+        elif original := find_original(study.cache, source, path):
+            reason = _TOO_MANY
+            if len(originals) < MOST_THUMBNAILS:
+                originals[key] = original
+        else:
+            reason = _why_not_found(study, source)
+        photo["reason"] = reasons.setdefault(reason, len(reasons))
     room = MOST_THUMBNAIL_BYTES
     for key, content in zip(originals, thumbnails([*originals.values()], store), strict=True):
-        if content and (room := room - len(content)) >= 0:
+        if not content:
+            photos[key]["reason"] = reasons.setdefault("A photo could not be read.", len(reasons))
+        elif (room := room - len(content)) >= 0:
             photos[key]["image"] = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+            del photos[key]["reason"]
 
     def entries(gallery: Gallery) -> list[Any]:
         return [[photos[id(gallery.study), one.row]["number"], *one[1:]] for one in gallery.photos]
 
-    corrected = own.notes.corrections.rows if own.notes.corrections else ()
     return {
         "photos": list(photos.values()),
+        "reasons": list(reasons),
         "galleries": [
             {"title": g.title, "total": g.total, "photos": entries(g)} for g in galleries
         ],
-        "classes": [{"name": name, "cell": defused(name)} for name in own.split.classes],
-        # A saved file replaces the one in force, so it must repeat its lines.
-        "applied": [
-            (defused(paths[id(own)][row]), int(own.split.labels[row])) for row in corrected
-        ],
+        "labels": [_label(name) for name in own.split.classes],
+        "saving": saving and saving._asdict(),
+        "lines": [(defused(paths[id(own)][row]), *line) for row, line in lines.items()],
     }
+
+
+def _label(name: str) -> dict[str, object]:
+    return {"name": name, "cell": defused(name) if name else None}
+
+
+def _lines_in_force(study: Study) -> dict[int, tuple[object, str]]:
+    """By row, the `label` and `chosen` of the corrections file, which a saved file must repeat."""
+    split, corrections = study.split, study.notes.corrections
+    return {
+        row: (defused(split.classes[split.labels[row]]) if split.labels[row] >= 0 else "", "")
+        for row in (corrections.rows.tolist() if corrections else ())
+    }
+
+
+def _why_not_found(study: Study, source_name: str) -> str:
+    root = next(source.root for source in study.cache.sources if source.name == source_name)
+    if root is None or study.path == EXAMPLE_STUDY:
+        return "This cache came without its photos, so they are only named."
+    return (
+        f"Photos of {source_name} were not found in {without_home(shown_path(root))}. If they have "
+        "moved, run your extract command again with their new place and the same --out, and then "
+        "the report. The features are kept, so that is quick."
+    )
 
 
 def _left_out(study: Study) -> list[str | tuple[str, str]]:

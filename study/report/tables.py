@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,14 @@ def heading(table: Table, column: str) -> str:
 def about(table: Table) -> str:
     common = [text for column, text in _ABOUT_COLUMNS.items() if column in table.columns]
     return " ".join([table.about, *common]).strip()
+
+
+def naming_columns(table: Table) -> int:
+    """How many leading columns say which row this is: up to three, before any estimate."""
+    leading = takewhile(
+        lambda name: not isinstance(table.rows[0].get(name), Estimate), table.columns
+    )
+    return max(1, min(len(list(leading)), 3, len(table.columns) - 1))
 
 
 def shown_rows(table: Table) -> list[list[Shown]]:

@@ -22,13 +22,14 @@ from ..rows.split import Role
 from ..rows.study import Study, default_corrections
 from ..sections import build_sections
 from ..sections.calibration import calibration_variants
-from ..sections.commands import report_command, shown_path
+from ..sections.commands import export_command, report_command, shown_path
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
-from ..sections.promises import served_in_words
+from ..sections.promises import served_in_words, shipping_verdict
 from ..sections.roles import roles_in_words
 from ..sections.words import in_words, joined
-from .page import MEMO_FOLDER, Page, Saving, Written, write_page
+from .page import MEMO_FOLDER, Page, Written, write_page
+from .photo_data import Saving
 
 
 def write_report(study: Study, out: str | Path) -> Written:
@@ -55,34 +56,34 @@ def _check_corrections_are_safe(study: Study, out: Path) -> None:
 
 
 def _report_page(measured: Measured, out: Path) -> Page:
-    study, sections, lead = (
-        measured.fitted.study,
-        build_sections(measured.fitted),
-        measured.sentences,
-    )
-    budgets_met = ", and every budget is met" if study.settings.budgets else ""
+    fitted, study = measured.fitted, measured.fitted.study
+    sections = [*build_sections(fitted), measured.section()]
+    warned = any(section.warnings for section in sections)
+    answer, reason = ("Not yet.", "") if warned else shipping_verdict(fitted)
     return Page(
         name="report.html",
         title=study.settings.title or f"A classifier for {study.notes.home}",
         studies=[study],
-        lead=lead,
+        question="Can I ship this?",
+        answer=answer,
+        reasons=[] if warned else [reason],
+        command="" if warned else export_command(study, study.settings),
+        cards=measured.cards,
         sections=sections,
         printed=[
-            served_in_words(measured.fitted),
-            *lead,
+            f"Can I ship this? {answer} {reason}".rstrip(),
+            served_in_words(fitted),
+            *measured.sentences,
             *(f"  {title:<48}{in_words(rate)}" for title, rate in measured.leading.items()),
             *(line for section in sections for line in section.printed),
         ],
-        cards=measured.leading,
-        all_clear=f"Nothing serious was found{budgets_met}.",
         saving=_saving(study, out),
     )
 
 
-def _saving(study: Study, out: Path) -> Saving | None:
-    if study.path == EXAMPLE_STUDY:
-        return None
-    if file := study.settings.corrections or (study.path and default_corrections(study.path)):
+def _saving(study: Study, out: Path) -> Saving:
+    path = None if study.path == EXAMPLE_STUDY else study.path
+    if file := study.settings.corrections or (path and default_corrections(path)):
         return Saving(Path(file).name, shown_path(Path(file)), report_command(study, out))
     return Saving("fixes.csv", "", "")
 
@@ -101,13 +102,14 @@ def compare_caches(
         _check_corrections_are_safe(study, Path(out))
     with writing_folder(Path(out), "compare", ["compare.html", "results.json"]) as output:
         evidence, verdicts = compare(first, others, names)
-        sections = evidence + verdicts
+        sections = [replace(section, unfolded=True) for section in evidence + verdicts]
         lines = [line for section in sections for line in (section.sentence, *section.printed)]
         page = Page(
             name="compare.html",
             title=f"Comparing {joined(list(names))}",
             studies=studies,
-            lead=[section.sentence for section in verdicts],
+            question="Which should I use?" if verdicts else "Does it stand altered photos?",
+            reasons=[section.sentence for section in verdicts or evidence[-1:]],
             sections=sections,
             printed=[roles_in_words(first), *lines],
         )
@@ -138,7 +140,7 @@ def _results(measured: Measured, page: Page) -> dict[str, Any]:
             "min_confidence": fitted.layer.thresholds.min_confidence,
             "cross_validated": [role.word for role in fitted.split.cross_validated],
         },
-        "next_steps": [f"{one.action} {one.reason}" for one in page.next_steps],
+        "next_steps": [f"{one.action} {one.reason}" for _, one in page.next_steps],
         "recipe": asdict(public_recipe(fitted.study.cache.provenance.recipe)),
         "seed": settings.seed,
     }

@@ -46,10 +46,10 @@ CHECKS = (
 )
 DETAILS = (
     mistakes.section,
+    targets.section,
     classes.section,
     suspects.section,
     corrections.section,
-    targets.section,
     gates.section,
     sweep.section,
     withheld.section,

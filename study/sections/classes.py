@@ -10,7 +10,7 @@ from .document import Plot, Row, Section, Table, series
 from .galleries import gallery
 from .mistakes import MOST_CLASSES_IN_MATRIX, wrong_answers
 from .promises import small_class_notes
-from .words import briefly, in_words
+from .words import briefly, counted
 
 _HARDEST_SHOWN = 15
 _ABOUT = (
@@ -55,14 +55,16 @@ def section(fitted: Fitted) -> Section:
         )
     ranked = sorted(recalls, key=lambda label: recalls[label].value)
     hardest, sentence, plots = ranked[:_HARDEST_SHOWN], "No class has test photos.", []
+    finding = ""
     if ranked:
         worst, best = recalls[ranked[0]], recalls[ranked[-1]]
         sentence = f"Every class is right for {briefly(worst)} of its test photos."
         if briefly(worst) != briefly(best):
-            sentence = (
-                f"The hardest class is {names[ranked[0]]}, right for {in_words(worst)} of its test "
-                f"photos. The easiest, {names[ranked[-1]]}, is right for {briefly(best)}."
+            finding = (
+                f"The hardest class is {names[ranked[0]]}, right for {briefly(worst)} of its "
+                f"{counted(worst.n, 'test photo')}."
             )
+            sentence = f"{finding} The easiest, {names[ranked[-1]]}, is right for {briefly(best)}."
         plots.append(
             Plot(
                 "Each class" if hardest == ranked else f"The {len(hardest)} hardest classes",
@@ -90,6 +92,7 @@ def section(fitted: Fitted) -> Section:
         "accuracy",
         "Class by class",
         sentence,
+        finding=finding,
         plots=plots,
         closed_galleries=mistakes,
         tables=[every_class],

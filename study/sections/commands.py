@@ -17,7 +17,9 @@ from ..settings import Settings, read_settings
 
 
 def shown_path(path: Path) -> str:
-    """As it was given, but with `~` for the user's home folder."""
+    """Relative if it lies in the working folder, and with `~` for the user's home folder."""
+    if (whole := Path(os.path.normpath(path.absolute()))).is_relative_to(Path.cwd()):
+        path = whole.relative_to(Path.cwd())
     return listed_path(path.as_posix(), Path.cwd())
 
 
@@ -72,21 +74,27 @@ def report_command(study: Study, out: Path) -> str:
 
 def backbone_commands(study: Study, model: str) -> tuple[str, ...]:
     """Extract the same photos with another `model`, and compare the two."""
-    provenance, out = study.cache.provenance, f"{model}.h5"
-    sources = [(source, _as_given(source)) for source in study.cache.sources]
-    if study.path in (None, EXAMPLE_STUDY) or not all(path.exists() for _, path in sources):
+    provenance, out, path = study.cache.provenance, f"{model}.h5", study.path
+    given = [(source.outside, found) for source in study.cache.sources if (found := _given(source))]
+    # The cache has only the last part of the paths that these options named.
+    lost_paths = {"--photo-folder", "--names"} & set(provenance.read_with)
+    if path is None or len(given) < len(study.cache.sources) or lost_paths or Path(out).exists():
         return ()
-    words: list[str | Path] = list(dict.fromkeys(path for one, path in sources if not one.outside))
-    words += [word for one, path in sources if one.outside for word in ("--outside", path)]
+    words: list[str | Path] = [found for outside, found in given if not outside]
+    words += [word for outside, found in given if outside for word in ("--outside", found)]
     words += provenance.read_with
     if provenance.sample:
         words += ["--sample", str(provenance.sample)]
-    if study.path and _is_toml(study.path):
-        words += ["--study", study.path]
-    extract = _command("extract", *words, "--model", model, "--out", out)
-    return extract, _command("compare", study.path or "", out)
+    if _is_toml(path):
+        words += ["--study", path]
+    return _command("extract", *words, "--model", model, "--out", out), _command(
+        "compare", path, out
+    )
 
 
-def _as_given(source: Source) -> Path:
-    root = Path(os.path.relpath(source.root or source.name))
-    return root / f"{source.name}.csv" if source.layout == "csv" else root
+def _given(source: Source) -> Path | None:
+    """The folder or table that extract was given, where the source's name still shows which."""
+    if source.root is None:
+        return None
+    given = source.root / f"{source.name}.csv" if source.layout == "csv" else source.root
+    return given if given.exists() and source.name in (given.name, given.stem) else None

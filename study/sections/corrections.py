@@ -14,8 +14,6 @@ from .document import Gallery, Photo, Row, Section, Table
 from .subsets import SHIFTED, TEST, Subset
 from .words import briefly, counted, term
 
-_MOST_SHOWN = 300
-
 
 def section(fitted: Fitted) -> Section | None:
     study, split, changes = fitted.study, fitted.split, fitted.study.notes.corrections
@@ -35,7 +33,7 @@ def section(fitted: Fitted) -> Section | None:
             f"{briefly(original)} by the original ones."
         )
     photos = []
-    for row in changes.rows[:_MOST_SHOWN].tolist():
+    for row in changes.rows.tolist():
         before = short_name(str(study.cache.rows["label"].iat[row])) or "unlabelled"
         after = split.classes[split.labels[row]] if split.labels[row] >= 0 else "left out"
         photos.append(Photo(row, f"Was {before}, now {after}"))

@@ -147,14 +147,16 @@ class NextStep(NamedTuple):
 class Section:
     """`galleries` are shown at once, and `closed_galleries` behind a button each.
 
-    `warnings` are reasons not to ship. They and `next_steps` go to the top of the page, and
-    `printed` to the terminal.
+    The top of the page gathers the `warnings`, which are reasons not to ship, the `finding`, which
+    says what the model will get wrong, and the `next_steps`. `printed` goes to the terminal.
     """
 
     key: str
     title: str
     sentence: str
     _: KW_ONLY
+    unfolded: bool = False
+    finding: str = ""
     slider: Slider | None = None
     plots: list[Plot] = field(default_factory=list)
     matrix: ConfusionMatrix | None = None

@@ -1,5 +1,6 @@
 """The figures that lead the report and the model card, and the same in sentences."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lastlayer.analysis.arrays import Mask
@@ -13,6 +14,7 @@ from ..rows.split import Role
 from ..settings import HEADLINE_RATES
 from .calibration import calibration_variants
 from .corrections import accuracy_by_original_labels
+from .document import Row, Section, Table, Term
 from .sources import source_gap
 from .subsets import ENOUGH_PHOTOS, SHIFTED, class_weights, gate_subsets, main_subset
 from .words import briefly, counted, joined, listed
@@ -48,16 +50,33 @@ class Measured:
     headline: Rates
 
     @property
+    def cards(self) -> dict[str, Estimate]:
+        """The rates of the first screen, by title. None rests on a handful of extra photos."""
+        shifted = ["shifted_accuracy"] if main_subset(self.fitted.split) == SHIFTED else []
+        outside = ["outside_accepted"] if self._outside_accepted else []
+        return self._titled(
+            ["test_accuracy", *shifted, "automatic_share", "automatic_error", *outside]
+        )
+
+    @property
     def leading(self) -> dict[str, Estimate]:
-        """The few rates that come first, by title. None rests on a handful of extra photos."""
-        names = ["test_accuracy", "balanced_accuracy", "automatic_share", "automatic_error"]
-        if self._outside_accepted:
-            names.append("outside_accepted")
-        names += ["set_coverage", "test_ece_served"]
-        if main_subset(self.fitted.split) == SHIFTED:
-            names.insert(1, "shifted_accuracy")
-            names[-1] = "shifted_ece"
+        """Those, and one figure each for rare classes, prediction sets and calibration."""
+        ece = "shifted_ece" if main_subset(self.fitted.split) == SHIFTED else "test_ece_served"
+        return self.cards | self._titled(["balanced_accuracy", "set_coverage", ece])
+
+    def _titled(self, names: Iterable[str]) -> dict[str, Estimate]:
         return {TITLES[name]: one for name in names if (one := self.headline[name])}
+
+    def section(self) -> Section:
+        rows: list[Row] = [
+            {"figure": Term(name, title), "value": self.headline[name]}
+            for name, title in TITLES.items()
+            if self.headline[name]
+        ]
+        table = Table(
+            "headline", "Each can be limited under [budgets] in a study file", rows, unfolded=True
+        )
+        return Section("headline", "Every overall figure", " ".join(self.sentences), tables=[table])
 
     @property
     def sentences(self) -> list[str]:

@@ -108,6 +108,7 @@ def _try_another_backbone(fitted: Fitted) -> list[NextStep]:
     other = "siglip" if "dinov2" in recipe.model else "dinov2"
     reason = (
         "The backbone is the network that reads the photos. With this one "
-        f"{percent(wrong.mean())} of the answers are wrong; these commands measure {other}."
+        f"{percent(wrong.mean())} of the answers are wrong. Extract the photos again with "
+        f"--model {other}, and compare the two."
     )
     return [NextStep("Try another backbone.", reason, backbone_commands(fitted.study, other))]

@@ -11,7 +11,7 @@ from .galleries import gallery
 from .words import counted, percent
 
 MOST_CLASSES_IN_MATRIX = 15
-_COMMONEST = 30
+_COMMONEST, _COMMONEST_WITH_PHOTOS = 30, 12
 _RIGHT_ANSWERS_SHOWN = 6
 Cells = dict[tuple[int, int], Ints]
 
@@ -45,18 +45,21 @@ def section(fitted: Fitted) -> Section | None:
         }
         matrix = ConfusionMatrix(names, filled)
     else:
-        commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST]]
+        commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST_WITH_PHOTOS]]
     label, answer = pairs[0]
     return Section(
         "mistakes",
         "Its mistakes",
-        f"It got {len(wrong):,} of {photos} wrong. The commonest mistake is {names[label]} taken "
-        f"for {names[answer]} ({counted(len(cells[label, answer]))}).",
+        f"It got {len(wrong):,} of {photos} wrong. Click a count to see its photos.",
+        unfolded=True,
+        finding=(
+            f"The commonest mistake is {names[label]} taken for {names[answer]} "
+            f"({counted(len(cells[label, answer]))})."
+        ),
         matrix=matrix,
         closed_galleries=commonest,
         galleries=[gallery(fitted, "Wrong answers, surest first", wrong)],
         tables=[Table("confused", "The commonest mistakes, as a table", rows)],
-        notes=["Click a count to see its photos and correct them."],
         next_steps=_look_at_worst_pair(names, cells, len(wrong)),
     )
 

@@ -12,9 +12,13 @@ from ..rows.photo_names import public_paths
 _HOME = r"(?i)(?:[^\s:'\"]*[/\\])?(?:[A-Z]:[/\\])?\b(?:home|Users)[/\\][^/\\]+[/\\]"
 
 
+def without_home(text: str) -> str:
+    return re.sub(_HOME, "~/", text)
+
+
 def public_skipped(cache: Cache) -> pd.DataFrame:
     skipped = cache.skipped.reset_index(drop=True)
-    reasons = [re.sub(_HOME, "~/", reason) for reason in skipped["reason"]]
+    reasons = [without_home(reason) for reason in skipped["reason"]]
     return skipped.assign(path=public_paths(skipped), reason=reasons)
 
 

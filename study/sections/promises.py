@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.calibration_rows import Source
+from lastlayer.analysis.calibration_rows import Source, possible_sources
 from lastlayer.analysis.conformal import rows_needed
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
@@ -13,7 +13,7 @@ from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .document import Row, Section, Table
+from .document import NextStep, Row, Section, Table
 from .heads import HEAD_TITLES
 from .subsets import ENOUGH_PHOTOS, OUTSIDE, Subset, class_weights, each_source
 from .words import asked_percent, briefly, counted, in_words, listed, percent, photos_of, term
@@ -23,6 +23,11 @@ _MOST_CLASSES_NAMED = 30
 _SLACK = 1.5
 # Worse than this is a warning, unless the study says what error it can live with.
 _POOR = 0.2
+_SERVE_FROM_SHIFTED = NextStep(
+    "Set the thresholds on the photos from elsewhere too.",
+    'In a study file, set serve_from = "shifted". Expect fewer automatic answers, and a gate that '
+    "lets more in.",
+)
 
 
 class _Promise(NamedTuple):
@@ -40,6 +45,7 @@ class _Promise(NamedTuple):
 
 
 def section(fitted: Fitted) -> Section:
+    promises = _promises(fitted)
     rows: list[Row] = [
         {
             "rows": term(one.subset),
@@ -48,7 +54,7 @@ def section(fitted: Fitted) -> Section:
             "measured": one.measured,
             "broken": one.broken,
         }
-        for one in _promises(fitted)
+        for one in promises
     ]
     about = (
         "A promise counts as broken when the whole 95% range is beyond it. Refusals and shortlists "
@@ -57,13 +63,48 @@ def section(fitted: Fitted) -> Section:
     warnings = [*broken_promises(fitted), *_poor_results(fitted)]
     if fitted.source:
         warnings += _too_few_photos(fitted, fitted.source)
+    could_hold_elsewhere = (
+        any(one.broken and one.subset.role == Role.SHIFTED for one in promises)
+        and fitted.source != Source.SHIFTED
+        and Source.SHIFTED in possible_sources(fitted.head)
+    )
     return Section(
         "promises",
         "What it promises",
         served_in_words(fitted),
         tables=[Table("promises", "Promised and measured", rows, about=about, unfolded=True)],
         warnings=warnings,
+        next_steps=[_SERVE_FROM_SHIFTED] if could_hold_elsewhere else [],
     )
+
+
+def shipping_verdict(fitted: Fitted) -> tuple[str, str]:
+    """For a study without warnings: a short answer, and what it rests on."""
+    settings = fitted.study.settings
+    if fitted.source is None or (worst := _worst_error(fitted)) is None:
+        return (
+            "Only if a person checks its answers.",
+            "Its automatic answers could not be measured.",
+        )
+    subset, wrong = worst
+    measured = f"On {subset.photos}, {in_words(wrong)} of its automatic answers were wrong."
+    budgets = " Every budget is met." if settings.budgets else ""
+    if target := settings.confidence.max_error:
+        promise = f"It promises at most {asked_percent(target)} wrong, and no check disproved that."
+        return "Yes, for photos like these.", f"{promise} {measured}{budgets}"
+    answer = f"Yes, if you can live with {briefly(wrong)} wrong."
+    return answer, f"{measured} No check found anything serious.{budgets}"
+
+
+def _worst_error(fitted: Fitted) -> tuple[Subset, Estimate] | None:
+    """Of the automatic answers, or of all if it has none, where that is highest."""
+    answered = fitted.held_out.automatic | (fitted.source is None)
+    errors = [
+        (subset, wrong)
+        for subset, rows in each_source(fitted.study).items()
+        if (wrong := fitted.split.rate(~fitted.held_out.correct, rows & answered))
+    ]
+    return max(errors, key=lambda pair: pair[1].value, default=None)
 
 
 def broken_promises(fitted: Fitted) -> list[str]:
@@ -115,10 +156,9 @@ def _poor_results(fitted: Fitted) -> list[str]:
         "test_accuracy",
         "automatic_error",
     }
-    wrong = split.rate(~held_out.correct, test & (held_out.automatic | (not fitted.source)))
-    if not error_is_limited and wrong and wrong.value > _POOR:
+    if not error_is_limited and (worst := _worst_error(fitted)) and worst[1].value > _POOR:
         warnings.append(
-            f"Of its answers on test photos, {briefly(wrong)} are wrong. Set --max-error, "
+            f"On {worst[0].photos}, {briefly(worst[1])} of its answers are wrong. Set --max-error, "
             "and the unsure ones go to a person."
         )
     outside_is_limited = settings.gate.max_outside or "outside_accepted" in settings.budgets

@@ -50,7 +50,7 @@ def section(fitted: Fitted) -> Section:
             suspects, photo_rows(study, suspects), chance[order], strict=True
         )
     ]
-    reason = "The model is sure of another class. Correct the wrong ones in report.html."
+    reason = "The model is sure of another class. Look at each, and correct it in report.html."
     return Section(
         "labels",
         "Suspect labels",

@@ -10,10 +10,11 @@ from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
 
 from ..fitted import Fitted
 from ..rows.split import Role
+from ..rows.study import Study
 from .commands import export_command
-from .document import Row, Section, Slider, SliderStop, Table
+from .document import NextStep, Row, Section, Slider, SliderStop, Table
 from .promises import review_rule, what_a_target_needs
-from .subsets import labelled_subsets
+from .subsets import labelled_subsets, main_subset
 from .words import asked_percent, briefly, percent, term
 
 _EXAMPLE_TARGET = 0.05
@@ -77,6 +78,7 @@ def section(fitted: Fitted) -> Section | None:
         slider=slider,
         tables=[Table("error_targets", "The cut-off for each target", rows, headings=_HEADINGS)],
         notes=[note],
+        next_steps=[] if asked else _set_a_target(fitted),
     )
 
 
@@ -85,6 +87,31 @@ def _automatic(fitted: Fitted, target: float | None) -> Mask:
     cutoffs = min_confidences(fitted.cutoffs, target)
     sure = fitted.held_out.confidence >= np.array(cutoffs.fits, np.float32)[cutoffs.fold_of]
     return np.asarray(fitted.held_out.accepted & sure)
+
+
+def _set_a_target(fitted: Fitted) -> list[NextStep]:
+    """The loosest target that would cut the error by a quarter, if one can be promised."""
+    split, wrong = fitted.split, ~fitted.held_out.correct
+    rows = split.has(main_subset(split).role)
+    if (now := split.rate(wrong, rows & fitted.held_out.automatic)) is None:
+        return []
+    for target in sorted(fitted.cutoffs.final_fit, reverse=True):
+        automatic = _automatic(fitted, target)
+        then = split.rate(wrong, rows & automatic)
+        if target < 0.75 * now.value and then and then.value <= target:
+            reason = (
+                f"With a target of {asked_percent(target)}, it answers "
+                f"{briefly(split.rate(automatic, rows))} of {main_subset(split).photos} by itself, "
+                f"and {briefly(then)} of those wrongly."
+            )
+            commands = (command,) if (command := _command(fitted.study, target)) else ()
+            return [NextStep("Pass the unsure answers to a person.", reason, commands)]
+    return []
+
+
+def _command(study: Study, target: float | None) -> str:
+    confidence = replace(study.settings.confidence, max_error=target)
+    return export_command(study, replace(study.settings, confidence=confidence))
 
 
 def _rule(fitted: Fitted, target: float | None) -> str:
@@ -111,7 +138,5 @@ def _stop(fitted: Fitted, target: float | None) -> SliderStop:
     errors = {"Wrong among automatic answers": split.rate(~held_out.correct, test & automatic)}
     if outside := split.rate(automatic, split.has(Role.OUTSIDE)):
         errors["Outside photos answered automatically"] = outside
-    settings = fitted.study.settings
-    wanted = replace(settings, confidence=replace(settings.confidence, max_error=target))
     charts = {"Test photos": decisions, "Errors": errors}
-    return SliderStop(_rule(fitted, target), export_command(fitted.study, wanted), charts)
+    return SliderStop(_rule(fitted, target), _command(fitted.study, target), charts)

@@ -57,6 +57,7 @@ def section(fitted: Fitted) -> Section | None:
         "withheld",
         "Classes that it lacks",
         sentence,
+        finding=f"Of a similar class that it lacks, expect it to accept {briefly(rates[None])}.",
         tables=[Table("withheld_classes", caption, table)],
         notes=[note],
         printed=[sentence],

@@ -124,6 +124,7 @@ def test_the_page_keeps_model_names_as_text_and_fits_a_phone(tmp_path, page):
     assert page.locator("#models .plot circle").count() == 4
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     page.set_viewport_size({"width": 703, "height": 1000})  # A4 less its margins
     assert page.evaluate("document.documentElement.scrollWidth") <= 703
 

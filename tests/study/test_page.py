@@ -36,10 +36,16 @@ def written(cache, tmp_path_factory):
     return write_report(open_study(cache, SETTINGS), tmp_path_factory.mktemp("report"))
 
 
+def opened(page, file):
+    """With every section unfolded."""
+    page.goto(file.absolute().as_uri())
+    page.locator(".section").evaluate_all("all => all.forEach(one => (one.open = true))")
+    return page
+
+
 @pytest.fixture
 def report(page, written):
-    page.goto(written.page.as_uri())
-    return page
+    return opened(page, written.page)
 
 
 def predictions(written):
@@ -53,12 +59,21 @@ def file_names(place):
     return place.locator("figcaption small").all_text_contents()
 
 
-def test_the_first_screen_has_the_verdict_and_no_jargon(report, written):
+def test_the_first_screen_answers_three_questions_and_folds_the_rest(page, written):
+    report = page
     report.set_viewport_size({"width": 1280, "height": 800})
-    assert "Budget not met" in report.inner_text("#problems")
-    for part in (".lead", "#problems", "#next-steps li >> nth=0", ".card >> nth=0"):
-        box = report.locator(part).bounding_box()
-        assert box["y"] + box["height"] < 800
+    report.goto(written.page.as_uri())
+    assert report.locator("header h2").all_inner_texts() == [
+        "Can I ship this? Not yet.",
+        "What will it get wrong?",
+        "What do I do next?",
+    ]
+    assert "Budget not met" in report.inner_text("#verdict")
+    header = report.locator("header").bounding_box()
+    assert header["y"] + header["height"] < 800
+    assert report.locator(".section[open] > summary h2").all_inner_texts() == ["Its mistakes"]
+    report.locator("#verdict li", has_text="Budget").locator("a").click()
+    assert report.locator("#table-budgets").is_visible()
     prose = " ".join(report.locator("header, .sentence, th, h2, h3, summary").all_text_contents())
     assert not re.findall(r"(?i)\b(?:rows?|home|shifted|LAC|AURC|ECE|AUROC)\b", prose)
     assert not report.locator("#offsets, #drift, #corrections").count()
@@ -103,7 +118,7 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
         for figure in report.locator("dialog figure").all()[:4]:
             row = paths.index(file_names(figure)[0])
             wanted[row] = len(wanted) % 5 - 1
-            figure.locator("select").select_option(str(wanted[row]))
+            figure.locator("select").select_option(index=wanted[row] + 2)
         report.keyboard.press("Escape")
     study = open_study(cache, save(report, tmp_path))
     expected = open_study(cache).split.labels
@@ -112,10 +127,11 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
     assert {row % 5 for row in wanted} == set(range(5))  # every awkward name
     assert not re.search(r'(^|,)"?=', (tmp_path / "fixes.csv").read_text("utf-8"), re.MULTILINE)
 
-    report.goto(write_report(study, tmp_path / "again").page.as_uri())
+    opened(report, write_report(study, tmp_path / "again").page)
     figure = report.locator("#gates .photos figure").first
-    figure.locator("button").click()
-    row, label = paths.index(file_names(figure)[0]), int(figure.locator("select").input_value())
+    figure.locator(".suggest").click()
+    label = figure.locator("select").evaluate("select => select.selectedIndex") - 2
+    row = paths.index(file_names(figure)[0])
     expected[row] = label
     assert label >= 0 and (open_study(cache, save(report, tmp_path)).split.labels == expected).all()
 
@@ -140,7 +156,7 @@ def beyond(page, selector, width):
     return [right for right in rights if right > width + 0.5]
 
 
-def test_it_fits_a_phone_and_a4_and_follows_the_dark_theme(report):
+def test_it_fits_a_phone_and_follows_the_dark_theme(report):
     assert report.evaluate("document.documentElement.scrollWidth") <= 390
     assert report.locator(".plot").count() > 8 and not beyond(report, ".plot *, .matrix", 390)
     colours = (
@@ -149,14 +165,25 @@ def test_it_fits_a_phone_and_a4_and_follows_the_dark_theme(report):
     report.emulate_media(color_scheme="dark")
     ground, text = (int(re.findall(r"\d+", colour)[0]) for colour in report.evaluate(colours))
     assert ground < 40 and text > 200
-    report.emulate_media(media="print")
-    report.set_viewport_size({"width": 703, "height": 1000})  # A4 less its margins
-    assert report.evaluate(colours)[0] == "rgb(255, 255, 255)"
-    assert report.locator("#table-gates").is_visible() and not beyond(report, "th, td", 703)
-    assert (
-        report.locator(".fill").first.evaluate("e => getComputedStyle(e).printColorAdjust")
-        == "exact"
+
+
+@pytest.mark.parametrize("width", [703, 725], ids=["A4", "Letter"])  # less the margins
+def test_printed_tables_keep_their_headings_and_columns_in_8_points(page, written, width):
+    page.goto(written.page.as_uri())
+    page.set_viewport_size({"width": width, "height": 1000})
+    page.emulate_media(media="print", color_scheme="dark")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    assert page.evaluate("document.documentElement.scrollWidth") <= width  # or it would be shrunk
+    sizes = page.locator("main *:visible").evaluate_all(
+        "all => all.map(e => parseFloat(getComputedStyle(e).fontSize))"
     )
+    assert min(sizes) * 0.75 > 7.9
+    headings = set(page.locator("#table-gates th").all_text_contents())
+    printed = page.locator("#table-gates ~ .printed:visible")
+    assert printed.count() == 2 and set(printed.locator("th").all_inner_texts()) == headings
+    assert not printed.locator("button").count()  # Chromium paints none in a repeated heading
+    assert not page.locator("#table-gates").is_visible()
 
 
 def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(page, tmp_path):
@@ -165,7 +192,7 @@ def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(pa
     columns = {"split": ["test"] * 840}
     centres = clusters(210, 1, width=32, noise=0)[0]
     cache = from_arrays(x, y, logits=x @ centres.T - (centres**2).sum(axis=1) / 2, columns=columns)
-    page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
+    opened(page, write_report(open_study(cache), tmp_path).page)
     page.get_by_text("Every class, worst first").click()
     names = page.locator("#table-classes td:first-child")
     assert names.count() == 210 and names.first.inner_text() == "209"
@@ -174,13 +201,16 @@ def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(pa
     assert names.all_text_contents() == [str(number) for number in range(210)]
     page.get_by_role("button", name="209 taken for 0").click()
     assert file_names(page.locator("dialog")) == ["row 836"] and not page.locator("img").count()
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="mistakes on 209").click()
+    assert sorted(file_names(page.locator("dialog"))) == [f"row {n}" for n in range(836, 840)]
 
 
 def test_a_notebook_shows_the_page(page, written):
     assert len(repr(written)) < 300
     page.set_content(written._repr_html_())
     frame = page.frame_locator("iframe")
-    frame.get_by_role("link", name="Its mistakes").click()
+    frame.locator("#findings a").first.click()
     frame.locator("#confusion .wrong").first.click()
     frame.locator("dialog img").first.wait_for()  # it has no size until it is decoded
 

@@ -1,4 +1,4 @@
-// Sliders, sorting and printing. Every figure is already in the page; nothing is computed here.
+// Sliders, sorting, links and printing. Every figure is already in the page; nothing is computed here.
 for (const slider of document.querySelectorAll(".slider")) {
   const [input, view] = [slider.querySelector("input"), slider.querySelector(".view")];
   const stops = slider.querySelectorAll("template");
@@ -28,9 +28,39 @@ for (const heading of document.querySelectorAll(".sortable th")) {
   });
 }
 
+for (const link of document.querySelectorAll('a[href^="#"]')) {
+  link.addEventListener("click", () => (document.getElementById(link.getAttribute("href").slice(1)).open = true));
+}
+
+// Paper cannot scroll, so a wide table is printed in parts. Each repeats the columns that name a row.
+const [MOST_PRINTED_COLUMNS, MOST_PRINTED_ROWS] = [7, 20];
+
+function partsOf(table) {
+  const [width, naming] = [table.rows[0].cells.length, Number(table.dataset.naming)];
+  const count = Math.ceil((width - naming) / (MOST_PRINTED_COLUMNS - naming));
+  const each = Math.ceil((width - naming) / count);
+  return Array.from({ length: count }, (unused, number) => {
+    const part = table.cloneNode(true);
+    part.removeAttribute("id");
+    part.className = "sortable printed";
+    const beyond = [...part.tBodies[0].rows].slice(MOST_PRINTED_ROWS);
+    for (const row of beyond) row.remove();
+    if (beyond.length) part.createCaption().append(`The first ${MOST_PRINTED_ROWS} lines of ${table.dataset.file}.`);
+    const isKept = (column) => column < naming || Math.floor((column - naming) / each) === number;
+    for (const row of part.rows) [...row.cells].forEach((cell, column) => isKept(column) || cell.remove());
+    for (const button of part.querySelectorAll("button")) button.replaceWith(button.textContent);
+    return part;
+  });
+}
+
 addEventListener("beforeprint", () => {
   const folded = document.querySelectorAll("details:not([open])");
   for (const details of folded) details.open = true;
-  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+  for (const table of document.querySelectorAll("table[id].sortable")) table.after(...partsOf(table));
+  const restore = () => {
+    for (const details of folded) details.open = false;
+    for (const part of document.querySelectorAll(".printed")) part.remove();
+  };
+  addEventListener("afterprint", restore, { once: true });
 });
 
