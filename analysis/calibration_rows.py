@@ -4,11 +4,12 @@ from enum import StrEnum
 
 import numpy as np
 
-from .arrays import Ints
+from .arrays import Ints, Rows, rows_by_value
 from .cross_fitting import CrossFit, cross_fit, single_fit
 from .data import Data
 from .errors import DataError
 from .head_fitting import Head
+from .strays import find_strays
 from .temperature import Calibration, Temperature, calibrate
 from .threads import Run
 
@@ -33,7 +34,21 @@ def can_cross_fit(data: Data, rows: Ints) -> bool:
 def source_rows(head: Head, source: Source) -> Ints:
     """Rows of a class that the head has not learnt are left out: no threshold can help them."""
     mask = head.data.shifted if source == Source.SHIFTED else head.data.calibration
-    return np.flatnonzero(mask & head.can_predict_label)
+    mask = mask & head.can_predict_label
+    mask[head.strays] = False
+    return np.flatnonzero(mask)
+
+
+def stray_rows(head: Head) -> Ints:
+    """Among the rows that fit the gate or set its threshold."""
+    data, plain = head.data, head.for_training_mix()
+    held_out = data.calibration | (data.train & (data.labels == data.train_labels))
+    rows = data.sample(np.flatnonzero(held_out & head.can_predict_label), MAX_CALIBRATION_ROWS)
+    if data.n_classes < 2 or not data.calibration[rows].any():
+        return rows[:0]
+    logits, labels = plain.logits(rows)[:], data.labels[rows]
+    p = calibrate(logits, labels).calibrator.probabilities(logits)[np.arange(len(rows)), labels]
+    return rows[find_strays(Rows(data.features, rows), labels, p)]
 
 
 def possible_sources(head: Head) -> list[Source]:
@@ -44,8 +59,17 @@ def possible_sources(head: Head) -> list[Source]:
 
 
 def threshold_rows(head: Head, source: Source | None) -> list[Ints]:
-    """The sets of rows on each of which a threshold must hold. The calibration rows come first."""
-    return [source_rows(head, one) for one in dict.fromkeys([Source.VALIDATION, source]) if one]
+    """The sets of rows on each of which a threshold must hold, with the first source's first.
+
+    A source with too few calibration rows for a promise of its own joins the first.
+    """
+    if source is None:
+        return []
+    data, rows = head.data, source_rows(head, Source.VALIDATION)
+    later = [rows[places] for places in rows_by_value(data.sources[rows])[1:]]
+    apart = [part for part in later if can_cross_fit(data, part)]
+    first = np.setdiff1d(rows, np.concatenate(apart)) if apart else rows
+    return [first, *apart, *([source_rows(head, source)] if source == Source.SHIFTED else [])]
 
 
 def choose_source(head: Head, asked: Source | None, run: Run) -> Source | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import thresholds as fitting
 from .arrays import Floats
-from .calibration_rows import Source, choose_source, fit_calibrations, threshold_rows
+from .calibration_rows import Source, choose_source, fit_calibrations, stray_rows, threshold_rows
 from .covariance import class_means
 from .cross_fitting import CrossFit, combine, single_fit
 from .data import Data
@@ -20,9 +20,10 @@ from .errors import DataError
 from .estimator import Estimator, as_features, encode_labels
 from .gate_fitting import choose_gate, fit_and_score_gate
 from .gates import METHODS
-from .head_fitting import Head, HeadKind, fit_heads
+from .head_fitting import Head, HeadKind, fit_heads, without_credit_for_corrections
 from .held_out import Outcomes, apply_thresholds, predict_all
 from .last_layer import Answers, LastLayer, Thresholds
+from .reviews import Reviews, fit_reviews
 from .risk_control import NEVER, Cutoff
 from .temperature import Calibration
 from .threads import Run, directly
@@ -45,6 +46,7 @@ class Fit:
     heads: dict[HeadKind, Head]
     source: Source | None
     calibrations: CrossFit[Calibration]
+    reviews: Reviews
     gate_method: str
     gate_scores: Floats
     gate_thresholds: CrossFit[ClassThresholds]
@@ -114,14 +116,21 @@ class Classifier(Estimator):
         max_outside: sets the gate's threshold from the outside rows, in place of `accept`.
         """
         self._check_parameters()
-        class_mix = self._class_shares(classes)
+        data = replace(data, class_mix=self._class_shares(classes))
+        missed = _by_class(self.max_missed or {}, classes, "max_missed")
 
         # The head, and a temperature for its probabilities.
-        head, heads = fit_heads(data, head_kind, class_mix, run)
+        head, heads = fit_heads(data, head_kind, run)
+        head = heads[head.kind] = without_credit_for_corrections(head, run)
+        if len(strays := run(stray_rows, head)):
+            head = heads[head.kind] = replace(head, strays=strays)
         source = choose_source(head, source, run)
         calibrations = run(fit_calibrations, head, source)
         row_sets = threshold_rows(head, source)
-        reviews = single_fit(np.ones(data.n_classes, np.float32), len(data))
+
+        # Classes that must not be missed send doubtful answers to review.
+        guards = run(fit_reviews, head, calibrations, row_sets, missed, bool(self.max_error))
+        reviews = combine(lambda one: one.probabilities, guards)
         predictions, final_predictions = run(predict_all, head, calibrations, reviews)
 
         # The gate, and what it refuses.
@@ -155,6 +164,7 @@ class Classifier(Estimator):
             heads=heads,
             source=source,
             calibrations=calibrations,
+            reviews=guards.final_fit,
             gate_method=method,
             gate_scores=gate.held_out,
             gate_thresholds=gate_thresholds,
@@ -200,17 +210,18 @@ class Classifier(Estimator):
             if self.class_mix not in ("auto", "equal"):
                 raise DataError('class_mix must be "auto", "equal" or a share for each label')
             return None if self.class_mix == "auto" else np.full(len(classes), 1 / len(classes))
-        shares = _by_class(self.class_mix, classes, "class_mix", 0.0)
+        given = _by_class(self.class_mix, classes, "class_mix")
+        shares = np.array([given.get(number, 0.0) for number in range(len(classes))])
         if len(lacking := classes[~((shares > 0) & (shares < math.inf))]):
             raise DataError(f"class_mix gives no share for the class {lacking.tolist()[0]!r}")
         return shares / float(shares.sum())
 
 
-def _by_class(values: Mapping[Any, float], classes: NDArray[Any], name: str, rest: float) -> Floats:
+def _by_class(values: Mapping[Any, float], classes: NDArray[Any], name: str) -> dict[int, float]:
     labels = classes.tolist()
     if strange := [label for label in values if label not in labels]:
         raise DataError(f"{name} names {strange[0]!r}, which is not among the labels")
-    return np.array([values.get(label, rest) for label in labels], float)
+    return {labels.index(label): float(value) for label, value in values.items()}
 
 
 def min_confidences(

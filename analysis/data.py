@@ -1,6 +1,6 @@
 """Features, labels, and which rows are used for what."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,10 @@ from .splitting import Keys, stratified_sample
 FOLDS = 5
 FEW_TRAINING_ROWS = 2000
 _MAX_PROBE_ROWS, _MAX_PROBE_ROWS_TIMES_CLASSES = 100_000, 20_000_000
+_ROW_ARRAYS = (
+    *("labels", "train_labels", "calibration", "sources", "shifted", "outside_classes"),
+    *("groups", "positions", "keys"),
+)
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,13 @@ class Data:
     train_labels: the class that the row teaches, or -1 if it is not trained on.
     calibration: rows that choose the penalty, the temperature and the thresholds. Those that are
         also trained on do so out of fold.
+    sources: a number for where the row is from. Thresholds hold for each source's calibration rows.
     shifted: rows of the same classes from another source. They can set thresholds too.
     outside_classes: for a row of none of the classes, a number for its own kind; otherwise -1.
     groups: rows with the same number are not independent.
     positions: from 0 to 1, equal within a group. A fold is a stretch of this range.
     keys: a random number for each row, by which samples are drawn.
+    class_mix: the classes' shares in use, or None if they are those of the training rows.
     """
 
     features: Matrix
@@ -65,6 +71,7 @@ class Data:
     labels: Ints
     train_labels: Ints
     calibration: Mask
+    sources: Ints
     shifted: Mask
     outside_classes: Ints
     groups: Ints
@@ -72,6 +79,7 @@ class Data:
     keys: Keys
     own_head: OwnHead | None = None
     augmentations: tuple[Augmentation, ...] = ()
+    class_mix: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -89,6 +97,11 @@ class Data:
         return bool((self.train & self.calibration).any())
 
     @cached_property
+    def in_folds(self) -> Mask:
+        """The rows that get their held-out answer from a fit without their fold."""
+        return self.train | (self.calibration & self.cross_validated)
+
+    @cached_property
     def n_folds(self) -> int:
         """Of the training rows. With few, a fit without a fifth of them is too unlike the final."""
         if np.count_nonzero(self.train) <= FEW_TRAINING_ROWS:
@@ -97,11 +110,22 @@ class Data:
 
     @cached_property
     def folds(self) -> Ints:
-        return (self.positions * np.where(self.train, self.n_folds, FOLDS)).astype(np.int16)
+        return (self.positions * np.where(self.in_folds, self.n_folds, FOLDS)).astype(np.int16)
 
     @cached_property
     def class_counts(self) -> Ints:
         return np.bincount(self.train_labels[self.train], minlength=self.n_classes)
+
+    @property
+    def training_shares(self) -> Floats:
+        return np.maximum(self.class_counts, 0.5) / int(self.class_counts.sum())
+
+    def weights(self, rows: Ints) -> Floats | None:
+        """Weights that give calibration rows the `class_mix`. Other rows keep their own mix."""
+        if self.class_mix is None or not self.calibration[rows].all():
+            return None
+        labels = self.labels[rows]
+        return self.class_mix[labels] / np.bincount(labels)[labels]
 
     def group_sizes(self, rows: Ints, by_class: bool = False) -> Floats:
         """For each of `rows`, how many of them share its group and, if `by_class`, its class."""
@@ -150,7 +174,8 @@ class Data:
         return shared_rotation(Rows(self.features, self.probe_rows))
 
     def training_set(self, rows: Ints) -> tuple[Floats, Ints]:
-        """The features and labels of `rows`, followed by their augmentations."""
+        """The features and labels of the training rows among `rows`, then their augmentations."""
+        rows = rows[self.train[rows]]
         parts, origins = [take(self.features, rows)], [rows]
         for more in self.augmentations:
             parts.append(more.features[kept := np.isin(more.rows, rows)])
@@ -160,6 +185,5 @@ class Data:
 
     def select(self, rows: Ints) -> "Data":
         """Only `rows`, in memory and without augmentations."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        picked = {k: v[rows] for k, v in values.items() if getattr(v, "ndim", 0) == 1}
+        picked = {name: getattr(self, name)[rows] for name in _ROW_ARRAYS}
         return replace(self, features=take(self.features, rows), augmentations=(), **picked)

@@ -12,7 +12,7 @@ from .errors import DataError
 from .gates import METHODS, default_method
 from .gates.base import Gate, GateInputs, Need
 from .gates.weighted_sum import WeightedSum
-from .head_fitting import Head, HeadKind
+from .head_fitting import Head
 from .probe_tuning import TunedProbe
 
 BANK_ROWS = 10_000
@@ -24,9 +24,10 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
     rows = data.all_rows if rows is None else rows
     if isinstance(linear, TunedProbe):  # a photo is no further outside for being of a rare class
         linear = linear.balanced
-    unused = linear.rows(rows[:0])
-    if head.kind == HeadKind.OWN and data.own_head:
-        unused = data.own_head.unused
+    own = unused = linear.rows(rows[:0])
+    if data.own_head and data.own_head.known.all():
+        own, unused = data.own_head.used, data.own_head.unused
+    rows = rows[~np.isin(rows, head.strays)]
     train, outside = rows[data.train[rows]], rows[data.outside_classes[rows] >= 0]
     return GateInputs(
         train=Rows(data.features, train),
@@ -35,6 +36,7 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
         outside=Rows(data.features, data.sample(outside, BANK_ROWS)),
         calibration_rows=int(np.count_nonzero(data.calibration)),
         head=linear,
+        own=own,
         unused=unused,
     )
 
@@ -50,7 +52,7 @@ def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
     """The training rows get a gate for each fold only if they also set its threshold."""
     data, by_fold = head.data, head.data.cross_validated
     learns_outside = Need.OUTSIDE in METHODS[method].needs
-    rows = np.flatnonzero(data.train | (data.outside_classes >= 0) & learns_outside)
+    rows = np.flatnonzero(data.in_folds | (data.outside_classes >= 0) & learns_outside)
 
     def fit(kept: Ints, fold: int) -> Gate:
         fold = fold if by_fold else NO_FOLD
@@ -60,7 +62,7 @@ def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
     gates = cross_fit(fit, rows, _gate_folds(data))
     if not isinstance(gates.final_fit, WeightedSum):
         return gates
-    inside = data.sample(np.flatnonzero(data.calibration), BANK_ROWS)
+    inside = data.sample(np.setdiff1d(np.flatnonzero(data.calibration), head.strays), BANK_ROWS)
     terms = np.empty((len(data), len(gates.final_fit.scales)))
     for gate, places in gates.by_fold(inside):
         features = Rows(data.features, inside[places])

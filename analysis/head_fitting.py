@@ -1,18 +1,18 @@
 """Fit the head, and give each row the logits of a fit that did not see it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
-from .arrays import Computed, Floats, Ints, Mask, Matrix, loaded, take
+from .arrays import Computed, Floats, Ints, Mask, Matrix, by_blocks, loaded, take
+from .combined_head import fit_combined_head
 from .cross_fitting import CrossFit, single_fit
 from .data import Data
-from .heads import LinearHead
-from .probe import ABSENT_LOGIT
-from .probe_tuning import TunedProbe, cross_fit_probe, tune_probe
-from .significance import Verdict, paired_tests
+from .heads import ABSENT_LOGIT, LinearHead
+from .probe_tuning import TunedProbe, cross_fit_probe, tune_probe, tuning_rows
+from .temperature import fit_temperature
 from .threads import Run
 
 _MAX_LOGITS_IN_MEMORY = 10_000_000
@@ -26,11 +26,15 @@ class HeadKind(StrEnum):
 
 @dataclass(frozen=True)
 class Head:
-    """A cross-fitted linear head, with the data that it was fitted on."""
+    """A cross-fitted linear head, with the data that it was fitted on.
+
+    strays: rows that it shows to be of none of the classes. They fit no gate and no threshold.
+    """
 
     data: Data
     kind: HeadKind
     fits: CrossFit[LinearHead]
+    strays: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
 
     @property
     def learnt(self) -> Mask:
@@ -77,22 +81,49 @@ class Head:
         return replace(self, fits=self.fits.only_final()) if len(self.fits.fits) > 1 else self
 
 
+def without_credit_for_corrections(head: Head, run: Run) -> Head:
+    """Give each row that was wrong before the corrections its answer from before them.
+
+    Rows are corrected or dropped because a model disagreed with them, and that model had learnt
+    from the other folds. So the corrected rows flatter those folds, although they are held out.
+    """
+    data = head.data
+    corrected = data.calibration & (data.train_labels != data.labels)
+    if head.kind == HeadKind.OWN or not (data.cross_validated and corrected.any()):
+        return head
+    original = replace(data, train_labels=np.where(corrected, data.labels, data.train_labels))
+    before, rows = fit_heads(original, head.kind, run)[0], tuning_rows(data)
+    now, then = (fit_temperature(one.logits(rows), data.labels[rows]) for one in (head, before))
+    fits = [fit.times(now / then) for fit in before.fits.fits[:-1]]
+    wrong = by_blocks(lambda z: z.argmax(axis=1), before.logits(data.all_rows)) != data.labels
+    *folds, final = head.fits.fits
+    fold_of = head.fits.fold_of + len(folds) * (wrong & data.calibration)
+    return replace(head, fits=CrossFit([*folds, *fits, final], fold_of))
+
+
 def fit_heads(
-    data: Data, asked: HeadKind | None, class_mix: Floats | None, run: Run
+    data: Data, asked: HeadKind | None, run: Run
 ) -> tuple[Head, dict[HeadKind, Head]]:
-    """The head to serve, and every head that the data allows."""
-    heads = {}
-    if data.own_head is not None and data.own_head.known.all():
-        heads[HeadKind.OWN] = Head(data, HeadKind.OWN, single_fit(data.own_head.used, len(data)))
-    if data.train.any():
-        probes = run(tune_probe, data, class_mix)
-        heads[HeadKind.PROBE] = Head(data, HeadKind.PROBE, probes)
-    kind = asked or [*heads][-1]
-    if asked is None and len(heads) == 2:
-        rows = np.flatnonzero(data.calibration)
-        own, probe = (h.logits(rows)[:].argmax(axis=1) == data.labels[rows] for h in heads.values())
-        if paired_tests([(probe, own, data.groups[rows])])[0].verdict != Verdict.ABOVE:
+    """The head to serve, and with it the two heads that it combines, where the data has them."""
+    own, heads = data.own_head, {}
+    if own and own.known.all():
+        heads[HeadKind.OWN] = Head(data, HeadKind.OWN, single_fit(own.used, len(data)))
+    if not data.train.any():
+        return heads[HeadKind.OWN], heads
+    probes = run(tune_probe, data)
+    heads[HeadKind.PROBE] = Head(data, HeadKind.PROBE, probes)
+    kind = asked or (HeadKind.COMBINED if own and data.n_classes > 1 else HeadKind.PROBE)
+    if own and kind == HeadKind.COMBINED:
+        fits = run(fit_combined_head, data, own, probes).fits
+        if all(fit.own_share == 0 for fit in fits):
+            kind = HeadKind.PROBE
+        elif all(fit.is_own for fit in fits):
             kind = HeadKind.OWN
-    if kind == HeadKind.PROBE and len(probes.fits) == 1:
-        heads[kind] = Head(data, kind, run(cross_fit_probe, data, class_mix, probes))
+    if kind == HeadKind.OWN:
+        return heads[kind], heads
+    if len(probes.fits) == 1:  # the training rows need held-out answers too
+        probes = run(cross_fit_probe, data, probes)
+        heads[HeadKind.PROBE] = Head(data, HeadKind.PROBE, probes)
+    if own and kind == HeadKind.COMBINED:
+        heads[kind] = Head(data, kind, run(fit_combined_head, data, own, probes))
     return heads[kind], heads

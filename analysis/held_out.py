@@ -127,12 +127,12 @@ def apply_thresholds(
     thresholds: CrossFit[Thresholds],
 ) -> Outcomes:
     """Each row by the thresholds that it did not set. A row whose score is NaN is refused."""
-    covered, accepted, automatic = np.zeros((3, len(data)), bool)
+    covered, accepted, automatic, rivalled = np.zeros((4, len(data)), bool)
     scores = np.zeros(len(data), np.float32)
     for limits, rows in thresholds.by_fold(data.all_rows):
         p, columns = predictions.p[rows], predictions.columns[rows]
         scores[rows] = limits.gate_score(raw_scores[rows], columns[:, _TOP])
-        in_set, accepted[rows], automatic[rows] = limits.apply(
+        in_set, accepted[rows], automatic[rows], rivalled[rows] = limits.apply(
             p, scores[rows], columns[:, _TOP], columns
         )
         covered[rows] = in_set[:, _LABEL]
@@ -143,6 +143,7 @@ def apply_thresholds(
         gate_score=scores,
         accepted=accepted,
         automatic=automatic,
+        rivalled=rivalled,
         correct=predictions.correct,
         covered=covered & accepted,
         label_probability=predictions.label_probability,

@@ -12,6 +12,7 @@ from .conformal import conformal_threshold
 from .errors import DataError
 
 Z95 = 1.959963984540054
+_AUROC_PRIOR_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,10 @@ def auroc(
     value = float(above.mean())
     sides = [(s, effective_rows(s, g)) for s, g in zip((below, above), groups, strict=True)]
     variance = sum(side.var(ddof=1) / rows for side, rows in sides if len(side) > 1)
-    n = value * (1 - value) / variance if variance > 1e-15 else min(rows for _, rows in sides)
+    n = fewest = min(rows for _, rows in sides)
+    if variance > 1e-15:  # few rows cannot show their variance, so it is shrunk towards its bound
+        share = _AUROC_PRIOR_ROWS / (fewest + _AUROC_PRIOR_ROWS)
+        n = 1 / ((1 - share) * variance / (value * (1 - value)) + share / fewest)
     return Estimate(value, *wilson_interval(value * n, n), len(above) + len(below))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from .arrays import Floats, Ints, Matrix, softmax
 from .covariance import class_means, within_class_scatter
-from .probe import ABSENT_LOGIT, Probe, balanced_weights
+from .heads import ABSENT_LOGIT
+from .probe import Probe, balanced_weights
 from .threads import spread, stripes
 
 # In standardised units: added to every variance, for the start and for the steps' direction.

@@ -37,6 +37,7 @@ class Decisions:
     """Row for row. `predicted` is the place of the top class in `classes`.
 
     A row that the gate has `accepted` is answered if it is `automatic`, and otherwise reviewed.
+    A `rivalled` row is never automatic: it may be of a class that must not be missed.
     """
 
     classes: NDArray[Any]
@@ -45,6 +46,7 @@ class Decisions:
     gate_score: Floats
     accepted: Mask
     automatic: Mask
+    rivalled: Mask
 
     @property
     def label(self) -> NDArray[Any]:
@@ -87,8 +89,8 @@ class Thresholds:
 
     def apply(
         self, p: Floats, gate_score: Floats, predicted: Ints, columns: Ints | None = None
-    ) -> tuple[Mask, Mask, Mask]:
-        """The prediction sets, the accepted rows, and those answered automatically.
+    ) -> tuple[Mask, Mask, Mask, Mask]:
+        """The prediction sets, then `accepted`, `automatic` and `rivalled` of `Decisions`.
 
         p: (rows, classes) probabilities, or only those of each row's `columns`, which must include
         its top class and its `strongest_rival`.
@@ -97,7 +99,7 @@ class Thresholds:
         accepted = gate_score <= self.gate
         rivalled = has_rival(p, columns, predicted, self.review_probabilities)
         sure = (p.max(axis=1) >= self.min_confidence) & ~rivalled
-        return lac_sets(p, -self.min_set_probabilities[columns]), accepted, accepted & sure
+        return lac_sets(p, -self.min_set_probabilities[columns]), accepted, accepted & sure, rivalled
 
 
 def has_rival(p: Floats, columns: Ints, predicted: Ints, review_probabilities: Floats) -> Mask:
@@ -138,8 +140,8 @@ class LastLayer:
         logits = self.head.logits(features)
         p, predicted = self.calibrator.probabilities(logits), logits.argmax(axis=1)
         score = self.thresholds.gate_score(self.gate.score(features), predicted)
-        in_set, accepted, automatic = self.thresholds.apply(p, score, predicted)
-        decisions = self.classes, predicted, p.max(axis=1), score, accepted, automatic
+        in_set, accepted, automatic, rivalled = self.thresholds.apply(p, score, predicted)
+        decisions = self.classes, predicted, p.max(axis=1), score, accepted, automatic, rivalled
         return Answers(*decisions, logits, p, in_set)
 
     def nodes(self, add: AddNode, x: str) -> dict[str, str]:

@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.special import chdtri
 
-from .arrays import Floats, Ints, unit_rows
+from .arrays import Floats, Ints
 
 # The longest link inside a cluster, on unit-length rows, and its share of the link out of it.
 MAX_LINK, MAX_LINK_SHARE = 0.6, 0.7
-# Most of a class lying close together is likelier a tight class, so that takes more.
-MAJORITY_LINK, MAJORITY_LINK_SHARE = 0.2, 0.35
+# A large part of a class that lies close together is likelier a kind within the class. To count as
+# one burst, its spread must be under this share of the usual spread of a class.
+MAX_BURST_SPREAD = 0.25
 MAX_ROWS_AT_ONCE = 4000
 _CHANCE = 1e-4
-_LEAST_MINORITY = 10
+_LARGE_SHARE, _LARGE_ROWS = 0.25, 8
 
 
 def connected(first: Ints, second: Ints, count: int) -> Ints:
@@ -27,19 +28,19 @@ def connected(first: Ints, second: Ints, count: int) -> Ints:
     return root
 
 
-def cluster_near_copies(centred: Floats, class_rows: int | None = None) -> Ints:
+def cluster_near_copies(unit: Floats, class_spread: float, class_rows: int | None = None) -> Ints:
     """For each row of one class, the first row of its cluster.
 
-    centred: (rows, width), less the mean of all classes. A cluster is a branch of the
-    single-linkage tree whose own links are short, and much shorter than its link to the rest of
+    unit: (rows, width), less the mean of all classes and at unit length. A cluster is a branch of
+    the single-linkage tree whose own links are short, and much shorter than its link to the rest of
     the class. Unlike a k-th neighbour, that gap shows at any size, and for a video that drifts.
     """
     from scipy.cluster.hierarchy import linkage  # slow to import, and a rerun never needs it
     from scipy.spatial.distance import squareform
 
-    unit, n = unit_rows(centred), len(centred)
+    n, class_rows = len(unit), class_rows or len(unit)
     if n > MAX_ROWS_AT_ONCE:
-        return _in_two_parts(centred, unit, class_rows or n)
+        return _in_two_parts(unit, class_spread, class_rows)
     square = unit @ unit.T
     square *= -2
     square += 2
@@ -49,15 +50,17 @@ def cluster_near_copies(centred: Floats, class_rows: int | None = None) -> Ints:
         return np.arange(n)
     tree = linkage(distances, "single")
     branches, inside, sizes = tree[:, :2].astype(int), tree[:, 2], tree[:, 3]
-    outside = np.zeros(2 * n - 1)
+    outside = np.full(2 * n - 1, np.inf)
     outside[branches] = inside[:, None]
-    most = sizes > (class_rows or n) / 2
     ways = min(_ways_of_varying(square), unit.shape[1] / 2)
     # A larger cluster is less likely to be chance, though its links are far from independent.
     by_chance = _CHANCE ** (1 / (ways * np.sqrt(sizes - 1)))
-    share = np.minimum(by_chance, np.where(most, MAJORITY_LINK_SHARE, MAX_LINK_SHARE))
-    found = (inside <= np.where(most, MAJORITY_LINK, MAX_LINK)) & (inside < share * outside[n:])
-    found &= ~most | (n - sizes >= _LEAST_MINORITY)  # a few strays are no yardstick
+    found = (inside <= MAX_LINK) & (inside < np.minimum(by_chance, MAX_LINK_SHARE) * outside[n:])
+    large = sizes > min(class_rows / 2, max(_LARGE_SHARE * class_rows, _LARGE_ROWS))
+    for node in np.flatnonzero(found & large):
+        rows = _leaves(branches, n + node)
+        spread = np.quantile(square[rows[:: -(-len(rows) // 256)]][:, rows], 0.75)
+        found[node] = spread < MAX_BURST_SPREAD * class_spread
     within = np.append(np.zeros(n, bool), found)
     for node in range(n - 2, -1, -1):
         within[branches[node]] |= within[n + node]
@@ -65,7 +68,14 @@ def cluster_near_copies(centred: Floats, class_rows: int | None = None) -> Ints:
     return connected(np.repeat(n + nodes, 2), branches[nodes].ravel(), 2 * n - 1)[:n]
 
 
-def _in_two_parts(centred: Floats, unit: Floats, class_rows: int) -> Ints:
+def _leaves(branches: Ints, node: int) -> Ints:
+    nodes, n = [node], len(branches) + 1
+    for one in nodes:
+        nodes.extend(branches[one - n] if one >= n else ())
+    return np.array([one for one in nodes if one < n])
+
+
+def _in_two_parts(unit: Floats, class_spread: float, class_rows: int) -> Ints:
     """Cut across the widest spread, where the middle half of the rows lies thinnest."""
     spread = unit - unit.mean(axis=0)
     axis = spread[np.einsum("ij,ij->i", spread, spread).argmax()]
@@ -73,7 +83,7 @@ def _in_two_parts(centred: Floats, unit: Floats, class_rows: int) -> Ints:
     order, quarter, roots = np.argsort(along), len(unit) // 4, np.empty(len(unit), np.intp)
     cut = quarter + 1 + np.diff(along[order])[quarter:-quarter].argmax()
     for part in (np.sort(order[:cut]), np.sort(order[cut:])):
-        roots[part] = part[cluster_near_copies(centred[part], class_rows)]
+        roots[part] = part[cluster_near_copies(unit[part], class_spread, class_rows)]
     return roots
 
 

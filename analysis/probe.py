@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .arrays import Floats, Ints, Matrix, as_labels, exp_in_place, loaded, sum_blocks
 from .covariance import principal_axes, symmetric_axes
 from .errors import DataError
-from .heads import LinearHead
+from .heads import ABSENT_LOGIT, LinearHead
 from .threads import spread, stripes
 
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4)
@@ -19,7 +19,6 @@ TOLERANCE = 1e-4
 _MAX_STEPS = 500
 _MEMORY = 10
 _STRIPE_VALUES = 20_000
-ABSENT_LOGIT = -1e4
 
 
 @dataclass(frozen=True)

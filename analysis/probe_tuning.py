@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from .arrays import Computed, Floats, Ints, Matrix, Rows, take
 from .class_mix import MixFit, fit_mix
 from .cross_fitting import NO_FOLD, CrossFit, cross_fit, single_fit
 from .data import Data
-from .heads import LinearHead
+from .heads import ABSENT_LOGIT, LinearHead
 from .large_probe import descend, fit_discriminant
-from .probe import ABSENT_LOGIT, PENALTIES, Probe, ProbeProblem, probe_path
+from .probe import PENALTIES, Probe, ProbeProblem, probe_path
 from .temperature import can_calibrate
 
 _TUNING_ROWS_TIMES_CLASSES = 1_000_000
@@ -19,6 +20,7 @@ _TUNING_ROWS_TIMES_CLASSES = 1_000_000
 _LEAST_PENALTY_TIMES_ROWS = 0.5
 # With so many rows the penalty matters little, and trying several would cost as many fits.
 _LARGE_PENALTY_TIMES_ROWS = 40
+_UNTUNED_PENALTY = 0.05  # for when no row can be held out
 _SHARES_OF_DESCENT = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 _ROWS_TO_VISIT, _LARGE_PASSES = 1_700_000, (2, 12)  # it is the number of steps that counts
 
@@ -42,23 +44,27 @@ class TunedProbe(Probe):
     def for_training_mix(self) -> LinearHead:
         return LinearHead(self.weight, self.bias + self.to_training_mix)
 
+    def times(self, factor: float) -> Self:
+        shifts = {name: factor * getattr(self, name) for name in ("to_balanced", "to_training_mix")}
+        return replace(super().times(factor), **shifts)
+
     def refitted(self, balanced: Probe) -> "TunedProbe":
         return replace(self, weight=balanced.weight, bias=balanced.bias - self.to_balanced)
 
 
-def tune_probe(data: Data, class_mix: Floats | None) -> CrossFit[TunedProbe]:
-    """One probe for each fold if the training rows also calibrate; otherwise only the final one.
-
-    class_mix: the classes' shares in use, or None if they are those of the training rows.
-    """
-    train, tuning = np.flatnonzero(data.train), tuning_rows(data)
+def tune_probe(data: Data) -> CrossFit[TunedProbe]:
+    """One probe for each fold if the training rows also calibrate; otherwise only the final one."""
+    train, tuning = np.flatnonzero(data.in_folds), tuning_rows(data)
     if data.is_large:
-        return single_fit(_large_probe(data, class_mix, train, 1), len(data))
+        return single_fit(_large_probe(data, train, 1), len(data))
+    if not len(tuning):
+        probe = ProbeProblem(*data.training_set(train), data.n_classes).solve(_UNTUNED_PENALTY)
+        return single_fit(with_class_mix(data, probe, MixFit(1, 1, 0)), len(data))
     features, labels = take(data.features, tuning), data.labels[tuning]
     if not data.cross_validated:
         path = probe_path(*data.training_set(train), PENALTIES, data.n_classes, data.rotation)
         probe, mix = _best(data, ((one, one.apply(features)) for one in path), labels)
-        return single_fit(_with_class_mix(data, class_mix, probe, mix), len(data))
+        return single_fit(with_class_mix(data, probe, mix), len(data))
     penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
     rotation = data.rotation
 
@@ -78,15 +84,15 @@ def tune_probe(data: Data, class_mix: Floats | None) -> CrossFit[TunedProbe]:
         probe, mix = _best(data, path, labels[kept])
         # All folds share one temperature, so a fold that prefers another penalty is brought to the
         # scale of the final one.
-        scale = _fit_mix(data, final_logits[kept], labels[kept]).scale
-        scaled = _scaled(probe, mix.scale / scale)
-        return _with_class_mix(data, class_mix, scaled, replace(mix, scale=scale))
+        scale = fit_class_mix(data, final_logits[kept], labels[kept]).scale
+        probe = probe.times(mix.scale / scale)
+        return with_class_mix(data, probe, replace(mix, scale=scale))
 
     return cross_fit(tune, train, data.folds)
 
 
 def cross_fit_probe(
-    data: Data, class_mix: Floats | None, tuned: CrossFit[TunedProbe]
+    data: Data, tuned: CrossFit[TunedProbe]
 ) -> CrossFit[TunedProbe]:
     """Add a probe for each fold of the training rows, where `tune_probe` gave only the final."""
     probe = tuned.final_fit
@@ -97,11 +103,11 @@ def cross_fit_probe(
         if fold == NO_FOLD:
             return probe
         if data.is_large:  # these only check the labels, so a quarter of the passes will do
-            return _large_probe(data, class_mix, rows, 0.25)
+            return _large_probe(data, rows, 0.25)
         problem = ProbeProblem(*data.training_set(rows), data.n_classes, data.rotation)
         return probe.refitted(problem.solve(probe.penalty))
 
-    return cross_fit(fit, np.flatnonzero(data.train), data.folds)
+    return cross_fit(fit, np.flatnonzero(data.in_folds), data.folds)
 
 
 def tuning_rows(data: Data) -> Ints:
@@ -109,14 +115,18 @@ def tuning_rows(data: Data) -> Ints:
     return data.sample(np.flatnonzero(data.calibration), most)
 
 
-def _large_probe(data: Data, class_mix: Floats | None, rows: Ints, effort: float) -> TunedProbe:
+def _large_probe(data: Data, rows: Ints, effort: float) -> TunedProbe:
     """Its logits come calibrated, so that the folds share a scale."""
+    tuning = tuning_rows(data)
+    if data.cross_validated:  # a few of its own rows must then be spared
+        tuning = data.sample(np.intersect1d(tuning, rows), len(rows) // 20)
+    rows = np.setdiff1d(rows[data.train[rows]], tuning)
     features, labels = _streamed_training_set(data, rows)
-    tuning, penalty = tuning_rows(data), _LARGE_PENALTY_TIMES_ROWS / len(rows)
+    penalty = _LARGE_PENALTY_TIMES_ROWS / len(rows)
     held_out = take(data.features, tuning)
 
     def mix_of(probe: Probe) -> MixFit:
-        return _fit_mix(data, probe.logits(held_out), data.labels[tuning])
+        return fit_class_mix(data, probe.logits(held_out), data.labels[tuning])
 
     start = fit_discriminant(features, labels, data.n_classes)
     start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
@@ -128,7 +138,7 @@ def _large_probe(data: Data, class_mix: Floats | None, rows: Ints, effort: float
         for share in _SHARES_OF_DESCENT
     ]
     probe, mix = min(((one, mix_of(one)) for one in between), key=lambda pair: pair[1].loss)
-    return _with_class_mix(data, class_mix, _scaled(probe, mix.scale), replace(mix, scale=1.0))
+    return with_class_mix(data, probe.times(mix.scale), replace(mix, scale=1.0))
 
 
 def _streamed_training_set(data: Data, rows: Ints) -> tuple[Matrix, Ints]:
@@ -156,7 +166,7 @@ def _best(data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints) -> tup
     when the loss rises. It goes on while there are too few mistakes to fit a temperature, because
     only a weaker penalty can then make the probe confident.
     """
-    fits = ((probe, _fit_mix(data, logits, labels), logits) for probe, logits in path)
+    fits = ((probe, fit_class_mix(data, logits, labels), logits) for probe, logits in path)
     best = next(fits)
     for one in fits:
         right = int(np.count_nonzero(best[2].argmax(axis=1) == labels))
@@ -166,29 +176,21 @@ def _best(data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints) -> tup
     return best[:2]
 
 
-def _training_shares(data: Data) -> Floats:
-    return np.maximum(data.class_counts, 0.5) / int(data.class_counts.sum())
-
-
-def _fit_mix(data: Data, logits: Floats, labels: Ints) -> MixFit:
+def fit_class_mix(data: Data, logits: Floats, labels: Ints, start: MixFit | None = None) -> MixFit:
     """On the classes that every fold has learnt."""
     known = logits.min(axis=0, initial=0) > ABSENT_LOGIT / 2
     if not (rows := known[labels]).any():
         return MixFit(1.0, 1.0, 0.0)
     numbers = known.cumsum()[labels[rows]] - 1
-    return fit_mix(logits[rows][:, known], numbers, _training_shares(data)[known])
+    return fit_mix(logits[rows][:, known], numbers, data.training_shares[known], start=start)
 
 
-def _scaled(probe: Probe, factor: float) -> Probe:
-    bias = np.where(probe.bias > ABSENT_LOGIT / 2, factor * probe.bias, probe.bias)
-    return Probe(factor * probe.weight, bias, probe.penalty)
-
-
-def _with_class_mix(data: Data, class_mix: Floats | None, probe: Probe, fit: MixFit) -> TunedProbe:
-    log_shares = np.log(_training_shares(data))
+def with_class_mix(data: Data, probe: Probe, fit: MixFit) -> TunedProbe:
+    """Move the biases of a `probe` for equal classes to the mix that is expected in use."""
+    log_shares = np.log(data.training_shares)
     in_training = in_use = fit.power * log_shares
-    if class_mix is not None:  # only a power above 1 corrects the probe, and holds for any mix
-        in_use = max(fit.power - 1, 0) * log_shares + np.log(class_mix)
+    if data.class_mix is not None:  # only a power above 1 corrects the probe, and holds for any mix
+        in_use = max(fit.power - 1, 0) * log_shares + np.log(data.class_mix)
     shifts = np.stack([in_use, in_use - in_training]) / fit.scale
     shift, away = (shifts - shifts.max(axis=1, keepdims=True)).astype(np.float32)
     return TunedProbe(probe.weight, probe.bias + shift, probe.penalty, -shift, -away)

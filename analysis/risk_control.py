@@ -13,7 +13,6 @@ from .intervals import effective_rows
 FAILURE_CHANCE = 0.1
 NEVER = 2.0  # a cut-off that no confidence reaches
 _STEPS = 40
-_ERRORS_AT_FIRST_STEP = 2
 
 
 @dataclass(frozen=True)
@@ -25,31 +24,55 @@ class Cutoff:
 
 
 def choose_cutoffs(
-    confidence: Floats, correct: Mask, groups: Ints, targets: Sequence[float]
+    confidence: Floats,
+    correct: Mask,
+    groups: Ints,
+    targets: Sequence[float],
+    weights: Floats | None = None,
 ) -> list[Cutoff]:
     """For each target, the lowest cut-off whose error rate is under it with 90% confidence.
 
     Learn then Test (Angelopoulos et al., 2021): binomial tests from strict cut-offs to loose ones,
-    stopping at the first that fails. The sequence starts where a few errors would not yet end it.
+    stopping at the first that fails. The first test must be chosen without the labels, so it is
+    the one that would pass most clearly if every confidence were true. `weights` gives each row's
+    share in use, where that differs from its share here.
     """
     if not len(confidence):
         return [Cutoff(NEVER) for _ in targets]
     order = np.argsort(-confidence)
-    ordered = confidence[order]
+    ordered, w = confidence[order], np.ones(len(order)) if weights is None else weights[order]
     values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS + 1).astype(int)[1:]])[::-1]
     values[-1] = 0
     counts = np.searchsorted(-ordered, -values, "right")
-    errors = 1 - correct[order].cumsum()[counts - 1] / counts
-    sizes, found = _effective_sizes(correct[order], groups[order], counts), []
+
+    def mean(of: Floats | Mask) -> Floats:
+        return np.asarray((w * of).cumsum()[counts - 1] / w.cumsum()[counts - 1])
+
+    doubt = 1 - ordered.astype(float) + 1e-9
+    errors, expected = mean(~correct[order]), mean(doubt)
+    # With weights, what counts is how much a likely mistake weighs against the average row.
+    weight_of_mistake = mean(w * doubt) / expected / (w.cumsum()[counts - 1] / counts)
+    sizes = _effective_sizes(correct[order], groups[order], counts) / weight_of_mistake.clip(1)
+    found = []
     for target in targets:
-        roomy = _passes(_ERRORS_AT_FIRST_STEP, sizes, target)
-        start = int(roomy.argmax()) if roomy.any() else len(values) - 1
-        passed = np.logical_and.accumulate(_passes(errors * sizes, sizes, target)[start:]).sum()
-        if passed:
+        start = int(_p_value(expected * sizes, sizes, target).argmin())
+        passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
+        if passed := np.logical_and.accumulate(passes[start:]).sum():
             found.append(Cutoff(float(values[start + passed - 1])))
         else:
             found.append(Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence))))
     return found
+
+
+def rows_to_prove(target: float) -> int:
+    """The fewest independent rows that can show a failure rate under `target`, if none fails."""
+    return math.ceil(math.log(FAILURE_CHANCE) / math.log1p(-target))
+
+
+def allowed_failures(rows: float, target: float) -> int:
+    """The most failures among `rows` that still show a rate under `target`; -1 if even 0 do not."""
+    failures = np.arange(math.ceil(rows * target) + 1)
+    return int(np.count_nonzero(_p_value(failures, rows, target) <= FAILURE_CHANCE)) - 1
 
 
 def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
@@ -66,9 +89,9 @@ def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
     return counts / (1 + (effect - 1) * mates / (mates[-1] or 1))  # type: ignore[no-any-return]
 
 
-def _passes(wrong: Floats | int, rows: Floats, target: float) -> Mask:
-    """P(Binomial(rows, target) <= wrong) <= FAILURE_CHANCE, for counts that need not be whole."""
-    return betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - target) <= FAILURE_CHANCE  # type: ignore[no-any-return]
+def _p_value(wrong: Floats | Ints, rows: Floats | float, target: float) -> Floats:
+    """P(Binomial(rows, target) <= wrong), for counts that need not be whole."""
+    return betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - target)  # type: ignore[no-any-return]
 
 
 def _more_rows(errors: Floats, sizes: Floats, target: float, rows: int) -> int | None:
@@ -76,7 +99,6 @@ def _more_rows(errors: Floats, sizes: Floats, target: float, rows: int) -> int |
     errors = (errors * sizes + target) / (sizes + 2)
     for growth in np.geomspace(1.1, 1000, 72):
         grown = sizes * growth
-        enough = _passes(_ERRORS_AT_FIRST_STEP, grown, target) | (sizes == sizes[-1])
-        if (enough & _passes(errors * grown, grown, target)).any():
+        if (_p_value(errors * grown, grown, target) <= FAILURE_CHANCE).any():
             return math.ceil(rows * float(growth - 1))
     return None

@@ -44,6 +44,10 @@ def _failed_classes(data: Data, rows: Ints, missed: Mask, level: float) -> dict[
     return {label: rows[labels == label] for label in failed}
 
 
+def _joined(row_sets: list[Ints]) -> Ints:
+    return np.sort(np.concatenate([np.zeros(0, np.intp), *row_sets]))
+
+
 def _outside_fold(data: Data, row_sets: list[Ints], fold: int) -> list[Ints]:
     return [kept for rows in row_sets if len(kept := rows[data.folds[rows] != fold])]
 
@@ -58,7 +62,7 @@ def fit_gate_thresholds(
         allowances = np.zeros(data.n_classes, np.float32)
         if not parts:
             return ClassThresholds(Threshold(ACCEPT_ALL, 0.0, 0), {}, allowances)
-        each = [interpolated_threshold(scores[p], accept, data.group_size(p)) for p in parts]
+        each = [interpolated_threshold(scores[p], accept, data.group_size(p), data.weights(p)) for p in parts]
         common = max(each, key=lambda one: one.value)
         refused = scores > common.value
         for label, rows in _failed_classes(data, parts[0], refused, accept).items():
@@ -69,7 +73,7 @@ def fit_gate_thresholds(
             allowances[given] = np.maximum(allowances[given], room)
         return ClassThresholds(common, own, allowances)
 
-    return cross_fit(fit, np.concatenate(row_sets), data.folds)
+    return cross_fit(fit, _joined(row_sets), data.folds)
 
 
 def fit_outside_thresholds(data: Data, scores: Floats, most: float) -> CrossFit[ClassThresholds]:
@@ -93,16 +97,18 @@ def accepted_rows(thresholds: CrossFit[ClassThresholds], scores: Floats, predict
 class CalibrationRows:
     """The rows that set the prediction sets and the cut-offs, sampled if they are many.
 
+    strays: they set no prediction set, but one that the gate accepts is a wrong answer.
     predictions: of all `rows`, under each fold's temperature.
     """
 
     row_sets: list[Ints]
+    strays: Ints
     predictions: CrossFit[Predictions]
     review_probabilities: CrossFit[Floats]
 
     @property
     def rows(self) -> Ints:
-        return np.sort(np.concatenate(self.row_sets))
+        return _joined([*self.row_sets, self.strays])
 
 
 def predict_calibration_rows(
@@ -110,7 +116,8 @@ def predict_calibration_rows(
 ) -> CalibrationRows:
     data = head.data
     row_sets = [data.sample(rows, MAX_CALIBRATION_ROWS) for rows in row_sets]
-    rows = np.sort(np.concatenate(row_sets))
+    strays = head.strays[data.calibration[head.strays]]
+    rows = _joined([*row_sets, strays])
     logits = head.logits(rows)[:]
 
     def predict(kept: Ints, fold: int) -> Predictions:
@@ -120,16 +127,23 @@ def predict_calibration_rows(
         )
         return found
 
-    return CalibrationRows(row_sets, cross_fit(predict, rows, data.folds), reviews)
+    return CalibrationRows(row_sets, strays, cross_fit(predict, rows, data.folds), reviews)
 
 
-def set_threshold(scores: Floats, accepted: Mask, coverage: float, group_size: float) -> Threshold:
+def set_threshold(
+    scores: Floats,
+    accepted: Mask,
+    coverage: float,
+    group_size: float,
+    weights: Floats | None = None,
+) -> Threshold:
     """A refused row gets no prediction set, so the sets of the others must make up for it."""
     if not accepted.any():
         return Threshold(0.0, 0.0, len(scores))
-    share = float(accepted.mean())
+    share = float(np.average(accepted, weights=weights))
     level = min(coverage / share, 1 - (1 - _SHARE_FOR_REFUSALS) * (1 - coverage))
-    found = conformal_threshold(scores[accepted], level, group_size)
+    weights = None if weights is None else weights[accepted]
+    found = conformal_threshold(scores[accepted], level, group_size, weights)
     return Threshold(found.value, min(round(found.level * share, 9), coverage), len(scores))
 
 
@@ -148,7 +162,7 @@ def fit_set_thresholds(
         scores[rows], correct[rows] = -predictions.label_probability, predictions.correct
 
         def threshold(of: Ints) -> Threshold:
-            return set_threshold(scores[of], accepted[of], coverage, data.group_size(of))
+            return set_threshold(scores[of], accepted[of], coverage, data.group_size(of), data.weights(of))
 
         if not (parts := _outside_fold(data, given.row_sets, fold)):
             return ClassThresholds(Threshold(-1.0, 0.0, 0), {}, np.ones(data.n_classes, np.float32))
@@ -166,17 +180,18 @@ def fit_cutoffs(
     data: Data, given: CalibrationRows, accepted: Mask, targets: list[float]
 ) -> CrossFit[dict[float, Cutoff]]:
     """For each target, the confidence above which the automatic answers are wrong less often."""
-    rows = given.rows
+    rows, row_sets = given.rows, [_joined([*given.row_sets[:1], given.strays]), *given.row_sets[1:]]
 
     def fit(kept: Ints, fold: int) -> dict[float, Cutoff]:
         one, review = given.predictions.without(fold), given.review_probabilities.without(fold)
         eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, review)
         each = []
-        for part in _outside_fold(data, given.row_sets, fold) or [kept]:
-            at = np.searchsorted(rows, part)
+        for part in _outside_fold(data, row_sets, fold) or [kept]:
+            at, weights = np.searchsorted(rows, part), data.weights(part)
+            weights = None if weights is None else weights[eligible[at]]
             at = at[eligible[at]]
-            groups = data.groups[rows[at]]
-            each.append(choose_cutoffs(one.confidence[at], one.correct[at], groups, targets))
+            answers = one.confidence[at], one.correct[at], data.groups[rows[at]]
+            each.append(choose_cutoffs(*answers, targets, weights))
         strictest = [max(both, key=lambda one: one.value) for both in zip(*each, strict=True)]
         return dict(zip(targets, strictest, strict=True))
 

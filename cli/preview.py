@@ -34,7 +34,7 @@ def preview(cache: Cache, settings: Settings) -> Study:
     cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
     study = open_study(cache, replace(settings, splits=splits, augment=()))
     split = study.split
-    if len(trained := np.unique(split.labels[split.has(Role.TRAIN)])) == 1:
+    if len(trained := np.unique(split.labels[split.has(Role.TRAIN)])) == 1 < len(split.classes):
         raise InputError(
             f"only the class {split.classes[trained[0]]!r} has training photos, and a classifier "
             "needs at least two. To learn from the photos of the other splits too, set "

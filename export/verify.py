@@ -21,7 +21,8 @@ def as_answers(layer: LastLayer, batches: list[dict[str, Any]]) -> Answers:
     """The graph's outputs for some batches, in the form that `LastLayer.answer` gives."""
     outputs = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     top, confidence = outputs["logits"].argmax(axis=1), outputs["probabilities"].max(axis=1)
-    return Answers(layer.classes, top, confidence, **outputs)
+    rivalled = layer.thresholds.apply(outputs["probabilities"], outputs["gate_score"], top)[-1]
+    return Answers(layer.classes, top, confidence, rivalled=rivalled, **outputs)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def check_equal(pair: Pairing, layer: LastLayer, score_spread: float, tolerance:
     score_slack = tolerance * (score_spread + np.abs(expected.gate_score))
     # The row that set a threshold lies exactly on it, so decisions are held to the graph's own
     # probabilities and scores, which are held to the analysis.
-    in_set, accepted, automatic = layer.thresholds.apply(
+    in_set, accepted, automatic, _ = layer.thresholds.apply(
         graph.probabilities, graph.gate_score, graph.predicted
     )
     for what, fine in {

@@ -49,7 +49,7 @@ class Fitted(Fit):
     @property
     def takes_features(self) -> bool:
         """False where the head is imported logits that no linear layer reproduces."""
-        return self.data is self.study.data
+        return self.data.features is self.study.features
 
 
 def fit_study(study: Study) -> Fitted:
@@ -61,6 +61,7 @@ def fit_study(study: Study) -> Fitted:
     classifier = Classifier(
         max_error=settings.confidence.max_error,
         accept=settings.gate.accept,
+        max_missed=_by_class_name(study, settings.confidence.max_missed, "max_missed"),
         coverage=settings.confidence.coverage,
         class_mix=(
             settings.class_mix
@@ -68,6 +69,7 @@ def fit_study(study: Study) -> Fitted:
             else _by_class_name(study, settings.class_mix, "class_mix")
         ),
         gate=settings.gate.method,
+        seed=settings.seed,
     )
     fit = classifier.fit_split(
         data,
@@ -85,10 +87,16 @@ def fit_study(study: Study) -> Fitted:
 
 def check_head(study: Study) -> HeadKind | None:
     """The head that the settings ask for, if they do. Raises if the study cannot have one."""
-    asked, (columns, why_not) = study.settings.head, study.own_outputs
-    if asked == "own" and columns is None:
+    asked, why_not = study.settings.head, study.own_outputs[1]
+    if not study.split.classes:
+        raise InputError(
+            f"{study.notes.home} has no labels. Give class folders or a table with labels as the "
+            "first source, name the classes with `extract --model siglip2 --names FILE`, or label "
+            "some photos with `lastlayer label`"
+        )
+    if asked == "own" and why_not:
         raise InputError(f'head = "own" is not possible: {why_not}')
-    if not study.data.train.any() and (asked == "probe" or columns is None):
+    if not study.data.train.any() and (asked == "probe" or why_not):
         raise InputError(
             f"{study.notes.home} has no training rows to fit a probe on"
             + (f", and {why_not}" if why_not else "")
@@ -99,14 +107,14 @@ def check_head(study: Study) -> HeadKind | None:
 
 def _on_stored_logits(study: Study) -> Data | None:
     """For imported logits that are not linear in the features: data whose features they are."""
-    data, logits, columns = study.data, study.cache.stored_logits, study.own_outputs[0]
-    if data.own_head or logits is None or columns is None:
+    data, logits, (columns, why_not) = study.data, study.cache.stored_logits, study.own_outputs
+    if data.own_head or logits is None or why_not:
         return None
     width = logits.shape[1]
     identity = LinearHead(np.eye(width, dtype=np.float32), np.zeros(width, np.float32))
     features = Computed((len(data), width), lambda rows: take(logits, rows))
     return replace(
-        data, features=features, own_head=OwnHead(identity, np.array(columns)), augmentations=()
+        data, features=features, own_head=OwnHead(identity, columns), augmentations=()
     )
 
 

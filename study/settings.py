@@ -104,6 +104,7 @@ class Roles(_Table):
     outside: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    learn_from: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,11 @@ class Confidence(_Table):
     bins: int = 15
     coverage: float = 0.95
     max_error: float | None = None
+    max_missed: dict[str, float] = field(default_factory=dict)
 
     def _check(self) -> None:
         _check_fractions(coverage=self.coverage, max_error=self.max_error)
+        _check_fractions(**{f"max_missed.{name}": one for name, one in self.max_missed.items()})
         if not 1 <= self.bins <= 1000:
             raise InputError(f"bins must be from 1 to 1000, not {self.bins}")
 

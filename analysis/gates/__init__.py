@@ -28,7 +28,7 @@ METHODS = {
     "learned": learned.METHOD,
 }
 BASELINE = "mahalanobis"
-_BY_PREFERENCE = ("blend", "hybrid", "mahalanobis++", "log_odds", "max_softmax")
+_BY_PREFERENCE = ("hybrid", "mahalanobis++", "log_odds", "max_softmax")
 
 
 def default_method(inputs: GateInputs) -> str:

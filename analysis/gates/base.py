@@ -48,7 +48,8 @@ class GateInputs:
     """What a gate is fitted from.
 
     bank: a bounded sample of `train`. outside: only for a method that lists it among its needs.
-    unused: the backbone's outputs that belong to none of the classes.
+    own, unused: the backbone's outputs for the classes, and the rest. Both are empty unless it has
+        an output for every class.
     """
 
     train: Matrix
@@ -57,6 +58,7 @@ class GateInputs:
     outside: Matrix
     calibration_rows: int
     head: LinearHead
+    own: LinearHead
     unused: LinearHead
     shared: dict[object, Any] = field(default_factory=dict)
 
@@ -69,7 +71,8 @@ class GateInputs:
 
 class Need(Enum):
     TRAINING = "training rows"
-    UNUSED_OUTPUTS = "unused rows in the backbone's own head"
+    CLASSES = "two classes"
+    UNUSED_OUTPUTS = "a backbone with an output for every class, and further ones"
     CALIBRATION = "10 held-out rows"
     OUTSIDE = "20 outside photos"
 
@@ -83,6 +86,7 @@ class Method:
     def lacks(self, inputs: GateInputs) -> list[Need]:
         present = {
             Need.TRAINING: len(inputs.labels) > 0,
+            Need.CLASSES: len(inputs.head.bias) > 1,
             Need.UNUSED_OUTPUTS: len(inputs.unused.bias) > 0,
             Need.CALIBRATION: inputs.calibration_rows >= 10,
             Need.OUTSIDE: inputs.outside.shape[0] >= 20,

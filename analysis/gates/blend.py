@@ -41,7 +41,7 @@ class NearestMean(Gate):
 
 def fit(given: GateInputs) -> WeightedSum:
     nearest = NearestMean(unit_rows(given.once(class_means, True)))
-    return WeightedSum([LogOdds(given.unused, given.head, SOFTENING), nearest], [*WEIGHTS])
+    return WeightedSum([LogOdds(given.unused, given.own, SOFTENING), nearest], [*WEIGHTS])
 
 
 METHOD = Method("Blend", fit, (Need.TRAINING, Need.UNUSED_OUTPUTS, Need.CALIBRATION))

@@ -1,7 +1,8 @@
-"""Mahalanobis++, the angle to the nearest class in its space, and minus the top logit.
+"""The default gate: Mahalanobis++, the angle to the nearest class, and minus the top logit.
 
 The distance keeps unrelated pictures out. A class that resembles the known ones lies among them,
-but points at none, and the other two parts see that.
+but points at none, and the other two terms see that. Where the backbone has outputs for the classes
+and for other things, those are better evidence, so the blend gets as much weight as they have skill.
 """
 
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Floats, loaded, unit_rows
-from ..heads import LinearHead
+from ..arrays import Floats, by_blocks, loaded, unit_rows
+from ..heads import LinearHead, skill
 from ..nodes import AddNode, across
 from ..probe import standardiser
+from . import blend
 from .base import Gate, GateInputs, Method, Need
 from .blend import NearestMean
 from .mahalanobis import Mahalanobis, fit_mahalanobis
@@ -58,7 +60,11 @@ def fit(given: GateInputs) -> WeightedSum:
     lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
     lengths = np.where(lengths > 0, lengths, 1)
     margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
-    return WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
+    gate = WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
+    if blend.METHOD.lacks(given):
+        return gate
+    predicted = by_blocks(lambda block: given.own.apply(block).argmax(axis=1), given.train)
+    return gate.plus(blend.fit(given), skill(predicted, given.labels, len(given.own.bias)))
 
 
-METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.CALIBRATION))
+METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.CLASSES, Need.CALIBRATION))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..heads import LinearHead
 from ..probe import ProbeProblem
-from . import blend, hybrid
+from . import hybrid
 from .base import GateInputs, Method, Need
 from .weighted_sum import WeightedSum
 
@@ -21,9 +21,7 @@ def fit(given: GateInputs) -> WeightedSum:
     problem = ProbeProblem(np.concatenate(sides), labels, 2, rotation=False)
     probe = problem.solve(_PENALTY, tolerance=_TOLERANCE)
     inside = LinearHead(probe.weight[:1] - probe.weight[1:], probe.bias[:1] - probe.bias[1:])
-    default = hybrid.fit(given) if blend.METHOD.lacks(given) else blend.fit(given)
-    weights = [(1 - _WEIGHT) * weight for weight in default.scales]
-    return WeightedSum([*default.parts, hybrid.TopLogit(inside)], [*weights, _WEIGHT])
+    return hybrid.fit(given).plus(WeightedSum([hybrid.TopLogit(inside)], [1.0]), _WEIGHT)
 
 
 METHOD = Method("Learned from outside photos", fit, (Need.TRAINING, Need.CALIBRATION, Need.OUTSIDE))

@@ -29,5 +29,5 @@ class LogOdds(Gate):
 
 
 METHOD = Method(
-    "Unused-row log-odds", lambda given: LogOdds(given.unused, given.head), (Need.UNUSED_OUTPUTS,)
+    "Unused-row log-odds", lambda given: LogOdds(given.unused, given.own), (Need.UNUSED_OUTPUTS,)
 )

@@ -22,7 +22,7 @@ class Part(Protocol):
 class WeightedSum(Gate):
     """offset + sum_i scales_i term_i(x), over the terms of all `parts`.
 
-    A method returns one with its weights as the scales, and the study standardises it.
+    A method returns one with its weights as the scales, and `fit_gates` standardises it.
     """
 
     parts: list[Part]
@@ -41,6 +41,10 @@ class WeightedSum(Gate):
         terms = [term for part in self.parts for term in part.term_nodes(add, x)]
         scaled = [add("Mul", term, k) for k, term in zip(self.scales, terms, strict=True)]
         return add("Sum", *scaled, self.offset)
+
+    def plus(self, other: "WeightedSum", share: float) -> "WeightedSum":
+        scales = [(1 - share) * k for k in self.scales] + [share * k for k in other.scales]
+        return WeightedSum([*self.parts, *other.parts], scales)
 
     def standardised(self, scores: Floats) -> "WeightedSum":
         """scores: `unscaled`, of inside rows that did not fit the parts."""

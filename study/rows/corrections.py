@@ -1,47 +1,91 @@
-"""A file of `path,label` lines, applied after splitting so that no other photo changes its role."""
+"""A file of `path,label` lines that label, relabel or drop photos.
 
+A label that was chosen by looking at the model's answer may teach the model, but must not measure
+it. So only the lines marked `chosen = random` change what a photo is scored against.
+"""
+
+import os
 import unicodedata
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.records import photo_files
 from lastlayer.cache.tables import check_filled, read_table, read_text
 
 from ..settings import unknown
-from .home_splits import SPLIT_ROLES, Corrections
-from .names import ClassIndex
+from .names import ClassIndex, as_displayed, key
 from .photo_names import public_paths, with_source
-from .split import Role, Split
 
-LEFT_OUT = -1
-_HOME_ROLES = (Role.TRAIN, Role.VALIDATION, Role.TEST)
+NO_CLASS = "(none of these)"
+RANDOM, PICKED = "random", "picked"
 
 
-def read_corrections(file: Path, rows: pd.DataFrame, class_labels: list[str]) -> dict[int, int]:
-    """The new class of each row that `file` names, or LEFT_OUT."""
-    if read_text(file).split() == ["path,label"]:  # the report's, once every correction is undone
+@dataclass(frozen=True)
+class Correction:
+    """label: empty to drop the photo. chosen: RANDOM, PICKED or empty.
+
+    checked: it is a `true_label`, which may name a class that the model lacks.
+    """
+
+    label: str
+    chosen: str
+    checked: bool
+    place: str
+
+
+def read_corrections(file: Path, cache: Cache) -> dict[int, Correction]:
+    """By row of the cache."""
+    if len(read_text(file).split()) == 1 and "path" in read_text(file):  # only the header is left
         return {}
     table = read_table(file, "path")
-    if "label" not in table:
+    checked = "true_label" in table
+    if not checked and "label" not in table:
         raise InputError(f"{file} needs the columns path and label")
     check_filled(table, "path", file)
-    paths = table["path"]
+    paths, labels = table["path"], table["true_label" if checked else "label"]
     if "source" in table:
         paths = (table["source"] + "/" + paths).where(table["source"] != "", paths)
-    photos, classes = _Photos(rows), ClassIndex(class_labels)
-    found: dict[int, int] = {}
-    for line, path, label in zip(table.index, paths, table["label"], strict=True):
+    chosen = table["chosen"].str.casefold() if "chosen" in table else [""] * len(table)
+    photos, found = _Photos(cache, file), dict[int, Correction]()
+    for line, path, label, how in zip(table.index, paths, labels, chosen, strict=True):
+        if not label and (checked or how):  # it was offered for labelling, and left empty
+            continue
+        one = Correction(as_displayed(label), how, checked, f"{file}, line {line}")
         try:
-            row, number = photos.find(path), _class_number(label, classes)
-            if found.setdefault(row, number) != number:
+            if how not in ("", RANDOM, PICKED):
+                raise unknown("value of chosen", how, [RANDOM, PICKED])
+            if key(found.setdefault(photos.find(path), one).label) != key(one.label):
                 raise InputError(f"{path} is listed a second time, with another label")
         except InputError as error:
-            raise InputError(f"{file}, line {line}: {error}") from error
+            raise InputError(f"{one.place}: {error}") from error
     return found
+
+
+def named_classes(corrections: dict[int, Correction]) -> list[str]:
+    """The classes that the corrections name, each as it is first spelt."""
+    labels = [_readings(one.label)[-1] for one in reversed(corrections.values())]
+    return [*{key(label): label for label in labels if label and key(label) != NO_CLASS}.values()]
+
+
+def class_number(correction: Correction, classes: ClassIndex) -> int:
+    """-1 for a photo that is dropped, or of none of the classes."""
+    for reading in _readings(correction.label):
+        if (number := classes.find(reading)) is not None:
+            return number
+    if correction.checked and not classes.nearly(correction.label):
+        return -1
+    if key(correction.label) in ("", NO_CLASS):
+        return -1
+    raise InputError(
+        f"{correction.place}: {unknown('class', correction.label, classes.names)}. For a photo of "
+        f"no class write {NO_CLASS}, and to leave it out give no label"
+    )
 
 
 def _readings(cell: str) -> list[str]:
@@ -49,21 +93,11 @@ def _readings(cell: str) -> list[str]:
     return [cell, cell.removeprefix("'").strip()]
 
 
-def _class_number(label: str, classes: ClassIndex) -> int:
-    if not label:
-        return LEFT_OUT
-    for reading in _readings(label):
-        if (number := classes.find(reading)) is not None:
-            return number
-    raise InputError(
-        f"{unknown('class', label, classes.names)}. To leave the photo out, give no label"
-    )
-
-
 class _Photos:
-    """Finds a row by its path as the report or the cache gives it, with or without its source."""
+    """Finds a row by its path as the report, the cache or `predict` gives it."""
 
-    def __init__(self, rows: pd.DataFrame) -> None:
+    def __init__(self, cache: Cache, file: Path) -> None:
+        rows, self._cache, self._folder = cache.rows, cache, file.parent
         self._rows = np.arange(len(rows))
         self._sources = rows["source"].astype(str)
         stored = rows["path"].astype(str)
@@ -74,6 +108,11 @@ class _Photos:
             pd.Index(paths.str.strip().str.replace("\\", "/").str.normalize("NFC"))
             for paths in spellings
         ]
+
+    @cached_property
+    def _by_file(self) -> dict[str, int]:
+        files = photo_files(self._cache.rows, self._cache.sources)
+        return {os.path.realpath(file): row for row, file in enumerate(files)}
 
     def find(self, path: str) -> int:
         for reading in _readings(unicodedata.normalize("NFC", path)):
@@ -86,61 +125,10 @@ class _Photos:
                         f"{self._sources.iat[rows[0]]}/{path}"
                     )
                 return int(rows[0])
+        for folder in (self._folder, Path()):
+            if (row := self._by_file.get(os.path.realpath(folder / _readings(path)[-1]))) is not None:
+                return row
         raise InputError(
             f"the cache has no photo {path!r}. Give paths as the report does, such as "
             f"{self._indexes[0][0]!r}, and remove the lines of photos that are gone"
         )
-
-
-def apply_corrections(
-    split: Split, wanted: dict[int, int], at_home: Mask, splits: pd.Series
-) -> tuple[Split, Corrections]:
-    rows = np.array(sorted(wanted), np.intp)
-    rows = rows[split.roles[rows] != Role.IGNORED]
-    new_labels = np.array([wanted[row] for row in rows.tolist()], np.intp)
-    changed = (new_labels != split.labels[rows]) | (new_labels == LEFT_OUT)
-    rows, new_labels = rows[changed], new_labels[changed]
-    before = Corrections(rows, split.labels[rows], split.roles[rows])
-    labels, roles, places = split.labels.copy(), split.roles.copy(), split.positions.copy()
-    labels[rows] = new_labels
-    roles[rows[new_labels == LEFT_OUT]] = Role.IGNORED
-    first_of_unit = _first_at_home(split)
-    fitting = np.isin(split.groups, split.groups[split.roles <= Role.VALIDATION])
-    # Photos that had no class, or a foreign one, join as they would have with this label.
-    for row in rows[(before.labels < 0) & (new_labels >= 0)]:
-        if not at_home[row]:
-            roles[row] = Role.LEAKED if fitting[row] else Role.SHIFTED
-        elif (mate := first_of_unit[split.groups[row]]) >= 0:
-            roles[row], places[row] = split.roles[mate], split.positions[mate]
-        else:
-            roles[row] = _role_at_home(split, splits.iat[row])
-    corrected = replace(split, labels=labels, roles=roles, positions=places)
-    _check_enough_is_left(split, corrected)
-    return corrected, before
-
-
-def _check_enough_is_left(before: Split, after: Split) -> None:
-    for role in _HOME_ROLES:
-        if role in before.roles and role not in after.roles:
-            raise InputError(f"the corrections leave out every {role.word} photo")
-    home = np.isin(after.roles, _HOME_ROLES)
-    units = pd.Series(after.groups[home]).groupby(after.labels[home]).nunique()
-    if len(units) < 2 or (after.cross_validated and units.max() < 2):
-        raise InputError(
-            "the corrections leave too few photos: a study needs two classes, and several "
-            "different photos of one"
-        )
-
-
-def _first_at_home(split: Split) -> Ints:
-    """By unit, a row of it that has a home split, or -1."""
-    rows = np.flatnonzero(np.isin(split.roles, _HOME_ROLES))[::-1]
-    first = np.full(split.groups.max() + 1, -1)
-    first[split.groups[rows]] = rows
-    return first
-
-
-def _role_at_home(split: Split, given: str) -> Role:
-    """That of its split, unless the study has no such photos."""
-    wanted = (SPLIT_ROLES.get(given, Role.TRAIN), *_HOME_ROLES)
-    return next(role for role in wanted if role in split.roles)

@@ -221,16 +221,16 @@ def alias_lines(aliases: Mapping[str, str]) -> str:
     return "\n".join(["  [aliases]", *lines])
 
 
-def match_outputs(labels: Sequence[str], outputs: Outputs | None) -> tuple[list[int] | None, str]:
-    """The backbone's output for each class, or None and the reason why not."""
+def match_outputs(labels: Sequence[str], outputs: Outputs | None) -> tuple[list[int], str]:
+    """The backbone's output for each class, or -1; and why the first such class has none."""
     if outputs is None:
-        return None, "the cache has no head of its own"
+        return [-1] * len(labels), "the cache has no head of its own"
     by_id = {wordnet: number for number, wordnet in enumerate(outputs.wordnet_ids) if wordnet}
     by_name = defaultdict(set)
     for number, (name, wordnet) in enumerate(zip(outputs.names, outputs.wordnet_ids, strict=True)):
         for synonym in name.split(",") if wordnet else (name, short_name(name)):
             by_name[key(synonym)].add(number)
-    columns: list[int] = []
+    columns, why_not = list[int](), ""
     for label in labels:
         unnumbered = re.sub(r"^\d+\W+", "", label)  # a class list loses the 0 of `0 apple`
         spellings = map(key, (label, short_name(label), unnumbered))
@@ -239,6 +239,7 @@ def match_outputs(labels: Sequence[str], outputs: Outputs | None) -> tuple[list[
             found = {by_id[identity]} if identity in by_id else set()
         if len(found) != 1 or found & set(columns):
             how = "matches none of" if not found else "has no row to itself among"
-            return None, f"the class {label!r} {how} the head's named outputs"
+            why_not = why_not or f"the class {label!r} {how} the head's named outputs"
+            found = {-1}
         columns += found
-    return columns, ""
+    return columns, why_not

@@ -1,20 +1,21 @@
 """Give each row its role and its class."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Matrix
+from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, rows_by_value
+from lastlayer.analysis.splitting import Keys, fold_positions, row_keys, scrambled
 from lastlayer.cache import Cache, Source
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.sampling import random_keys, stratified_sample
+from lastlayer.cache.sampling import random_keys
 
 from ..memo import Memo
 from ..settings import Settings, unknown
-from .corrections import apply_corrections, read_corrections
-from .home_splits import SplitNotes, complete_splits, given_splits
+from .corrections import RANDOM, Correction, class_number, named_classes, read_corrections
+from .groups import find_groups
+from .home_splits import complete_splits, given_splits, leave_out_leaks
 from .names import (
     ClassIndex,
     alias_lines,
@@ -28,10 +29,9 @@ from .names import (
     placeholders,
     short_name,
 )
+from .notes import SplitNotes
 from .split import Role, Split
-from .splits import fold_places, linked, near_copies, unit_keys
 
-MAX_NEAR_COPY_ROWS = 50_000  # of a cache that does not fit in memory
 _UNDECIDED = -1
 
 
@@ -45,24 +45,73 @@ def assign_roles(
     cache: Cache, settings: Settings, features: Matrix, memo: Memo, tuned: bool = False
 ) -> tuple[Split, SplitNotes]:
     """`tuned` asks for splits that are fair to a fine-tuned model, even if this cache's is not."""
-    rows, tuned = cache.rows, tuned or cache.may_be_tuned
-    home = _home(cache, settings)
-    at_home = (rows["source"] == home.name).to_numpy()
+    rows, asked, notes = cache.rows, settings.splits, SplitNotes(_home(cache, settings).name)
+    corrections = read_corrections(settings.corrections, cache) if settings.corrections else {}
     given = _aliased(rows["label"], settings.aliases)
-    roles = _named_roles(cache, given, settings)
-    notes = SplitNotes(home.name)
+    class_labels, roles, labels = _label_rows(cache, settings, given, corrections, notes)
+    index, at_home = ClassIndex(class_labels), (rows["source"] == notes.home).to_numpy()
+    may_train = at_home | _learnt_from(cache, settings)
+    taught, dropped = _correct(cache, corrections, index, roles, labels, may_train, notes)
+
+    kinds = pd.factorize(given.where(given != "", rows["source"]), sort=True)[0]
+    foreign = np.isin(roles, (Role.OUTSIDE, Role.UNSEEN))
+    searched = np.where(foreign, len(class_labels) + kinds, labels)
+    group = asked.group or ("group" if "group" in rows else None)
+    names = None if group is None else column(cache, group).astype(str)
+    copies, groups = find_groups(cache, features, searched, names, asked, notes, memo)
+
+    home = at_home & (roles == Role.SHIFTED)
+    roles[home] = given_splits(rows["split"][home], asked, notes)
+    keys, tuned = random_keys(rows["digest"], settings.seed), tuned or cache.may_be_tuned
+    seen, crossed = complete_splits(roles, labels, groups, keys, tuned, asked, notes)
+    trains = _training_rows(roles, groups, may_train, notes)
+    idle = [row for row in notes.corrected_rows if taught[row] >= 0 and not trains[row]]
+    notes.idle_labels = dict(Counter(rows["source"].iloc[idle]))
+
+    if isinstance(features, np.ndarray):  # the folds that a bare Classifier would make
+        keys = memo(row_keys, features)
+    keys = scrambled(keys, settings.seed)
+    split = Split(
+        classes=index.names,
+        class_labels=class_labels,
+        roles=roles,
+        labels=labels,
+        train_labels=np.where(trains, taught, -1),
+        dropped=dropped,
+        copies=copies,
+        groups=groups,
+        kinds=kinds,
+        positions=_positions(np.where(trains, Role.TRAIN, roles), labels, groups, keys),
+        keys=keys,
+        training_seen=seen,
+        cross_validated=crossed,
+    )
+    if (trains & (labels >= 0)).any() and (split.train_labels < 0).all():
+        raise InputError("the corrections leave out every training photo")
+    return split, notes
+
+
+def _label_rows(
+    cache: Cache,
+    settings: Settings,
+    given: pd.Series,
+    corrections: dict[int, Correction],
+    notes: SplitNotes,
+) -> tuple[list[str], Ints, Ints]:
+    """The classes, and each row's role and class. So far every row with a class is SHIFTED."""
+    rows, home, roles = cache.rows, _home(cache, settings), _named_roles(cache, given, settings)
     roles[(roles == _UNDECIDED) & (given == "").to_numpy()] = Role.UNLABELLED
     classed = given[roles == _UNDECIDED].groupby(rows["source"], observed=True)
     counts = {str(source): Counter(own.tolist()) for source, own in classed}
     for name, no_label in _check_labels(counts, home.name, settings.aliases).items():
-        roles[(roles == _UNDECIDED) & (rows["source"] == name) & given.isin(no_label)] = (
-            Role.UNLABELLED
-        )
+        placeholder = (rows["source"] == name) & given.isin(no_label)
+        roles[(roles == _UNDECIDED) & placeholder] = Role.UNLABELLED
         notes.foreign_classes.append((Role.UNLABELLED, name, no_label))
-    teaching = at_home & (roles == _UNDECIDED)
-    class_labels = _classes(given[teaching], rows["split"][teaching], home.name)
-    index = ClassIndex(class_labels)
-    labels = np.full(len(rows), -1)
+    if (teaching := (rows["source"] == home.name).to_numpy() & (roles == _UNDECIDED)).any():
+        class_labels = _classes(given[teaching], rows["split"][teaching], home.name)
+    else:
+        class_labels = _classes_without_labels(cache, corrections)
+    index, labels = ClassIndex(class_labels), np.full(len(rows), -1)
     for source in cache.sources:
         open_rows = (rows["source"] == source.name).to_numpy() & (roles == _UNDECIDED)
         if source is not home:
@@ -70,43 +119,73 @@ def assign_roles(
         found = _relate(source, home, sorted(given[open_rows].unique()), index, notes)
         roles[open_rows] = given[open_rows].map({k: role for k, (role, _) in found.items()})
         labels[open_rows] = given[open_rows].map({k: number for k, (_, number) in found.items()})
-    copies, units = _units(cache, settings, features, labels, memo)
-    keys = unit_keys(units, random_keys(rows["digest"], settings.seed))
-    roles[teaching] = given_splits(rows["split"][teaching], settings.splits, notes)
-    seen, crossed = complete_splits(roles, labels, keys, tuned, settings.splits, notes)
-    split = Split(
-        classes=index.names,
-        class_labels=class_labels,
-        roles=roles,
-        labels=labels,
-        copies=copies,
-        groups=units,
-        kinds=pd.factorize(given.where(given != "", rows["source"]), sort=True)[0],
-        positions=fold_places(roles, labels, keys),
-        keys=random_keys(rows["digest"], settings.seed + 1),
-        training_seen=seen,
-        cross_validated=crossed,
-    )
-    if settings.corrections is not None:
-        wanted = read_corrections(Path(settings.corrections), rows, class_labels)
-        split, notes.corrections = apply_corrections(split, wanted, at_home, rows["split"])
-    return split, notes
+    return class_labels, roles, labels
 
 
-def _units(
-    cache: Cache, settings: Settings, features: Matrix, labels: Ints, memo: Memo
-) -> tuple[Ints, Ints]:
-    """Each row's first copy, and the first row of its unit."""
-    digests, labelled = cache.rows["digest"], np.flatnonzero(labels >= 0)
-    if not isinstance(features, np.ndarray):
-        keys = random_keys(digests.iloc[labelled], 0)
-        labelled = labelled[stratified_sample(labels[labelled], keys, MAX_NEAR_COPY_ROWS)]
-    near = [memo(near_copies, features, labels, labelled)] if settings.splits.near_copies else []
-    copies = linked(digests, *near)
-    if (group := settings.splits.group or ("group" if "group" in cache.rows else None)) is None:
-        return copies, copies
-    names = column(cache, group).astype(str)
-    return copies, linked(copies, names.where(names != ""))
+def _classes_without_labels(cache: Cache, corrections: dict[int, Correction]) -> list[str]:
+    """Those of `extract --names`, and any more that the corrections name."""
+    names = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
+    known = ClassIndex(names)
+    return in_natural_order([*names, *(n for n in named_classes(corrections) if known.find(n) is None)])
+
+
+def _learnt_from(cache: Cache, settings: Settings) -> Mask:
+    sources = [source.name for source in cache.sources]
+    if strange := [name for name in settings.roles.learn_from if name not in sources]:
+        raise unknown("source in learn_from", strange[0], sources)
+    return cache.rows["source"].isin(settings.roles.learn_from).to_numpy()
+
+
+def _correct(
+    cache: Cache,
+    corrections: dict[int, Correction],
+    index: ClassIndex,
+    roles: Ints,
+    labels: Ints,
+    may_train: Mask,
+    notes: SplitNotes,
+) -> tuple[Ints, Mask]:
+    """Change `roles` and `labels` in place. Returns what each row would teach, and the dropped."""
+    taught, dropped = labels.copy(), np.zeros(len(labels), bool)
+    if not corrections:
+        return taught, dropped
+    sources = cache.rows["source"].to_numpy()
+    waiting = roles == Role.UNLABELLED
+    waiting[[row for row, one in corrections.items() if one.label and not one.checked]] = False
+    # Where every unlabelled photo of a source got a label, nobody chose among them.
+    unfinished = set(sources[waiting])
+    for row, one in corrections.items():
+        if roles[row] == Role.IGNORED:
+            continue
+        taught[row], dropped[row] = class_number(one, index), not one.label
+        unlabelled = roles[row] == Role.UNLABELLED
+        if taught[row] != labels[row] or labels[row] < 0:
+            notes.corrected_rows.append(row)
+        if dropped[row]:
+            roles[row] = Role.IGNORED if unlabelled else roles[row]
+        elif one.chosen == RANDOM or (unlabelled and not one.chosen and sources[row] not in unfinished):
+            labels[row], roles[row] = taught[row], Role.SHIFTED if taught[row] >= 0 else Role.OUTSIDE
+        elif unlabelled and taught[row] >= 0 and may_train[row]:
+            labels[row], roles[row] = taught[row], Role.PICKED
+    return taught, dropped
+
+
+def _training_rows(roles: Ints, groups: Ints, may_train: Mask, notes: SplitNotes) -> Mask:
+    """Home's, and those picked or learnt from whose group is not held out. Marks further leaks."""
+    held_out = np.isin(roles, (Role.VALIDATION, Role.TEST))
+    more = np.isin(roles, (Role.PICKED, Role.SHIFTED)) & may_train
+    trains = (roles == Role.TRAIN) | (more & ~np.isin(groups, groups[held_out]))
+    shifted = (roles == Role.SHIFTED) & ~trains
+    leave_out_leaks(roles, groups, shifted, trains | (roles == Role.VALIDATION), notes)
+    return trains  # type: ignore[no-any-return]
+
+
+def _positions(pools: Ints, labels: Ints, groups: Ints, keys: Keys) -> Floats:
+    """Folds are made within each pool of rows."""
+    positions = np.empty(len(pools))
+    for rows in rows_by_value(pools):
+        positions[rows] = fold_positions(labels[rows], groups[rows], keys[rows])
+    return positions
 
 
 def _home(cache: Cache, settings: Settings) -> Source:
@@ -203,11 +282,6 @@ def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
     _check_no_collision(labels, splits, source)
     spelling = {key(label): label for label in sorted(labels.unique(), reverse=True)}
     spelling |= {key(label): label for label in labels[splits == "train"].unique()}
-    if len(spelling) < 2:
-        raise InputError(
-            f"the home source {source!r} needs at least two labelled classes, and has "
-            f"{len(spelling)}: give class folders or a CSV with labels as the first source"
-        )
     trained = {key(label) for label in labels[splits.isin(["train", ""])].unique()}
     known = ClassIndex([spelling[name] for name in sorted(trained)])
     _check_no_near_miss(

@@ -20,6 +20,7 @@ class Role(IntEnum):
     UNLABELLED = 6
     IGNORED = 7
     LEAKED = 8
+    PICKED = 9
 
     @property
     def word(self) -> str:
@@ -30,7 +31,9 @@ class Role(IntEnum):
 class Split:
     """The arrays go row for row with the cache. `groups`, `positions` and `keys` are as in `Data`.
 
-    labels: class numbers, or -1.
+    labels: the class that a row's answer is scored against, or -1.
+    train_labels: the class that a row teaches, or -1. A correction can make the two differ.
+    dropped: rows that a correction leaves out. They teach nothing, and are never shown.
     copies: rows with the same number are one photo, or near copies of it.
     kinds: numbers the labels as given, and the sources of rows without a label.
     training_seen: the backbone has probably learnt from the training rows, so that no fold can
@@ -42,6 +45,8 @@ class Split:
     class_labels: list[str]
     roles: Ints
     labels: Ints
+    train_labels: Ints
+    dropped: Mask
     copies: Ints
     groups: Ints
     kinds: Ints

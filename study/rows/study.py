@@ -19,8 +19,8 @@ from lastlayer.cache.matrices import Lazy, take
 from ..memo import Memo
 from ..settings import Settings, read_settings
 from ..threads import threaded
-from .home_splits import SplitNotes
 from .names import match_outputs
+from .notes import SplitNotes
 from .photo_names import public_paths
 from .roles import assign_roles, column
 from .split import Role, Split
@@ -51,24 +51,28 @@ class Study:
         return public_paths(self.cache.rows)
 
     @cached_property
-    def own_outputs(self) -> tuple[list[int] | None, str]:
-        """The backbone's output for each class, or None and the reason why not."""
-        return match_outputs(self.split.class_labels, self.cache.outputs)
+    def own_outputs(self) -> tuple[Ints, str]:
+        """The backbone's output for each class, or -1; and why the first such class has none."""
+        columns, why_not = match_outputs(self.split.class_labels, self.cache.outputs)
+        return np.array(columns), why_not
 
     @cached_property
     def data(self) -> Data:
         """The study's rows as `Classifier` takes them."""
-        split, outputs, columns = self.split, self.cache.outputs, self.own_outputs[0]
-        own_head = None
-        if outputs and columns and outputs.weight is not None and outputs.bias is not None:
-            own_head = OwnHead(LinearHead(outputs.weight, outputs.bias), np.array(columns))
+        split, outputs, own_head = self.split, self.cache.outputs, None
+        if outputs and outputs.weight is not None and outputs.bias is not None:
+            columns = self.own_outputs[0]
+            if (columns >= 0).any():
+                own_head = OwnHead(LinearHead(outputs.weight, outputs.bias), columns)
+        learnt_from = split.has(Role.SHIFTED) & (split.train_labels >= 0)
         data = Data(
             features=self.features,
             n_classes=len(split.classes),
             labels=split.labels,
-            train_labels=np.where(split.has(Role.TRAIN), split.labels, -1),
-            calibration=split.has(Role.VALIDATION),
-            shifted=split.has(Role.SHIFTED),
+            train_labels=split.train_labels,
+            calibration=split.has(Role.VALIDATION) | learnt_from,
+            sources=np.where(learnt_from, pd.factorize(self.cache.rows["source"])[0] + 1, 0),
+            shifted=split.has(Role.SHIFTED) & ~learnt_from,
             outside_classes=np.where(split.has(Role.OUTSIDE), split.kinds, -1),
             groups=split.groups,
             positions=split.positions,
@@ -77,8 +81,8 @@ class Study:
         )
         level = max(self.settings.gate.accept, self.settings.confidence.coverage)
         enough = max(rows_needed(level), _ENOUGH_VALIDATION_ROWS)
-        if data.independent(split.rows(Role.VALIDATION)) < enough and not split.training_seen:
-            data = replace(data, calibration=split.has(Role.TRAIN, Role.VALIDATION))
+        if 0 < data.independent(split.rows(Role.VALIDATION)) < enough and not split.training_seen:
+            data = replace(data, calibration=data.calibration | split.has(Role.TRAIN))
         views = [_view(self.cache, data.probe_rows, path) for path in self.settings.augment]
         return replace(data, augmentations=tuple(views))
 

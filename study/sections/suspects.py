@@ -4,7 +4,7 @@ import numpy as np
 
 from lastlayer.analysis.arrays import Floats, Ints, each_block
 from lastlayer.analysis.head_fitting import Head
-from lastlayer.analysis.probe import ABSENT_LOGIT
+from lastlayer.analysis.heads import ABSENT_LOGIT
 from lastlayer.analysis.suspects import fit_label_noise
 
 from ..fitted import Fitted

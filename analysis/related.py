@@ -1,0 +1,69 @@
+"""Find rows that are not independent: near copies, and runs of like photos in file order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import Floats, Ints, Matrix, each_block, loaded, rows_by_value, unit_rows
+from .covariance import class_means
+from .near_copies import cluster_near_copies, connected
+from .runs import find_runs, pair_distances
+from .threads import spread
+
+
+@dataclass(frozen=True)
+class Related:
+    """For each row, the first row of its cluster of near copies, and the first row of its run."""
+
+    copies: Ints
+    runs: Ints
+
+
+def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
+    """features: (rows, width), in file order. labels: (rows,) numbers from 0, all of them used.
+
+    sequences: (rows,). A run stays within one, such as one class of one source.
+    """
+    unit = loaded(features)
+    centre = unit.mean(axis=0, dtype=np.float64).astype(unit.dtype)
+    each_block(lambda rows, block: unit.__setitem__(rows, unit_rows(block - centre)), unit)
+    members, nearest = rows_by_value(labels), _nearest_class(unit, labels)
+    spreads = [np.quantile(pair_distances(unit, rows), 0.75) for rows in members if len(rows) > 1]
+    class_spread = float(np.median(spreads)) if spreads else 0.0
+
+    def search(label: int) -> Ints:
+        """A copy under another label lies nearest to the same class as its original."""
+        rows = np.union1d(members[label], np.flatnonzero(nearest == label))
+        return np.stack([rows, rows[cluster_near_copies(unit[rows], class_spread)]])
+
+    first, second = np.concatenate(spread(search, range(len(members))), axis=1)
+    runs = find_runs(unit, rows_by_value(sequences), class_spread)
+    return Related(connected(first, second, len(unit)), runs)
+
+
+def _nearest_class(unit: Floats, labels: Ints) -> Ints:
+    """By the cosine to each class's mean, with the row itself left out of its own class's."""
+    sums = class_means(unit, labels, normalize=False) * np.bincount(labels)[:, None]
+    sums = sums.astype(unit.dtype)
+    squares = np.square(sums).sum(axis=1)
+
+    def nearest(rows: slice, block: Floats) -> Ints:
+        products, own = block @ sums.T, (np.arange(len(block)), labels[rows])
+        cosines = products / np.sqrt(squares + 1e-9)
+        without = np.maximum(squares[labels[rows]] - 2 * products[own] + 1, 1e-3)
+        cosines[own] = (products[own] - 1) / np.sqrt(without)
+        return cosines.argmax(axis=1)  # type: ignore[no-any-return]
+
+    return np.concatenate(each_block(nearest, unit))
+
+
+def linked(*columns: NDArray[Any]) -> Ints:
+    """For each row, the first row that it shares a value with, directly or through other rows."""
+    firsts = []
+    for column in columns:
+        _, first, inverse = np.unique(column, return_index=True, return_inverse=True)
+        firsts.append(first[inverse])
+    rows = np.arange(len(columns[0]))
+    return connected(np.tile(rows, len(columns)), np.concatenate(firsts), len(rows))
