@@ -13,8 +13,9 @@ from lastlayer.study.fitted import Fitted
 from lastlayer.study.sections import find_warnings
 from lastlayer.study.sections.headline import TITLES, measure_study
 from lastlayer.study.sections.privacy import public_recipe
-from lastlayer.study.sections.promises import served_in_words, small_class_notes
+from lastlayer.study.sections.promises import served_in_words
 from lastlayer.study.sections.roles import leak_notes
+from lastlayer.study.sections.weak_classes import small_class_notes
 from lastlayer.study.sections.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"

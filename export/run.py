@@ -110,7 +110,7 @@ def _export_study(
                 "if there are no training rows"
             )
         layer, metadata = fitted.layer, _study_metadata(fitted, precision)
-        spread, remarks = float(np.std(fitted.final_fit.gate_score)), list[str]()
+        spread, remarks = float(np.std(fitted.final_fit.gate_score)) or 1.0, list[str]()
         graph = compose(None, layer, metadata).SerializeToString()
         features = take(study.features, study.data.sample(study.data.all_rows, _FEATURE_ROWS))
         passed = [check_last_layer(graph, layer, spread, features, "cached rows")]

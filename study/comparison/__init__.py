@@ -100,7 +100,7 @@ def _refit(base: Joined, first: Study, split: Split) -> Fitted:
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
     cache = base.cache.select(base.places)
     study = Study(cache, settings, load_if_small(cache.features), split, first.notes, first.memo)
-    if study.own_outputs[0] is None and not split.has(Role.TRAIN).any():
+    if study.own_outputs[1] and not study.data.train.any():
         raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "
             "training photos to fit a probe on"

@@ -280,7 +280,11 @@ class Ranking:
 
     def choice_section(self) -> Section:
         chosen = self._entries[self._choice]
-        head = f', with head = "{chosen.fitted.head.kind}"' if len(chosen.fitted.heads) > 1 else ""
+        head = (
+            f', with head = "{chosen.fitted.head.kind}"'
+            if chosen.fitted.study.settings.head != "auto"
+            else ""
+        )
         sentences = [f"Use {chosen.file} ({chosen.model}){head}."]
         if chosen.cost:
             sentences.append(f"Its backbone takes about {chosen.cost.megabytes:,} MB.")

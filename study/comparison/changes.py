@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Ints, Mask, Rows
 from lastlayer.analysis.significance import Verdict, paired_tests
 from lastlayer.cache import Cache
 
@@ -13,10 +13,12 @@ from ..fitted import Fitted
 from ..rows.joining import Joined
 from ..rows.photo_names import label_names, with_source
 from ..rows.split import Role
+from ..sections.corrections import corrected_label_names
 from ..sections.document import Gallery, Photo, Row, Section, Table
 from ..sections.galleries import MOST_IN_GALLERY
 from ..sections.headline import measure_study
-from ..sections.words import counted, joined, listed, percent
+from ..sections.subsets import ENOUGH_PHOTOS
+from ..sections.words import counted, joined, listed, percent, verdict_word
 
 Names = NDArray[np.object_]
 
@@ -47,8 +49,8 @@ def data_section(
     others += [
         (
             Joined(one.file, one.other.study.cache, one.places),
-            _labels(one.first),
-            _labels(one.other),
+            corrected_label_names(one.first.study),
+            corrected_label_names(one.other.study),
         )
         for one in revisions
     ]
@@ -150,7 +152,7 @@ def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
         for title, rate in measure_study(fitted).leading.items():
             by_figure.setdefault(title, []).append({"figure": title, "file": file, "value": rate})
     rows = [row for same_figure in by_figure.values() for row in same_figure]
-    sentences = [_which_is_better(first_file, one) for one in revisions]
+    sentences = [text for one in revisions for text in _which_is_better(first_file, one)]
     return Section(
         "revisions",
         "Before and after",
@@ -161,26 +163,47 @@ def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
     )
 
 
-def _which_is_better(first_file: str, revision: Pairing) -> str:
+def _which_is_better(first_file: str, revision: Pairing) -> list[str]:
+    """On the source that is in use, which is the last one with labels, and then on all photos."""
     first, other, file = revision.first, revision.other, revision.file
     ours, theirs = revision.shared_rows()
     scored = _labels(first)[ours] == _labels(other)[theirs]
     scored &= first.split.has(Role.TEST, Role.SHIFTED)[ours]
     scored &= other.split.has(Role.TEST, Role.SHIFTED)[theirs]
-    if not scored.any():
-        return f"{file} and {first_file} share no test photo, so neither is shown better."
-    ours, theirs = ours[scored], theirs[scored]
-    right_after, right_before = other.held_out.correct[theirs], first.held_out.correct[ours]
-    (test,) = paired_tests([(right_after, right_before, other.split.groups[theirs])])
-    advice = {
-        Verdict.ABOVE: f"Use {file}: it is significantly better",
-        Verdict.TIE: f"Use whichever has the photos and classes that you want: {file} is not "
-        "clearly better or worse",
-        Verdict.BELOW: f"Keep {first_file}, unless you need what has changed: {file} is "
-        "significantly worse",
-    }[test.verdict]
-    return (
-        f"{advice} on the {counted(len(ours))} that both were tested on under one label "
-        f"({percent(right_after.mean())} against {percent(right_before.mean())}; "
-        f"{test.rows_won:,} won, {test.rows_lost:,} lost, p = {test.p_value:.2g})."
-    )
+    trials = {
+        "that both were tested on under one label": (
+            theirs[scored],
+            first.held_out.correct[ours[scored]],
+        )
+    }
+    sources, later = other.study.cache.rows["source"], other.split.has(Role.SHIFTED)
+    if names := [one.name for one in other.study.cache.sources if one.name in set(sources[later])]:
+        rows = np.flatnonzero(later & (sources == names[-1]).to_numpy())
+        if len(rows) >= ENOUGH_PHOTOS and first.takes_features:
+            # The first model may never have met these photos, but it shares their backbone.
+            answers = np.empty(len(later), object)
+            answers[rows] = first.layer.answer(Rows(other.study.features, rows)).label
+            answers[theirs] = first.held_out.label[ours]
+            trials = {f"of {names[-1]}": (rows, answers[rows] == _labels(other)[rows]), **trials}
+    sentences: list[str] = []
+    for which, (rows, right_before) in trials.items():
+        if not len(rows):
+            continue
+        right_after = other.held_out.correct[rows]
+        (test,) = paired_tests([(right_after, right_before, other.split.groups[rows])])
+        advice = {
+            Verdict.ABOVE: f"Use {file}.",
+            Verdict.TIE: "Use whichever has the photos and classes that you want.",
+            Verdict.BELOW: f"Keep {first_file}, unless you need what has changed.",
+        }[test.verdict]
+        finding = verdict_word(test, "significantly better", "significantly worse")
+        sentences += [] if sentences else [advice]
+        sentences.append(
+            f"On the {counted(len(rows))} {which}, {file} is "
+            f"{'not clearly better or worse' if test.verdict == Verdict.TIE else finding} "
+            f"({percent(right_after.mean())} against {percent(right_before.mean())}; "
+            f"{test.rows_won:,} won, {test.rows_lost:,} lost, p = {test.p_value:.2g})."
+        )
+    return sentences or [
+        f"{file} and {first_file} share no test photo, so neither is shown better."
+    ]

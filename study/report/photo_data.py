@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from lastlayer.cache import EXAMPLE_STUDY
 from lastlayer.serve_min.spreadsheets import defused
 
+from ..rows.corrections import NO_CLASS, PICKED
 from ..rows.names import short_name
 from ..rows.photo_names import unique_paths
 from ..rows.split import Role
 from ..rows.study import Study
 from ..sections.commands import shown_path
+from ..sections.corrections import lines_in_force
 from ..sections.document import Gallery
 from ..sections.galleries import label_of
 from ..sections.privacy import without_home
@@ -41,7 +43,7 @@ def photo_data(
     every = {id(study): study for study in [*studies, *(one.study for one in galleries)]}
     paths = {key: unique_paths(study.cache.rows).to_numpy() for key, study in every.items()}
     hidden = {photo for study in every.values() for photo in _left_out(study)}
-    lines = _lines_in_force(own) if saving else {}
+    lines = _lines(own) if saving else {}
     photos: dict[tuple[int, int], dict[str, Any]] = {}
     originals: dict[tuple[int, int], Original] = {}
     reasons: dict[str, int] = {}  # why a photo has no picture, numbered
@@ -79,7 +81,7 @@ def photo_data(
         "galleries": [
             {"title": g.title, "total": g.total, "photos": entries(g)} for g in galleries
         ],
-        "labels": [_label(name) for name in own.split.classes],
+        "labels": [_label(name) for name in (*own.split.classes, NO_CLASS)],
         "saving": saving and saving._asdict(),
         "lines": [(defused(paths[id(own)][row]), *line) for row, line in lines.items()],
     }
@@ -89,12 +91,12 @@ def _label(name: str) -> dict[str, object]:
     return {"name": name, "cell": defused(name) if name else None}
 
 
-def _lines_in_force(study: Study) -> dict[int, tuple[object, str]]:
+def _lines(study: Study) -> dict[int, tuple[object, str]]:
     """By row, the `label` and `chosen` of the corrections file, which a saved file must repeat."""
-    split, corrections = study.split, study.notes.corrections
+    names = [*study.split.classes, NO_CLASS]  # the last is for the number -1
     return {
-        row: (defused(split.classes[split.labels[row]]) if split.labels[row] >= 0 else "", "")
-        for row in (corrections.rows.tolist() if corrections else ())
+        row: (defused(names[number]) if line.label else "", line.chosen or PICKED * line.checked)
+        for row, (number, line) in lines_in_force(study).items()
     }
 
 
@@ -114,7 +116,7 @@ def _left_out(study: Study) -> list[str | tuple[str, str]]:
 
     People drop a photo because it should not be seen, so no cache on the page may show it.
     """
-    rows = study.cache.rows[study.split.has(Role.IGNORED)]
+    rows = study.cache.rows[study.split.has(Role.IGNORED) | study.split.dropped]
     return [*rows["digest"].astype(str), *zip(rows["source"], rows["path"], strict=True)]
 
 

@@ -23,6 +23,7 @@ from ..rows.study import Study, default_corrections
 from ..sections import build_sections
 from ..sections.calibration import calibration_variants
 from ..sections.commands import export_command, report_command, shown_path
+from ..sections.corrections import corrected_label_names
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
 from ..sections.promises import served_in_words, shipping_verdict
@@ -155,9 +156,10 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
         fitted.held_out,
     )
     names = np.array(split.classes, object)
+    roles = np.where(split.dropped, Role.IGNORED, split.roles)
     columns = {
-        "role": np.array([role.word for role in Role], object)[split.roles],
-        "label": label_names(cache.rows, split),
+        "role": np.array([role.word for role in Role], object)[roles],
+        "label": corrected_label_names(fitted.study),
         "predicted": names[served.predicted],
         "confidence": served.confidence,
     }
@@ -171,6 +173,9 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
         "predicted_as_reported": names[held_out.predicted],
         "confidence_as_reported": held_out.confidence,
     }
+    if fitted.study.notes.corrected_rows:
+        columns["role_as_reported"] = np.array([role.word for role in Role], object)[split.roles]
+        columns["label_as_reported"] = label_names(cache.rows, split)
     named = (*fitted.study.settings.slices, *fitted.study.settings.gate.recheck)
     extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]
     extra = extra.rename(columns={name: f"{name} (given)" for name in columns})

@@ -4,6 +4,8 @@ A file's `section(fitted)` measures its figures and puts them into words, tables
 returns None when the study has no photos that call for it. To add one, list it below.
 """
 
+from collections.abc import Callable, Sequence
+
 from ..fitted import Fitted
 from ..threads import second_lane
 from . import (
@@ -26,25 +28,31 @@ from . import (
     sets,
     slices,
     sources,
+    strays,
     suspects,
     sweep,
     targets,
+    weak_classes,
     withheld,
 )
 from .document import Section
 
+Builder = Callable[[Fitted], Section | None]
+
 # The sections that can warn against shipping, the gravest first. An export runs these too.
-CHECKS = (
+CHECKS: tuple[Builder, ...] = (
     promises.section,
     budgets.section,
     class_order.section,
+    weak_classes.section,
+    strays.section,
     sources.section,
     offsets.section,
     drift.section,
     selective.section,
     roles.section,
 )
-DETAILS = (
+DETAILS: tuple[Builder, ...] = (
     mistakes.section,
     targets.section,
     classes.section,
@@ -61,19 +69,30 @@ DETAILS = (
     copies.section,
     heads.section,
 )
-_SLOWEST = (gates.section, sweep.section)
+# With one class there is no answer to get wrong, and the gate is the whole model.
+_FOR_ONE_CLASS = {
+    module.section
+    for module in (promises, budgets, drift, roles, corrections, gates, sweep, copies)
+}
+_SLOWEST: tuple[Builder, ...] = (gates.section, sweep.section)
+
+
+def _that_apply(builders: Sequence[Builder], fitted: Fitted) -> list[Builder]:
+    return [one for one in builders if len(fitted.split.classes) > 1 or one in _FOR_ONE_CLASS]
 
 
 def build_sections(fitted: Fitted) -> list[Section]:
     """In the page's order: the checks that warn, the details, and the checks that passed."""
+    builders = _that_apply((*DETAILS, *CHECKS), fitted)
     with second_lane() as lane:
         started = {build: lane.submit(build, fitted) for build in _SLOWEST}
-        built = {build: build(fitted) for build in (*DETAILS, *CHECKS) if build not in started}
+        built = {build: build(fitted) for build in builders if build not in started}
         built |= {build: future.result() for build, future in started.items()}
-    sections = [section for build in (*DETAILS, *CHECKS) if (section := built[build])]
+    sections = [section for build in builders if (section := built[build])]
     return sorted(sections, key=lambda section: not section.warnings)
 
 
 def find_warnings(fitted: Fitted) -> list[str]:
     """The report's warnings, the gravest first, without the rest of the report."""
-    return [text for build in CHECKS if (section := build(fitted)) for text in section.warnings]
+    sections = [build(fitted) for build in _that_apply(CHECKS, fitted)]
+    return [text for section in sections if section for text in section.warnings]

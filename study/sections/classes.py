@@ -9,7 +9,8 @@ from ..rows.split import Role
 from .document import Plot, Row, Section, Table, series
 from .galleries import gallery
 from .mistakes import MOST_CLASSES_IN_MATRIX, wrong_answers
-from .promises import small_class_notes
+from .subsets import labelled_subsets
+from .weak_classes import small_class_notes
 from .words import briefly, counted
 
 _HARDEST_SHOWN = 15
@@ -26,8 +27,10 @@ _HEADINGS = {
 }
 
 
-def section(fitted: Fitted) -> Section:
+def section(fitted: Fitted) -> Section | None:
     split, held_out, names = fitted.split, fitted.held_out, fitted.split.classes
+    if not labelled_subsets(fitted.study):
+        return None
     by_role = [split.rows(role) for role in (Role.TRAIN, Role.TEST, Role.SHIFTED)]
     labels, predicted = [split.labels[rows] for rows in by_role], held_out.predicted[by_role[1]]
     table: list[Row] = []

@@ -12,6 +12,7 @@ from pathlib import Path
 from lastlayer.cache import EXAMPLE_STUDY, Source
 from lastlayer.cache.paths import listed_path
 
+from ..rows.split import Role
 from ..rows.study import Study, default_corrections
 from ..settings import Settings, read_settings
 
@@ -61,6 +62,16 @@ def _is_toml(path: Path) -> bool:
 def export_command(study: Study, settings: Settings) -> str:
     words = _study_arguments(study, settings)
     return "" if words is None else _command("export", *words, "--out", "model")
+
+
+def label_commands(study: Study) -> tuple[str, ...]:
+    if (
+        study.path is None
+        or study.path == EXAMPLE_STUDY
+        or not study.split.has(Role.UNLABELLED).any()
+    ):
+        return ()
+    return (_command("label", study.path),)
 
 
 def report_command(study: Study, out: Path) -> str:

@@ -62,7 +62,9 @@ def _across_splits(study: Study) -> Ints:
     split, sources = study.split, pd.factorize(study.cache.rows["source"])[0]
     sides = sources * len(Role) + np.minimum(split.roles, Role.SHIFTED)
     table = pd.DataFrame({"cluster": split.copies, "side": sides, "row": split.all_rows})
-    table = table[~split.has(Role.IGNORED) & table.duplicated("cluster", keep=False)]
+    table = table[
+        ~split.has(Role.IGNORED) & ~split.dropped & table.duplicated("cluster", keep=False)
+    ]
     pairs = table.drop_duplicates(["cluster", "side"]).merge(table, on="cluster")
     pairs = pairs[pairs["side_x"] != pairs["side_y"]]
     return np.unique(np.sort(pairs[["row_x", "row_y"]].to_numpy()), axis=0)

@@ -1,76 +1,80 @@
-"""The same answers, scored against the labels before and after the user's corrections."""
+"""The user's corrections: what they change, and what accuracy would be if they counted."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lastlayer.analysis.cross_fitting import CrossFit
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.arrays import Ints
 
 from ..fitted import Fitted
-from ..rows.names import short_name
-from ..rows.split import Role
+from ..rows.corrections import Correction, class_number, read_corrections
+from ..rows.names import ClassIndex, short_name
+from ..rows.photo_names import label_names
+from ..rows.study import Study
 from .document import Gallery, Photo, Row, Section, Table
-from .subsets import SHIFTED, TEST, Subset
+from .subsets import labelled_subsets
 from .words import briefly, counted, term
+
+_NOTE = (
+    "A correction teaches the model. It was made with the model's answer in view, so every figure "
+    "keeps the original label, and the photos that you left out, unless its line says chosen = "
+    "random. Scoring by the corrected labels flatters: wrong labels that it agrees with stay."
+)
+
+
+def lines_in_force(study: Study) -> dict[int, tuple[int, Correction]]:
+    """By row, each line of the corrections file with its class number, or -1."""
+    file, index = study.settings.corrections, ClassIndex(study.split.class_labels)
+    lines = read_corrections(file, study.cache) if file else {}
+    return {row: (class_number(line, index), line) for row, line in lines.items()}
+
+
+def _corrected_labels(study: Study) -> Ints:
+    labels, lines = study.split.labels.copy(), lines_in_force(study)
+    labels[list(lines)] = [label for label, _ in lines.values()]
+    return labels
+
+
+def corrected_label_names(study: Study) -> NDArray[np.object_]:
+    """Each row's class after aliases and corrections, or else its label as given."""
+    return label_names(study.cache.rows, replace(study.split, labels=_corrected_labels(study)))
 
 
 def section(fitted: Fitted) -> Section | None:
-    study, split, changes = fitted.study, fitted.split, fitted.study.notes.corrections
-    if changes is None or not len(changes.rows):
+    study, split, held_out = fitted.study, fitted.split, fitted.held_out
+    if not (changed := study.notes.corrected_rows):
         return None
-    relabelled = changes.rows[split.labels[changes.rows] >= 0]
+    labels, dropped = _corrected_labels(study), int(split.dropped.sum())
+    agreeing = np.count_nonzero(labels[changed] == held_out.predicted[changed])
     sentence = (
-        f"You relabelled {counted(len(relabelled))}, {fitted.held_out.correct[relabelled].sum():,} "
-        f"of them to the model's answer, and left out {len(changes.rows) - len(relabelled):,}."
+        f"You relabelled {counted(len(changed) - dropped)}, {agreeing:,} of them to the model's "
+        f"answer, and left out {dropped:,}."
     )
     rows: list[Row] = []
-    for subset, original in accuracy_by_original_labels(fitted).items():
-        now = split.rate(fitted.held_out.correct, split.has(subset.role))
-        rows.append({"rows": term(subset), "corrected_labels": now, "original_labels": original})
-        sentence += (
-            f" On {subset.photos} it is right for {briefly(now)} by the corrected labels, and "
-            f"{briefly(original)} by the original ones."
+    for subset, mask in labelled_subsets(study).items():
+        original = split.rate(held_out.correct, mask)
+        corrected = split.rate(held_out.predicted == labels, mask & (labels >= 0))
+        rows.append(
+            {"rows": term(subset), "corrected_labels": corrected, "original_labels": original}
         )
+        if corrected != original:
+            sentence += (
+                f" On {subset.photos} it is right for {briefly(original)}; the corrected labels "
+                f"would flatter that to {briefly(corrected)}."
+            )
     photos = []
-    for row in changes.rows.tolist():
+    for row in changed:
         before = short_name(str(study.cache.rows["label"].iat[row])) or "unlabelled"
-        after = split.classes[split.labels[row]] if split.labels[row] >= 0 else "left out"
-        photos.append(Photo(row, f"Was {before}, now {after}"))
-    note = (
-        "Correcting only where the model disagreed flatters it, since wrong labels that it agreed "
-        "with stay. Both figures score the same answers; the original one includes the photos "
-        "that you left out."
-    )
+        after = split.classes[labels[row]] if labels[row] >= 0 else "none of the classes"
+        photos.append(
+            Photo(row, f"Was {before}, now {'left out' if split.dropped[row] else after}")
+        )
     return Section(
         "corrections",
         "Your corrections",
         sentence,
-        galleries=[Gallery("The corrected photos", photos, len(changes.rows), study)],
+        galleries=[Gallery("The corrected photos", photos, len(changed), study)],
         tables=[Table("corrections", "Accuracy under both sets of labels", rows)],
-        notes=[note],
+        notes=[_NOTE],
     )
-
-
-def accuracy_by_original_labels(fitted: Fitted) -> dict[Subset, Estimate | None]:
-    """On the test and shifted rows as they were before the corrections, if there are any."""
-    split, changes = fitted.split, fitted.study.notes.corrections
-    if changes is None or not len(changes.rows):
-        return {}
-    labels, roles = split.labels.copy(), split.roles.copy()
-    labels[changes.rows], roles[changes.rows] = changes.labels, changes.roles
-    original, predicted = (
-        replace(split, labels=labels, roles=roles),
-        fitted.held_out.predicted.copy(),
-    )
-    dropped = np.flatnonzero((roles == Role.TRAIN) & (split.labels < 0))
-    # The final fit has not seen a dropped photo, but it has seen that photo's group.
-    if len(dropped):
-        folds = (original.positions * fitted.data.n_folds).astype(np.int16)
-        by_fold = CrossFit(fitted.head.fits.fits, np.minimum(folds, len(fitted.head.fits.fits) - 1))
-        predicted[dropped] = replace(fitted.head, fits=by_fold).logits(dropped)[:].argmax(axis=1)
-    return {
-        subset: original.rate(predicted == labels, original.has(subset.role))
-        for subset in (TEST, SHIFTED)
-        if original.has(subset.role).any()
-    }

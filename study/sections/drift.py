@@ -8,7 +8,8 @@ from lastlayer.serve_min.drift import FALSE_ALARM_RATE, Readings, Reference, det
 
 from ..fitted import Fitted
 from ..rows.split import Role, Split
-from .document import Row, Section, Table
+from .commands import label_commands
+from .document import NextStep, Row, Section, Table
 from .galleries import gallery
 from .words import listed, percent
 
@@ -67,17 +68,18 @@ def section(fitted: Fitted) -> Section | None:
         {"source": s, "path": paths[row], "row": row} for row, s in to_label.items()
     ]
     headings = {"home": "Where it was measured"}
+    reason = "Only labels can tell the accuracy there, and only if the photos are picked at random."
     return Section(
         "drift",
         "Drift",
         sentence,
-        galleries=[gallery(fitted, "Photos to label first", list(to_label))],
+        galleries=[gallery(fitted, "The least familiar and least sure", list(to_label))],
         tables=[
             Table("drift", "Each unlabelled source", verdicts, unfolded=True),
             Table(
                 "drift_signals", "What moved", signals, plain=("home", "here"), headings=headings
             ),
-            Table("label_first", "Photos to label first: the least familiar and least sure", first),
+            Table("label_first", "The same, as a table", first),
         ],
         notes=[*printed, method],
         warnings=[
@@ -85,5 +87,8 @@ def section(fitted: Fitted) -> Section | None:
             "so its figures may not hold for them."
             for source in drifted
         ],
+        next_steps=[NextStep("Label some of those photos.", reason, label_commands(fitted.study))]
+        if drifted
+        else [],
         printed=printed,
     )

@@ -143,7 +143,7 @@ def scores_by(fitted: Fitted, method: str) -> Floats:
     scored = ~fitted.data.train
     if method != BASELINE:
         scored = sample_of_each(fitted.study, _COMPARED_ROLES, _COMPARED_ROWS_A_ROLE)
-    rows = np.flatnonzero(scored | fitted.data.train & fitted.data.cross_validated)
+    rows = np.flatnonzero(scored | fitted.data.in_folds & fitted.data.cross_validated)
     return fitted.study.memo(_scores, fitted.head, method, rows)
 
 

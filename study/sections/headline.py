@@ -13,11 +13,11 @@ from ..fitted import Fitted
 from ..rows.split import Role
 from ..settings import HEADLINE_RATES
 from .calibration import calibration_variants
-from .corrections import accuracy_by_original_labels
 from .document import Row, Section, Table, Term
+from .promises import outside_accepted
 from .sources import source_gap
-from .subsets import ENOUGH_PHOTOS, SHIFTED, class_weights, gate_subsets, main_subset
-from .words import briefly, counted, joined, listed
+from .subsets import SHIFTED, class_weights, gate_subsets, main_subset
+from .words import briefly, counted, listed
 
 Rates = dict[str, Estimate | None]
 TITLES = {
@@ -53,7 +53,9 @@ class Measured:
     def cards(self) -> dict[str, Estimate]:
         """The rates of the first screen, by title. None rests on a handful of extra photos."""
         shifted = ["shifted_accuracy"] if main_subset(self.fitted.split) == SHIFTED else []
-        outside = ["outside_accepted"] if self._outside_accepted else []
+        outside = ["outside_accepted"] if outside_accepted(self.fitted) else []
+        if len(self.fitted.split.classes) == 1:
+            return self._titled(["test_accepted", *outside])
         return self._titled(
             ["test_accuracy", *shifted, "automatic_share", "automatic_error", *outside]
         )
@@ -80,24 +82,14 @@ class Measured:
 
     @property
     def sentences(self) -> list[str]:
-        sentences = [self._how_often_right()]
-        if original := accuracy_by_original_labels(self.fitted):
-            shares = joined([briefly(one) for one in original.values()])
-            sentences.append(
-                f"That is with your corrections; by the original labels it is {shares}."
-            )
+        sentences = [self._how_often_right()] if len(self.fitted.split.classes) > 1 else []
         sentences += self._decisions()
-        if accepted := self._outside_accepted:
+        if accepted := outside_accepted(self.fitted):
             sentences.append(
                 f"Of {counted(accepted.n, 'outside photo')}, which show none of its classes, it "
                 f"wrongly accepts {_share(accepted)}."
             )
         return sentences
-
-    @property
-    def _outside_accepted(self) -> Estimate | None:
-        accepted = self.headline["outside_accepted"]
-        return accepted if accepted and accepted.n >= ENOUGH_PHOTOS else None
 
     def _how_often_right(self) -> str:
         split, parts = self.fitted.split, []
@@ -116,11 +108,7 @@ class Measured:
 
     def _decisions(self) -> list[str]:
         split, held_out = self.fitted.split, self.fitted.held_out
-        if self.fitted.source is None:
-            return [
-                "It refuses nothing and answers nothing by itself: that needs validation photos."
-            ]
-        if not (test := split.has(Role.TEST)).any():
+        if self.fitted.source is None or not (test := split.has(Role.TEST)).any():
             return []
         review = split.rate(held_out.accepted & ~held_out.automatic, test)
         text = (
@@ -165,6 +153,8 @@ def measure_study(fitted: Fitted) -> Measured:
         rates["set_coverage"] = split.rate(held_out.covered, test)
         rates["automatic_share"] = split.rate(held_out.automatic, test)
         rates["automatic_error"] = split.rate(~held_out.correct, test & held_out.automatic)
+    if len(split.classes) == 1:  # its one answer is always right, which says nothing
+        rates = {"automatic_share": rates.get("automatic_share")}
     for subset, mask in gate_subsets(fitted.study).items() if fitted.source else ():
         rates[f"{subset.key}_accepted"] = split.rate(held_out.accepted, mask)
     return Measured(fitted, {name: rates.get(name) for name in HEADLINE_RATES})

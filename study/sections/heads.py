@@ -2,7 +2,10 @@
 
 from typing import cast
 
+import numpy as np
+
 from lastlayer.analysis.calibration_rows import fit_calibrations
+from lastlayer.analysis.combined_head import CombinedHead
 from lastlayer.analysis.head_fitting import Head, HeadKind
 from lastlayer.analysis.held_out import Outcomes, Predictions, predict
 from lastlayer.analysis.probe_tuning import TunedProbe
@@ -15,6 +18,7 @@ from .document import NextStep, Row, Section, Table
 from .subsets import labelled_subsets
 from .words import marked, percent, term, verdict_word
 
+_FEW_PHOTOS = 30
 HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe", HeadKind.COMBINED: "both"}
 HEAD_TITLES = {
     HeadKind.OWN: "the backbone's own last layer",
@@ -56,7 +60,7 @@ def section(fitted: Fitted) -> Section:
         how = (
             "follows the number of photos"
             if head.data.is_large
-            else "was chosen on held-out photos"
+            else "was chosen on held-out photos, if any"
         )
         notes.append(f"The probe's weight penalty, {tuned_probe(head).penalty:.2g}, {how}.")
         if views := sum(len(view.rows) for view in head.data.augmentations):
@@ -94,8 +98,10 @@ def _why_this_head(fitted: Fitted) -> str:
         return "there are no training photos"
     if fitted.head.kind == HeadKind.OWN:
         return "training on your photos did not do clearly better on the validation photos"
+    if isinstance(head := fitted.head.fits.final_fit, CombinedHead):
+        return f"that did best on held-out photos, with the own layer counting {head.own_share:.0%}"
     if fitted.data.own_head:
-        return "that did best on the validation photos"
+        return "the backbone's own layer added nothing on held-out photos"
     return fitted.study.own_outputs[1] or "the imported logits are not linear in the features"
 
 
@@ -105,10 +111,15 @@ def _try_another_backbone(fitted: Fitted) -> list[NextStep]:
     wrong = wrong[fitted.split.has(Role.TEST)]
     if fitted.head.kind == HeadKind.OWN or not recipe.from_photos or not wrong.any():
         return []
-    other = "siglip" if "dinov2" in recipe.model else "dinov2"
+    outputs = fitted.study.cache.outputs
+    other, why = "dinov2", f"With yours, {percent(wrong.mean())} of the answers are wrong."
+    if "dinov2" in recipe.model or np.median(fitted.data.class_counts) < _FEW_PHOTOS:
+        other = "siglip2"
+        why += " With few photos siglip2 helps, as it reads the class names, at thrice the cost."
+    if outputs and outputs.zero_shot and other == "siglip2":
+        return []
     reason = (
-        "The backbone is the network that reads the photos. With this one "
-        f"{percent(wrong.mean())} of the answers are wrong. Extract the photos again with "
+        f"The backbone is the network that reads the photos. {why} Extract the photos again with "
         f"--model {other}, and compare the two."
     )
     return [NextStep("Try another backbone.", reason, backbone_commands(fitted.study, other))]

@@ -33,7 +33,8 @@ Curve = dict[int, Estimate]  # accuracy by the number of photos
 
 
 def section(fitted: Fitted) -> Section | None:
-    if (probe := fitted.heads.get(HeadKind.PROBE)) is None:
+    probe = fitted.heads.get(HeadKind.PROBE)
+    if probe is None or not fitted.split.has(Role.TEST).any():
         return None
     sentences, plots, tables, next_steps = [], [], [], []
     if curve := learning_curve(fitted, probe):
@@ -51,11 +52,9 @@ def section(fitted: Fitted) -> Section | None:
             )
         now = float(fitted.held_out.correct[fitted.split.has(Role.TEST)].mean())
         gain = doubled - last.value
-        if fitted.head.kind == HeadKind.OWN:  # the probe must first catch up with it
+        if fitted.head.kind != HeadKind.PROBE:  # the probe must first catch up with it
             gain = min(gain, doubled - now)
-            sentences.append(
-                f"The backbone's own layer, which is served, has {percent(now)} already."
-            )
+            sentences.append(f"With the backbone's own layer it has {percent(now)} already.")
         if gain >= _LEAST_GAIN:
             reason = (
                 f"By the learning curve, another {len(fitted.split.rows(Role.TRAIN)):,} would "
@@ -126,7 +125,7 @@ def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
             if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
                 problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
-            unseen = ~data.train[test] | (part_of[test] != part)
+            unseen = ~data.in_folds[test] | (part_of[test] != part)
             answers = probe.refitted(fit).logits(features).argmax(axis=1)
             right += unseen & (answers == data.labels[test])
             turns += unseen

@@ -15,6 +15,7 @@ from lastlayer.analysis.significance import PairedTest, Verdict, paired_tests
 from lastlayer.analysis.splitting import rank_within
 
 from ..fitted import Fitted
+from ..rows.names import as_toml
 from ..settings import FewShot
 from .document import NextStep, Row, Section, Table
 from .heads import tuned_probe
@@ -58,9 +59,13 @@ def section(fitted: Fitted) -> Section | None:
     if probe.data.is_large:
         note += " These layers learn from a sample of the training photos."
     next_steps = []
-    if test.verdict == Verdict.ABOVE and fitted.head.kind != HeadKind.OWN:
-        gain = points(test.difference)
-        reason = f"Up to {most.shifted_photos_a_class} a class gained {gain} on the rest."
+    if test.verdict == Verdict.ABOVE:
+        sources = study.cache.rows["source"][fitted.data.shifted].unique()
+        reason = (
+            f"Up to {most.shifted_photos_a_class} a class gained {points(test.difference)} on the "
+            f"rest. In a study file, set learn_from = [{', '.join(map(as_toml, sources))}] under "
+            "[roles]."
+        )
         next_steps.append(NextStep("Train on some of the photos from elsewhere.", reason))
     return Section(
         "mixing",
@@ -91,7 +96,7 @@ def _mix_in(
     every_label = np.append(labels, data.labels[supply])
     problem = ProbeProblem(features, every_label, data.n_classes, data.rotation)
     # The served probe is the baseline only if it learnt from just these rows.
-    heads = {} if data.train[test].any() or data.is_large else {0: probe}
+    heads = {} if data.train.sum() > len(train) or data.is_large else {0: probe}
     penalty = _SAMPLE_PENALTY if data.is_large else probe.penalty
     if not data.is_large:
         problem.start_from(probe.balanced)

@@ -1,24 +1,41 @@
 """What the model promises, whether held-out photos bear it out, and whether it is good enough."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from lastlayer.analysis.arrays import Ints, Mask
 from lastlayer.analysis.calibration_rows import Source, possible_sources
 from lastlayer.analysis.conformal import rows_needed
 from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
+from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER, rows_to_prove
 from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
 from ..fitted import Fitted
 from ..rows.split import Role
+from .commands import label_commands
 from .document import NextStep, Row, Section, Table
 from .heads import HEAD_TITLES
-from .subsets import ENOUGH_PHOTOS, OUTSIDE, Subset, class_weights, each_source
-from .words import asked_percent, briefly, counted, in_words, listed, percent, photos_of, term
+from .subsets import ENOUGH_PHOTOS, OUTSIDE, TEST, Subset, class_weights, each_source
+from .words import (
+    asked_percent,
+    briefly,
+    counted,
+    in_words,
+    joined,
+    listed,
+    percent,
+    photos_of,
+    term,
+)
 
-_MOST_CLASSES_NAMED = 30
+RESTS_ON = (
+    "That holds for photos like these, of these classes: any other thing that the gate accepts "
+    "gets a wrong answer."
+)
+_WHOLE_PHOTO = "It judges the whole photo, and misses small defects."
 # `accept` and `coverage` hold on average over fits, so one fit may miss a little more than asked.
 _SLACK = 1.5
 # Worse than this is a warning, unless the study says what error it can live with.
@@ -74,26 +91,41 @@ def section(fitted: Fitted) -> Section:
         served_in_words(fitted),
         tables=[Table("promises", "Promised and measured", rows, about=about, unfolded=True)],
         warnings=warnings,
-        next_steps=[_SERVE_FROM_SHIFTED] if could_hold_elsewhere else [],
+        next_steps=[_SERVE_FROM_SHIFTED] if could_hold_elsewhere else _earn_a_promise(fitted),
     )
+
+
+def _earn_a_promise(fitted: Fitted) -> list[NextStep]:
+    if fitted.source:
+        return []
+    reason = (
+        f"A promise of at most 5% wrong takes {rows_to_prove(0.05)} or more labelled photos that "
+        "were picked at random, and that it did not learn from."
+    )
+    return [NextStep("Label some photos.", reason, label_commands(fitted.study))]
 
 
 def shipping_verdict(fitted: Fitted) -> tuple[str, str]:
     """For a study without warnings: a short answer, and what it rests on."""
     settings = fitted.study.settings
-    if fitted.source is None or (worst := _worst_error(fitted)) is None:
-        return (
-            "Only if a person checks its answers.",
-            "Its automatic answers could not be measured.",
-        )
+    if fitted.source is None:
+        reason = "No labelled photo could be held out, so it promises nothing and answers nothing."
+        return "Only with a person checking every answer.", reason
+    if len(fitted.split.classes) == 1:
+        if (accepted := outside_accepted(fitted)) is None:
+            return "Not known.", f"No outside photos show what it refuses. {_WHOLE_PHOTO}"
+        answer = f"Yes, if you can live with {briefly(accepted)} of other things accepted."
+        return answer, f"It accepted {in_words(accepted)} of the outside photos. {_WHOLE_PHOTO}"
+    if (worst := _worst_error(fitted)) is None:
+        return "Not known.", "Too few test photos were answered automatically to tell."
     subset, wrong = worst
     measured = f"On {subset.photos}, {in_words(wrong)} of its automatic answers were wrong."
     budgets = " Every budget is met." if settings.budgets else ""
     if target := settings.confidence.max_error:
         promise = f"It promises at most {asked_percent(target)} wrong, and no check disproved that."
-        return "Yes, for photos like these.", f"{promise} {measured}{budgets}"
+        return "Yes.", f"{promise} {measured}{budgets} {RESTS_ON}"
     answer = f"Yes, if you can live with {briefly(wrong)} wrong."
-    return answer, f"{measured} No check found anything serious.{budgets}"
+    return answer, f"{measured} No check found anything serious.{budgets} {RESTS_ON}"
 
 
 def _worst_error(fitted: Fitted) -> tuple[Subset, Estimate] | None:
@@ -121,24 +153,46 @@ def _promises(fitted: Fitted) -> list[_Promise]:
     if fitted.source is None:
         return []
     split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
-    max_outside, promises = settings.gate.max_outside, []
+    refusals = 1 - fitted.gate_thresholds.final_fit.common.level
+    misses = 1 - fitted.set_thresholds.final_fit.common.level
+    wrong, max_outside, promises = ~held_out.correct, settings.gate.max_outside, []
     for subset, rows in each_source(fitted.study).items():
+        share = partial(
+            _share_in_use, fitted, subset, np.setdiff1d(np.flatnonzero(rows), fitted.head.strays)
+        )
         if target := settings.confidence.max_error:
-            wrong = split.rate(~held_out.correct, rows & held_out.automatic)
-            promises.append(_Promise(subset, "the automatic answers are wrong", target, wrong))
+            measured = share(wrong, held_out.automatic)
+            promises.append(_Promise(subset, "the automatic answers are wrong", target, measured))
+        for name, limit in (fitted.classifier.max_missed or {}).items():
+            measured = share(wrong & held_out.automatic, split.labels == split.classes.index(name))
+            failure = f"the photos of {name} are answered automatically as another class"
+            promises.append(_Promise(subset, failure, limit, measured))
         if max_outside is None:
-            limit, refused = (
-                1 - fitted.gate_thresholds.final_fit.common.level,
-                split.rate(~held_out.accepted, rows),
+            refused = share(~held_out.accepted, rows)
+            promises.append(_Promise(subset, "them are refused", refusals, refused, _SLACK))
+        if len(split.classes) > 1:
+            missed = share(~held_out.covered, rows)
+            promises.append(
+                _Promise(subset, "the shortlists miss the class", misses, missed, _SLACK)
             )
-            promises.append(_Promise(subset, "them are refused", limit, refused, _SLACK))
-        limit = 1 - fitted.set_thresholds.final_fit.common.level
-        missed = split.rate(~held_out.covered, rows)
-        promises.append(_Promise(subset, "the shortlists miss the class", limit, missed, _SLACK))
     if max_outside is not None:
         accepted = split.rate(held_out.accepted, split.has(Role.OUTSIDE))
         promises.append(_Promise(OUTSIDE, "them are accepted", max_outside, accepted, _SLACK))
     return promises
+
+
+def _share_in_use(
+    fitted: Fitted, subset: Subset, rows: Ints, failed: Mask, among: Mask
+) -> Estimate | None:
+    """Weighted to the study's `class_mix` wherever the thresholds are."""
+    data, kept = fitted.data, among[rows]
+    weights = data.weights(rows)
+    if subset == TEST and data.class_mix is not None:
+        weights = (
+            data.class_mix[data.labels[rows]] / np.bincount(data.labels[rows])[data.labels[rows]]
+        )
+    rows = rows[kept]
+    return rate(failed[rows], data.groups[rows], None if weights is None else weights[kept])
 
 
 def _poor_results(fitted: Fitted) -> list[str]:
@@ -152,31 +206,26 @@ def _poor_results(fitted: Fitted) -> list[str]:
             "The test photos do not show that it does better than guessing. Always naming the "
             f"commonest class would be right for {percent(counts.max() / counts.sum())} of them."
         )
-    error_is_limited = settings.confidence.max_error or settings.budgets.keys() & {
-        "test_accuracy",
-        "automatic_error",
-    }
-    if not error_is_limited and (worst := _worst_error(fitted)) and worst[1].value > _POOR:
+    budgeted = settings.budgets.keys() & {"test_accuracy", "shifted_accuracy", "automatic_error"}
+    worst = None if budgeted or settings.confidence.max_error else _worst_error(fitted)
+    if worst and worst[1].value > _POOR:
         warnings.append(
             f"On {worst[0].photos}, {briefly(worst[1])} of its answers are wrong. Set --max-error, "
             "and the unsure ones go to a person."
         )
-    outside_is_limited = settings.gate.max_outside or "outside_accepted" in settings.budgets
-    accepted = split.rate(held_out.accepted, split.has(Role.OUTSIDE))
-    if (
-        fitted.source
-        and not outside_is_limited
-        and accepted
-        and accepted.n >= ENOUGH_PHOTOS
-        and accepted.value > _POOR
-    ):
+    limited = settings.gate.max_outside or "outside_accepted" in settings.budgets
+    if not limited and (accepted := outside_accepted(fitted)) and accepted.value > _POOR:
         warnings.append(
             f"It accepts {briefly(accepted)} of the outside photos, and names one of its classes "
             "for each of those."
         )
-    if unlearnt := [split.classes[label] for label in np.flatnonzero(~fitted.head.learnt)]:
-        warnings.append(f"Never predicted, for want of training photos: {listed(unlearnt)}.")
     return warnings
+
+
+def outside_accepted(fitted: Fitted) -> Estimate | None:
+    """None without a gate, or with too few outside photos to speak of."""
+    accepted = fitted.split.rate(fitted.held_out.accepted, fitted.split.has(Role.OUTSIDE))
+    return accepted if fitted.source and accepted and accepted.n >= ENOUGH_PHOTOS else None
 
 
 def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
@@ -188,7 +237,8 @@ def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
             "accepted photo goes to a person. That target takes "
             f"{what_a_target_needs(cutoffs[target].more_rows)}."
         )
-    if not (fit := fitted.calibrations.final_fit).supported:
+    several = len(fitted.split.classes) > 1
+    if several and not (fit := fitted.calibrations.final_fit).supported:
         cause = "the model scores their labels no higher than the other classes"
         if min(fit.right, fit.wrong) < MIN_OF_EACH_OUTCOME:
             cause = f"they hold {fit.right} right and {fit.wrong} wrong answers"
@@ -196,12 +246,13 @@ def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
             f"The {photos_of(source)} cannot support calibration: {cause}. "
             "Its confidence is therefore kept on the low side."
         )
-    warnings += small_class_notes(fitted, _MOST_CLASSES_NAMED, only_at_risk=True)
-    if (sets := fitted.set_thresholds.final_fit.common).level < settings.confidence.coverage:
+    sets, coverage = fitted.set_thresholds.final_fit.common, settings.confidence.coverage
+    # A refused photo gets no shortlist, so a shortfall that `accept` explains was asked for.
+    if several and sets.level < coverage * settings.gate.accept:
         warnings.append(
             "The share of shortlists (prediction sets) that are promised to hold the right class "
-            f"is {short_of(sets.level, settings.confidence.coverage)}: a refused photo gets "
-            f"no shortlist, and {counted(sets.n)} set their length."
+            f"is {short_of(sets.level, coverage)}: a refused photo gets no shortlist, and "
+            f"{counted(sets.n)} set their length."
         )
     asked, level = settings.gate, fitted.gate_thresholds.final_fit.common.level
     if not asked.max_outside and level < asked.accept:
@@ -213,42 +264,14 @@ def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
     return warnings
 
 
-def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False) -> list[str]:
-    """A sentence on the classes with too few held-out photos for a promise of their own, if any.
-
-    A class is at risk if it is far rarer than others, or the common thresholds failed it.
-    """
-    if fitted.source is None:
-        return []
-    split, settings = fitted.split, fitted.study.settings
-    level = max(settings.gate.accept, settings.confidence.coverage)
-    rows, needed = np.flatnonzero(fitted.data.calibration), rows_needed(level)
-    counts = np.bincount(split.labels[rows], minlength=len(split.classes))
-    sizes = np.bincount(
-        split.labels[rows], fitted.data.group_sizes(rows, by_class=True), len(counts)
-    )
-    independent = counts**2 / np.maximum(sizes, 1)
-    named = independent < needed
-    if only_at_risk:
-        at_risk = independent < independent.max() / 3
-        at_risk[[*fitted.set_thresholds.final_fit.own, *fitted.gate_thresholds.final_fit.own]] = (
-            True
-        )
-        named &= at_risk
-    if not (names := [split.classes[label] for label in np.flatnonzero(named)]):
-        return []
-    return [
-        "Too few photos to promise acceptance and shortlists class by class for "
-        f"{listed(names, most)}. That takes {needed} held-out photos or groups of a class; until "
-        "then both promises hold only on average."
-    ]
-
-
 def served_in_words(fitted: Fitted) -> str:
+    names, settings = fitted.split.classes, fitted.study.settings
     text = f"The model uses {HEAD_TITLES[fitted.head.kind]}."
+    if len(names) == 1:
+        text = f"The model answers {names[0]}, or refuses. {_WHOLE_PHOTO}"
     if fitted.source is None:
-        return f"{text} Without validation photos it refuses nothing and promises nothing."
-    level, settings = percent(fitted.gate_thresholds.final_fit.common.level), fitted.study.settings
+        return f"{text} It refuses nothing and promises nothing: every answer goes to a person."
+    level = percent(fitted.gate_thresholds.final_fit.common.level)
     accepts = f"{level} of photos of its classes"
     if settings.gate.max_outside is not None:
         accepts = f"at most {level} of outside photos"
@@ -256,13 +279,18 @@ def served_in_words(fitted: Fitted) -> str:
         accepts += ", from elsewhere too"
     text += f" Its gate, which refuses photos unlike any class, is set to accept {accepts}."
     target, cutoff = settings.confidence.max_error, fitted.layer.thresholds.min_confidence
-    if target is None or cutoff == NEVER:
+    limits = [
+        f"at most {asked_percent(limit)} of the photos of {name} are answered as another class"
+        for name, limit in (fitted.classifier.max_missed or {}).items()
+    ]
+    if target and cutoff != NEVER:
+        text += f" {review_rule(cutoff)}."
+        if rare := listed([names[label] for label in fitted.reviews.rare], 5):
+            text += f" An answer also goes to a person if it may be of a rare class: {rare}."
+        limits.insert(0, f"at most {asked_percent(target)} of the automatic answers are wrong")
+    if not limits:
         return text
-    return (
-        f"{text} {review_rule(cutoff)}. On photos like those that set that cut-off, it is "
-        f"{percent(1 - FAILURE_CHANCE, 0)} sure that at most {asked_percent(target)} of the "
-        "automatic answers are wrong."
-    )
+    return f"{text} It is {percent(1 - FAILURE_CHANCE, 0)} sure that {joined(limits)}. {RESTS_ON}"
 
 
 def review_rule(cutoff: float) -> str:

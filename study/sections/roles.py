@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.arrays import rows_by_value
 
 from ..fitted import Fitted
+from ..rows.names import as_toml
+from ..rows.photo_names import label_names
 from ..rows.split import Role
 from ..rows.study import Study
 from .copies import copy_clusters
@@ -26,6 +27,7 @@ _MEANINGS = {
     Role.UNLABELLED: "answered, but not scored",
     Role.IGNORED: "left out on request",
     Role.LEAKED: "left out: too like photos that it is fitted on",
+    Role.PICKED: "labelled as the model asked: only to learn from",
 }
 
 
@@ -49,8 +51,6 @@ def section(fitted: Fitted) -> Section:
         one._asdict() | {"role": one.role.word, "meaning": _MEANINGS[one.role]}
         for one in _counts(study)
     ]
-    held_out = study.split.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
-    many_leaks = sum(study.notes.leaked.values()) > _MANY_LEAKS * held_out
     return Section(
         "rows",
         "How the photos were used",
@@ -59,20 +59,19 @@ def section(fitted: Fitted) -> Section:
         f"{len(study.split.classes):,} classes are those of {study.notes.home}.",
         tables=[Table("roles", "What each photo is for", rows, unfolded=True)],
         notes=notes,
-        warnings=leak_notes(study) if many_leaks else [],
+        warnings=_warnings(study),
     )
 
 
 def _counts(study: Study) -> list[_Count]:
     sources, names = pd.factorize(study.cache.rows["source"], sort=True)
-    labels, spellings = pd.factorize(study.cache.rows["label"])
-    roles, named = study.split.roles, spellings != ""
+    roles, labels = study.split.roles, label_names(study.cache.rows, study.split)
     return [
         _Count(
             source=str(names[sources[rows[0]]]),
             role=Role(roles[rows[0]]),
             rows=len(rows),
-            classes=int(np.count_nonzero(np.bincount(labels[rows], minlength=len(named))[named])),
+            classes=len(set(labels[rows].tolist()) - {""}),
         )
         for rows in rows_by_value(roles * len(names) + sources)
     ]
@@ -109,10 +108,45 @@ def role_notes(study: Study) -> list[str]:
             f"{counted(len(clusters), 'cluster')}. Each cluster stays together and counts as about "
             "one photo."
         )
-    if decided.corrections is not None:
-        changed = counted(len(decided.corrections.rows))
-        notes.append(f"Corrections relabel or leave out {changed}. The splits are as without them.")
-    return notes + leak_notes(study)
+    if decided.rows_in_runs:
+        notes.append(
+            f"{decided.rows_in_runs:,} photos lie in runs of like photos in file order, as video "
+            "frames do. A run stays in one fold and counts for less than its photos. If they are "
+            "unrelated, set near_copies = false under [splits]."
+        )
+    if decided.groups_restart:
+        notes.append("Group ids start again in each source, so each source's are taken apart.")
+    if decided.corrected_rows:
+        notes.append(
+            f"Corrections label, relabel or leave out {counted(len(decided.corrected_rows))}."
+        )
+    if idle := decided.idle_labels.get(decided.home):
+        notes.append(
+            f"Of those labels, {idle:,} train nothing: their photos are kept for measuring."
+        )
+    return notes + _partial_search(study) + leak_notes(study)
+
+
+def _partial_search(study: Study) -> list[str]:
+    if (searched := study.notes.searched_rows) is None:
+        return []
+    return [
+        f"Only {searched:,} photos were searched for copies and runs. If others are related, the "
+        "figures are too good: give a group column."
+    ]
+
+
+def _warnings(study: Study) -> list[str]:
+    notes = study.notes
+    held_out = study.split.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
+    warnings = leak_notes(study) if sum(notes.leaked.values()) > _MANY_LEAKS * held_out else []
+    warnings += _partial_search(study) if notes.rows_in_runs else []
+    return warnings + [
+        f"Your corrections label {counted(count)} of {source}, and those train nothing. To learn "
+        f"from that source, set learn_from = [{as_toml(source)}] under [roles] in a study file."
+        for source, count in notes.idle_labels.items()
+        if source != notes.home
+    ]
 
 
 def leak_notes(study: Study) -> list[str]:
@@ -144,4 +178,8 @@ def _split_notes(study: Study) -> list[str]:
         )
     elif not notes and split.has(Role.TRAIN).any():
         notes.append(f"Plain split, as {study.notes.home} gives it.")
+    if learnt_from := study.settings.roles.learn_from:
+        notes.append(
+            f"It also learns from {joined(list(learnt_from))}, measured by cross-validation."
+        )
     return notes

@@ -2,29 +2,34 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, each_block
+from lastlayer.analysis.arrays import Floats, Ints, Mask, each_block
 from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.heads import ABSENT_LOGIT
 from lastlayer.analysis.suspects import fit_label_noise
 
 from ..fitted import Fitted
 from ..rows.split import Role
+from .corrections import lines_in_force
 from .document import NextStep, Row, Section, Table
 from .galleries import gallery, photo_rows
-from .words import counted
+from .words import counted, listed
 
 _MOST_SHOWN = 300
 _NOISE_ROWS_TIMES_CLASSES = 600_000
 
 
-def section(fitted: Fitted) -> Section:
+def section(fitted: Fitted) -> Section | None:
     study, split, held_out = fitted.study, fitted.split, fitted.held_out
-    checked = np.flatnonzero(fitted.head.can_predict_label & ~split.has(Role.LEAKED))
+    usable = fitted.head.can_predict_label & ~split.has(Role.LEAKED)
+    usable[fitted.head.strays] = False
+    harder = _harder_sources(fitted, usable)
+    checked = np.flatnonzero(usable & ~study.cache.rows["source"].isin(harder).to_numpy())
+    if fitted.source is None and not split.has(Role.TEST)[checked].any():
+        return None
     disputed = checked[~held_out.correct[checked]]
     chance = study.memo(_chance_wrong, fitted.head, checked, disputed)
-    corrected = study.notes.corrections.rows if study.notes.corrections else checked[:0]
     order = np.argsort(-chance, kind="stable")
-    order = order[(chance[order] > 0.5) & ~np.isin(disputed[order], corrected)]
+    order = order[(chance[order] > 0.5) & ~np.isin(disputed[order], list(lines_in_force(study)))]
     suspects = disputed[order].tolist()
     notes = [
         "Each is judged by a model that did not learn from that photo, and by how often labels "
@@ -34,6 +39,11 @@ def section(fitted: Fitted) -> Section:
         notes.append(
             "Your model has probably learnt its training labels, wrong ones too; a cache from a "
             "pretrained backbone would check those."
+        )
+    if harder:
+        notes.append(
+            f"The labels of {listed(harder)} are not checked: the model does worse there, and "
+            "other photos would explain that as well as wrong labels."
         )
     if not suspects:
         sentence = f"None of {len(checked):,} labels looks wrong."
@@ -60,6 +70,19 @@ def section(fitted: Fitted) -> Section:
         notes=notes,
         next_steps=[NextStep(f"Check {counted(len(suspects), 'suspect label')}.", reason)],
     )
+
+
+def _harder_sources(fitted: Fitted, usable: Mask) -> list[str]:
+    """The later sources on which the model is clearly less accurate than at home."""
+    split, sources = fitted.split, fitted.study.cache.rows["source"]
+    later = usable & split.has(Role.SHIFTED)
+    if (home := split.rate(fitted.held_out.correct, usable & split.has(Role.TEST))) is None:
+        return []
+    rates = {
+        str(name): split.rate(fitted.held_out.correct, later & (sources == name).to_numpy())
+        for name in sources[later].unique()
+    }
+    return [name for name, one in rates.items() if one and one.high < home.low]
 
 
 def _chance_wrong(head: Head, checked: Ints, disputed: Ints) -> Floats:

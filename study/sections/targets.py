@@ -8,12 +8,13 @@ from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.classifier import min_confidences
 from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
 
-from ..fitted import Fitted
+from ..fitted import Fitted, fit_study
 from ..rows.split import Role
 from ..rows.study import Study
+from ..settings import Settings
 from .commands import export_command
 from .document import NextStep, Row, Section, Slider, SliderStop, Table
-from .promises import review_rule, what_a_target_needs
+from .promises import RESTS_ON, review_rule, what_a_target_needs
 from .subsets import labelled_subsets, main_subset
 from .words import asked_percent, briefly, percent, term
 
@@ -31,7 +32,9 @@ def section(fitted: Fitted) -> Section | None:
     split, masks = fitted.split, labelled_subsets(fitted.study)
     if fitted.source is None or not masks:
         return None
-    asked, cutoffs = fitted.study.settings.confidence.max_error, fitted.cutoffs.final_fit
+    asked, plain = fitted.study.settings.confidence.max_error, _run_with(fitted, None)
+    fitted = _run_with(fitted, asked or _EXAMPLE_TARGET)
+    cutoffs = fitted.cutoffs.final_fit
     rows: list[Row] = []
     sentences = []
     for target, cutoff in cutoffs.items():
@@ -60,14 +63,10 @@ def section(fitted: Fitted) -> Section | None:
     slider = None
     if split.has(Role.TEST).any():
         targets = [*cutoffs, None]
-        stops = [_stop(fitted, target) for target in targets]
+        stops = [_stop(fitted if target else plain, target) for target in targets]
         label = "Most wrong answers wanted among automatic ones"
         slider = Slider("max-error", label, stops, targets.index(asked))
-    note = (
-        f"Each cut-off is {percent(1 - FAILURE_CHANCE, 0)} sure to keep its target on new photos "
-        "of the known classes that are like these. Photos of anything else count as neither right "
-        "nor wrong."
-    )
+    note = f"Each cut-off is {percent(1 - FAILURE_CHANCE, 0)} sure to keep its target. {RESTS_ON}"
     rule = _rule(fitted, asked or _EXAMPLE_TARGET)
     return Section(
         "targets",
@@ -78,22 +77,33 @@ def section(fitted: Fitted) -> Section | None:
         slider=slider,
         tables=[Table("error_targets", "The cut-off for each target", rows, headings=_HEADINGS)],
         notes=[note],
-        next_steps=[] if asked else _set_a_target(fitted),
+        next_steps=[] if asked else _set_a_target(fitted, plain),
     )
+
+
+def _settings(study: Study, target: float | None) -> Settings:
+    return replace(study.settings, confidence=replace(study.settings.confidence, max_error=target))
+
+
+def _run_with(fitted: Fitted, target: float | None) -> Fitted:
+    """Rare classes are guarded only under a target. Without any, one fit serves every target."""
+    if not fitted.reviews.rare or bool(target) == bool(fitted.classifier.max_error):
+        return fitted
+    return fit_study(replace(fitted.study, settings=_settings(fitted.study, target)))
 
 
 def _automatic(fitted: Fitted, target: float | None) -> Mask:
     """The rows that a run with this `max_error` would answer by itself."""
     cutoffs = min_confidences(fitted.cutoffs, target)
     sure = fitted.held_out.confidence >= np.array(cutoffs.fits, np.float32)[cutoffs.fold_of]
-    return np.asarray(fitted.held_out.accepted & sure)
+    return np.asarray(fitted.held_out.accepted & ~fitted.held_out.rivalled & sure)
 
 
-def _set_a_target(fitted: Fitted) -> list[NextStep]:
+def _set_a_target(fitted: Fitted, plain: Fitted) -> list[NextStep]:
     """The loosest target that would cut the error by a quarter, if one can be promised."""
     split, wrong = fitted.split, ~fitted.held_out.correct
     rows = split.has(main_subset(split).role)
-    if (now := split.rate(wrong, rows & fitted.held_out.automatic)) is None:
+    if (now := split.rate(wrong, rows & _automatic(plain, None))) is None:
         return []
     for target in sorted(fitted.cutoffs.final_fit, reverse=True):
         automatic = _automatic(fitted, target)
@@ -110,8 +120,7 @@ def _set_a_target(fitted: Fitted) -> list[NextStep]:
 
 
 def _command(study: Study, target: float | None) -> str:
-    confidence = replace(study.settings.confidence, max_error=target)
-    return export_command(study, replace(study.settings, confidence=confidence))
+    return export_command(study, _settings(study, target))
 
 
 def _rule(fitted: Fitted, target: float | None) -> str:

@@ -35,9 +35,10 @@ def section(fitted: Fitted) -> Section | None:
         classifier, fit = refitted
         answers = classifier.layer_.answer(Rows(data.features, rows[absent]))
         accepted[absent] = answers.accepted
+        eligible = answers.accepted & ~answers.rivalled
         for target, cutoff in fit.cutoffs.final_fit.items():
             sure = automatic.setdefault(target, np.zeros(len(rows), bool))
-            sure[absent] = answers.accepted & (answers.confidence >= cutoff.value)
+            sure[absent] = eligible & (answers.confidence >= cutoff.value)
     classes = split.labels[rows]  # as the groups: the next stranger will be of another class
     rates = {target: rate(sure, classes) for target, sure in [(None, accepted), *automatic.items()]}
     table: list[Row] = [
@@ -72,9 +73,10 @@ def _refit(fitted: Fitted, rest: Data, kept: Ints) -> tuple[Classifier, Fit] | N
     for name, value in asked.items():
         if isinstance(value, dict):  # a share for each class
             asked[name] = {label: share for label, share in value.items() if label in names}
-    classifier = Classifier(**asked).set_params(gate=fitted.gate_method)
+    classifier = Classifier(**asked).set_params(max_error=asked["max_error"] or 0.05)
+    kind = None if fitted.study.settings.head == "auto" else fitted.head.kind
     try:
-        fit = classifier.fit_split(rest, names, head_kind=fitted.head.kind, run=fitted.study.memo)
+        fit = classifier.fit_split(rest, names, head_kind=kind, run=fitted.study.memo)
     except DataError:
         return None
     return (classifier, fit) if fit.source else None
@@ -87,7 +89,7 @@ def _only(data: Data, rows: Ints, kept: Ints) -> Data:
     if own := data.own_head:
         left = np.setdiff1d(range(len(own.layer.bias)), np.delete(own.columns, kept))
         columns = np.where(own.known[kept], np.searchsorted(left, own.columns[kept]), -1)
-        own = OwnHead(own.layer.rows(left), columns)
+        own = OwnHead(own.layer.rows(left), columns) if own.known[kept].any() else None
     data = data.select(rows)
     labels, train_labels = numbers[data.labels], numbers[data.train_labels]
     return replace(

@@ -162,7 +162,7 @@ def of_photos(cache, model):
 
 def test_gates_break_a_tie_and_the_choice_comes_last_with_its_cost(tmp_path):
     features = CACHE.features.copy()
-    features[-40:] = clusters(4, 10, noise=1.0, seed=5)[0]
+    features[-40:] = np.random.default_rng(0).permutation(clusters(4, 10, noise=1.0, seed=5)[0])
     blind = of_photos(replace(CACHE, features=features), "resnet18.a1_in1k")
     keen, names = of_photos(CACHE, "convnext_tiny.in12k"), ["blind.h5", "keen.h5"]
     written = compare_caches(open_study(blind), [keen], tmp_path, names)

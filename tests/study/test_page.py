@@ -12,7 +12,7 @@ from helpers import clusters, make_cache, picture
 from lastlayer.cache import Source, from_arrays
 from lastlayer.study import Settings, open_study, write_report
 from lastlayer.study.report import photo_data, thumbnails
-from lastlayer.study.rows.split import Role
+from lastlayer.study.sections.corrections import lines_in_force
 from lastlayer.study.settings import Budget
 
 NAMES = ["<b>x</b>", "=1+1", 'say "é", then', "</script>"]
@@ -103,6 +103,10 @@ def test_the_gates_mistakes_are_shown(report, written):
     assert set(file_names(report.locator("dialog"))) == set(table["path"][outside & accepted])
 
 
+def corrected(study):
+    return [(row, label) for row, (label, line) in lines_in_force(study).items()]
+
+
 def save(page, folder):
     with page.expect_download() as download:
         page.locator(".save:visible").last.click()
@@ -121,9 +125,9 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
             figure.locator("select").select_option(index=wanted[row] + 2)
         report.keyboard.press("Escape")
     study = open_study(cache, save(report, tmp_path))
-    expected = open_study(cache).split.labels
-    expected[list(wanted)] = list(wanted.values())
-    assert (study.split.labels == expected).all() and study.split.has(Role.IGNORED).any()
+    given = open_study(cache).split.labels
+    wanted = {row: label for row, label in wanted.items() if label != given[row]}
+    assert corrected(study) == [*wanted.items()] and study.split.dropped.any()
     assert {row % 5 for row in wanted} == set(range(5))  # every awkward name
     assert not re.search(r'(^|,)"?=', (tmp_path / "fixes.csv").read_text("utf-8"), re.MULTILINE)
 
@@ -132,8 +136,10 @@ def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp
     figure.locator(".suggest").click()
     label = figure.locator("select").evaluate("select => select.selectedIndex") - 2
     row = paths.index(file_names(figure)[0])
-    expected[row] = label
-    assert label >= 0 and (open_study(cache, save(report, tmp_path)).split.labels == expected).all()
+    assert label >= 0 and corrected(open_study(cache, save(report, tmp_path))) == [
+        *wanted.items(),
+        (row, label),
+    ]
 
 
 @pytest.mark.parametrize("slider", ["threshold", "max-error"])

@@ -173,7 +173,7 @@ def test_one_relabelled_outside_photo_makes_no_headline_and_can_be_taken_back(pa
     save(page, "c.fixes.csv")
     paste(page.locator(".corrections:visible code"))
     show(page)
-    assert "elsewhere" not in " ".join(results()["warnings"])
+    assert "those train nothing" in results()["warnings"][-1]
     assert "elsewhere" not in page.inner_text("header")
     page.locator("#corrections .undo").click()
     save(page, "c.fixes.csv")

@@ -62,8 +62,8 @@ function showCorrection(figure) {
 function save() {
   const saved = new Map(lines);
   for (const [path, label] of edits) {
-    // With `chosen`, an empty label would read as a photo that is still to be labelled.
-    const chosen = label === DROPPED ? "" : (lines.get(path)?.chosen ?? "");
+    // An edit made beside the model's answer is picked. With `chosen`, an empty label would not drop.
+    const chosen = label === DROPPED ? "" : "picked";
     if (label === null) saved.delete(path);
     else saved.set(path, { label, chosen });
   }

@@ -1,0 +1,29 @@
+"""Photos in the classes' folders that seem to show none of the classes."""
+
+from ..fitted import Fitted
+from .document import NextStep, Section, Table
+from .galleries import gallery, photo_rows
+from .words import counted
+
+_MOST_SHOWN = 300
+
+
+def section(fitted: Fitted) -> Section | None:
+    """A stray that the user has corrected or left out is settled."""
+    corrected = set(fitted.study.notes.corrected_rows)
+    if not (strays := [row for row in fitted.head.strays.tolist() if row not in corrected]):
+        return None
+    sentence = (
+        f"Among the labelled photos, {counted(len(strays), 'seems', 'seem')} to show none of the "
+        "classes. Such strays set no threshold, and the promises hold only for the rest."
+    )
+    reason = "Leave out those that do not belong. If they do, add more photos like them."
+    return Section(
+        "strays",
+        "Stray photos",
+        sentence,
+        galleries=[gallery(fitted, "Least like any class first", strays, _MOST_SHOWN)],
+        tables=[Table("strays", "The same, as a table", photo_rows(fitted.study, strays))],
+        warnings=[sentence],
+        next_steps=[NextStep(f"Look at {counted(len(strays), 'stray photo')}.", reason)],
+    )
