@@ -88,10 +88,8 @@ class Ranking:
             study = fitted.study
             for kind in fitted.heads:
                 one = _with_head(fitted, kind)
-                accuracy, rates = (
-                    study.split.rate(one.held_out.correct, scored),
-                    measure_study(one).headline,
-                )
+                accuracy = study.split.rate(one.held_out.correct, scored)
+                rates = measure_study(one).headline
                 entries.append(_Entry(base.name, model, one, accuracy, rates, cost_of(base.recipe)))
         self._entries = sorted(entries, key=lambda one: -one.fitted.held_out.correct[scored].sum())
         fitted_at = {place: entry.fitted for place, entry in enumerate(self._entries)}

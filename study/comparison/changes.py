@@ -117,10 +117,8 @@ def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
             one.first.held_out.gate_score[ours] + one.other.held_out.gate_score[theirs]
         )
         before, after = _answers(one.first, ours, gated), _answers(one.other, theirs, gated)
-        labels, paths = (
-            _labels(one.other)[theirs],
-            with_source(one.other.study.cache.rows).to_numpy(),
-        )
+        labels = _labels(one.other)[theirs]
+        paths = with_source(one.other.study.cache.rows).to_numpy()
         changed = np.flatnonzero(before != after).tolist()
         changed.sort(key=lambda at: (before[at] != labels[at], after[at] != labels[at]))
         sentences.append(

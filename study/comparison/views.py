@@ -111,8 +111,8 @@ def _test_changes(fits: dict[str, Fitted], answers: Answers, rows: Ints) -> tupl
                 pairs[model, view, "acceptance"] = new.accepted, old.accepted
             surer, less_sure = new.confidence > old.confidence, new.confidence < old.confidence
             pairs[model, view, "confidence"] = surer, less_sure
-    units = next(iter(fits.values())).split.groups[rows]
-    tests = paired_tests([(a[rows], b[rows], units) for a, b in pairs.values()])
+    groups = next(iter(fits.values())).split.groups[rows]
+    tests = paired_tests([(a[rows], b[rows], groups) for a, b in pairs.values()])
     table: list[Row] = []
     of_accuracy, renamed = {}, {"rows_won": "rows_up", "rows_lost": "rows_down"}
     for (model, view, measure), test in zip(pairs, tests, strict=True):

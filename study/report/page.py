@@ -52,6 +52,7 @@ class Page:
     studies: Sequence[Study]
     question: str
     answer: str = ""
+    all_clear: bool = False
     reasons: Sequence[str] = ()
     command: str = ""
     cards: dict[str, Estimate] = field(default_factory=dict)

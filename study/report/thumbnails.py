@@ -44,7 +44,7 @@ def thumbnails(originals: Sequence[Original], store: Path) -> list[bytes]:
         known = {key: archive.read(key) for key in archive.namelist()}
     missing = {one.key: one for one in originals if one.key not in known}
     with ThreadPoolExecutor(4) as pool:
-        made = known | dict(zip(missing, pool.map(_shrink, missing.values()), strict=True))
+        made = known | dict(zip(missing, pool.map(shrink, missing.values()), strict=True))
     wanted = {one.key: made[one.key] for one in originals if made[one.key]}
     if wanted.keys() != known.keys():
         with contextlib.suppress(OSError):
@@ -55,16 +55,16 @@ def thumbnails(originals: Sequence[Original], store: Path) -> list[bytes]:
     return [made[one.key] for one in originals]
 
 
-def _shrink(original: Original) -> bytes:
+def shrink(original: Original, side: int = SIDE) -> bytes:
     from lastlayer.serve_min import pixels  # slow to import, and a rerun decodes nothing
 
     rules = original.preprocessing
     spec = pixels.Preprocessing.from_json(rules) if rules else None
     try:
-        image = pixels.decode(pixels.read_photo_bytes(original.file), SIDE, spec).image
+        image = pixels.decode(pixels.read_photo_bytes(original.file), side, spec).image
     except (pixels.PhotoError, OSError):
         return b""
-    image.thumbnail((SIDE, SIDE))
+    image.thumbnail((side, side))
     image.info.clear()
     image.save(encoded := io.BytesIO(), "JPEG", quality=_QUALITY, optimize=True)
     return encoded.getvalue()

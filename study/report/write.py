@@ -26,7 +26,7 @@ from ..sections.commands import export_command, report_command, shown_path
 from ..sections.corrections import corrected_label_names
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
-from ..sections.promises import served_in_words, shipping_verdict
+from ..sections.promises import Shipping, served_in_words, shipping_verdict
 from ..sections.roles import roles_in_words
 from ..sections.words import in_words, joined
 from .page import MEMO_FOLDER, Page, Written, write_page
@@ -60,13 +60,14 @@ def _report_page(measured: Measured, out: Path) -> Page:
     fitted, study = measured.fitted, measured.fitted.study
     sections = [*build_sections(fitted), measured.section()]
     warned = any(section.warnings for section in sections)
-    answer, reason = ("Not yet.", "") if warned else shipping_verdict(fitted)
+    answer, reason, ready = Shipping("Not yet.", "") if warned else shipping_verdict(fitted)
     return Page(
         name="report.html",
         title=study.settings.title or f"A classifier for {study.notes.home}",
         studies=[study],
         question="Can I ship this?",
         answer=answer,
+        all_clear=ready,
         reasons=[] if warned else [reason],
         command="" if warned else export_command(study, study.settings),
         cards=measured.cards,
@@ -120,10 +121,8 @@ def compare_caches(
 def _results(measured: Measured, page: Page) -> dict[str, Any]:
     fitted, rates, source = measured.fitted, measured.headline.items(), measured.fitted.source
     at_home = calibration_variants(fitted).get(Source.VALIDATION)
-    settings, limit = (
-        fitted.study.settings,
-        fitted.gate_thresholds.final_fit.common if source else None,
-    )
+    settings = fitted.study.settings
+    limit = fitted.gate_thresholds.final_fit.common if source else None
     return {
         "headline": {
             **{name: one and Estimate(one.value, one.low, one.high, one.n) for name, one in rates},
@@ -149,12 +148,10 @@ def _results(measured: Measured, page: Page) -> dict[str, Any]:
 
 def _predictions(fitted: Fitted) -> pd.DataFrame:
     """Every row with the exported model's answer, and the columns that the study names."""
-    cache, split, served, held_out = (
-        fitted.study.cache,
-        fitted.split,
-        fitted.final_fit,
-        fitted.held_out,
-    )
+    cache = fitted.study.cache
+    split = fitted.split
+    served = fitted.final_fit
+    held_out = fitted.held_out
     names = np.array(split.classes, object)
     roles = np.where(split.dropped, Role.IGNORED, split.roles)
     columns = {

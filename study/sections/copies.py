@@ -24,11 +24,9 @@ def copy_clusters(split: Split) -> list[list[int]]:
 
 
 def section(fitted: Fitted) -> Section | None:
-    study, clusters, pairs = (
-        fitted.study,
-        copy_clusters(fitted.split),
-        _across_splits(fitted.study),
-    )
+    study = fitted.study
+    clusters = copy_clusters(fitted.split)
+    pairs = _across_splits(fitted.study)
     if not clusters and not len(pairs):
         return None
     sentence = (

@@ -1,6 +1,7 @@
 """What the gate refuses, with every other method of scoring beside it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -86,11 +87,9 @@ def section(fitted: Fitted) -> Section | None:
     by_score = np.argsort(held_out.gate_score, kind="stable")
     let_in = by_score[(split.has(Role.OUTSIDE) & held_out.accepted)[by_score]]
     refused = by_score[(split.has(Role.TEST, Role.SHIFTED) & ~held_out.accepted)[by_score]]
+    by_kind = _most_accepted_first(study, split.rows(Role.OUTSIDE), held_out.accepted).items()
     kinds: list[Row] = [
-        {"class": name, "accepted": split.rate(held_out.accepted, rows)}
-        for name, rows in _most_accepted_first(
-            study, split.rows(Role.OUTSIDE), held_out.accepted
-        ).items()
+        {"class": k, "accepted": split.rate(held_out.accepted, v)} for k, v in by_kind
     ]
     tables, outside_by_method = _compare_methods(fitted, masks)
     return Section(
@@ -100,9 +99,7 @@ def section(fitted: Fitted) -> Section | None:
         plots=[_histogram(fitted, masks)] if masks else [],
         galleries=[
             gallery(fitted, "Outside photos that got in, most familiar first", let_in),
-            gallery(
-                fitted, "Photos of its classes that it refused, strangest first", refused[::-1]
-            ),
+            gallery(fitted, "Good photos that it refused, strangest first", refused[::-1]),
         ],
         tables=[Table("outside_classes", "Outside photos accepted, by kind", kinds), *tables],
         notes=notes,
@@ -174,11 +171,9 @@ def _compare_methods(
 ) -> tuple[list[Table], dict[str, Estimate]]:
     """The tables, and the share of outside photos that each method accepts."""
     study, split, asked = fitted.study, fitted.split, fitted.study.settings.gate
-    sample, recheck, predicted = (
-        sample_of_each(study, _COMPARED_ROLES, _COMPARED_ROWS_A_ROLE),
-        recheck_rows(fitted),
-        fitted.held_out.predicted,
-    )
+    sample = sample_of_each(study, _COMPARED_ROLES, _COMPARED_ROWS_A_ROLE)
+    recheck = recheck_rows(fitted)
+    predicted = fitted.held_out.predicted
     masks = {
         one: mask & sample for one, mask in every.items() if one != UNLABELLED and not one.source
     }
@@ -198,19 +193,12 @@ def _compare_methods(
         if len(recheck):
             limit = cut_at(fitted.data, scores, predicted, [recheck], asked.accept)
             rechecked.append(title | _method_cells(study, scores, limit, rechecked_masks))
-    plain, about = ("threshold", "auroc"), _about_methods(fitted, every)
+    table = partial(Table, plain=("threshold", "auroc"), headings=_HEADINGS)
     again = f"The same, set only by the {rechecked_photos(fitted)}"
-    return [
-        Table(
-            "gates",
-            "Every method of scoring",
-            compared,
-            plain=plain,
-            headings=_HEADINGS,
-            about=about,
-        ),
-        Table("gates_rechecked", again, rechecked, plain=plain, headings=_HEADINGS),
-    ], outside
+    methods = table(
+        "gates", "Every method of scoring", compared, about=_about_methods(fitted, every)
+    )
+    return [methods, table("gates_rechecked", again, rechecked)], outside
 
 
 def _method_cells(study: Study, scores: Floats, limit: Cut, masks: dict[Subset, Mask]) -> Row:
@@ -222,15 +210,15 @@ def _method_cells(study: Study, scores: Floats, limit: Cut, masks: dict[Subset, 
     if OUTSIDE not in masks or (inside := masks.get(SHIFTED, masks.get(TEST))) is None:
         return row
     outside = masks[OUTSIDE]
-    sides, units = (scores[inside], scores[outside]), (split.groups[inside], split.groups[outside])
+    sides, groups = (scores[inside], scores[outside]), (split.groups[inside], split.groups[outside])
     # The worst of many classes is worst partly by chance, so half picks it and half measures it.
     picking = split.positions < 0.5
     kinds = _most_accepted_first(study, np.flatnonzero(outside), limit.accepted, picking)
     worst, rows = next(iter(kinds.items()))
     measuring = rows[~picking[rows]] if len(kinds) > 1 else rows
     return row | {
-        "auroc": auroc(*sides, units),
-        _AT_95: accepted_at(0.95, *sides, units),
+        "auroc": auroc(*sides, groups),
+        _AT_95: accepted_at(0.95, *sides, groups),
         "worst_outside_class": worst,
         "its_acceptance": split.rate(limit.accepted, measuring),
     }
@@ -304,9 +292,9 @@ def _next_steps(
             "of them with --outside."
         )
         return [NextStep("Add outside photos.", reason)]
-    best = min(by_method, key=lambda method: by_method[method].value)
     if now.value < _LOOSE_GATE:
         return []
+    best = min(by_method, key=lambda method: by_method[method].value)
     if by_method[best].high < now.low and study.settings.gate.max_outside is None:
         reason = (
             f"The {best} method accepts {briefly(by_method[best])} of the outside photos, not "

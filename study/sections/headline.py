@@ -13,7 +13,7 @@ from ..fitted import Fitted
 from ..rows.split import Role
 from ..settings import HEADLINE_RATES
 from .calibration import calibration_variants
-from .document import Row, Section, Table, Term
+from .document import NextStep, Row, Section, Table, Term
 from .promises import outside_accepted
 from .sources import source_gap
 from .subsets import SHIFTED, class_weights, gate_subsets, main_subset
@@ -40,6 +40,11 @@ TITLES = {
     "test_ece": "Confidence gap if corrected on validation photos",
     "test_ece_raw": "Confidence gap if not corrected",
 }
+_AUDIT = NextStep(
+    "Once it is in use, check some of its answers.",
+    "These figures are for photos like these. The audit command says which answers to check, and "
+    "whether the error target holds on the photos that it really gets.",
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,13 @@ class Measured:
         table = Table(
             "headline", "Each can be limited under [budgets] in a study file", rows, unfolded=True
         )
-        return Section("headline", "Every overall figure", " ".join(self.sentences), tables=[table])
+        return Section(
+            "headline",
+            "Every overall figure",
+            " ".join(self.sentences),
+            tables=[table],
+            next_steps=[_AUDIT],
+        )
 
     @property
     def sentences(self) -> list[str]:

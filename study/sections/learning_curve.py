@@ -86,10 +86,8 @@ def _plot(title: str, curve: Curve, x_label: str) -> Plot:
 def learning_curve(fitted: Fitted, probe: Head) -> Curve:
     """On a quarter, half and all of the photos. Empty where each point would cost too much."""
     split = fitted.split
-    train, test = (
-        np.flatnonzero(probe.data.train),
-        fitted.data.sample(split.rows(Role.TEST), MAX_TEST_ROWS),
-    )
+    train = np.flatnonzero(probe.data.train)
+    test = fitted.data.sample(split.rows(Role.TEST), MAX_TEST_ROWS)
     if probe.data.is_large or len(train) < 4 * len(split.classes):
         return {}
     learnt = float(len(train))

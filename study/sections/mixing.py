@@ -39,10 +39,8 @@ class _Trial(NamedTuple):
 
 def section(fitted: Fitted) -> Section | None:
     study, asked = fitted.study, fitted.study.settings.few_shot
-    probe, enough = (
-        fitted.heads.get(HeadKind.PROBE),
-        Source.SHIFTED in possible_sources(fitted.head),
-    )
+    probe = fitted.heads.get(HeadKind.PROBE)
+    enough = Source.SHIFTED in possible_sources(fitted.head)
     if probe is None or not enough or not asked.shifted_shots:
         return None
     trials, tests = study.memo(_mix_in, probe.data, tuned_probe(probe), *plain_split(study), asked)
@@ -109,17 +107,17 @@ def _mix_in(
         answers = head.logits(take(data.features, rows)).argmax(axis=1)
         return np.asarray(answers == data.labels[rows])
 
-    units = data.groups[held_out]
+    groups = data.groups[held_out]
     elsewhere = {shots: right(head, held_out) for shots, head in heads.items()}
     trials = [
         _Trial(
             shots,
             int((rank < shots).sum()),
-            rate(elsewhere[shots], units),
+            rate(elsewhere[shots], groups),
             rate(right(head, test), data.groups[test]),
         )
         for shots, head in heads.items()
     ]
     return trials, paired_tests(
-        [(elsewhere[shots], elsewhere[0], units) for shots in heads if shots]
+        [(elsewhere[shots], elsewhere[0], groups) for shots in heads if shots]
     )

@@ -61,6 +61,14 @@ class _Promise(NamedTuple):
         return self.measured is not None and self.measured.low > self.slack * self.limit
 
 
+class Shipping(NamedTuple):
+    """The answer to "can I ship this?". `ready` is true for any kind of yes."""
+
+    answer: str
+    reason: str
+    ready: bool = False
+
+
 def section(fitted: Fitted) -> Section:
     promises = _promises(fitted)
     rows: list[Row] = [
@@ -105,27 +113,30 @@ def _earn_a_promise(fitted: Fitted) -> list[NextStep]:
     return [NextStep("Label some photos.", reason, label_commands(fitted.study))]
 
 
-def shipping_verdict(fitted: Fitted) -> tuple[str, str]:
-    """For a study without warnings: a short answer, and what it rests on."""
+def shipping_verdict(fitted: Fitted) -> Shipping:
+    """For a study without warnings."""
     settings = fitted.study.settings
     if fitted.source is None:
         reason = "No labelled photo could be held out, so it promises nothing and answers nothing."
-        return "Only with a person checking every answer.", reason
+        return Shipping("Only with a person checking every answer.", reason)
     if len(fitted.split.classes) == 1:
         if (accepted := outside_accepted(fitted)) is None:
-            return "Not known.", f"No outside photos show what it refuses. {_WHOLE_PHOTO}"
+            return Shipping("Not known.", f"No outside photos show what it refuses. {_WHOLE_PHOTO}")
         answer = f"Yes, if you can live with {briefly(accepted)} of other things accepted."
-        return answer, f"It accepted {in_words(accepted)} of the outside photos. {_WHOLE_PHOTO}"
+        reason = f"It accepted {in_words(accepted)} of the outside photos. {_WHOLE_PHOTO}"
+        return Shipping(answer, reason, ready=True)
     if (worst := _worst_error(fitted)) is None:
-        return "Not known.", "Too few test photos were answered automatically to tell."
+        return Shipping("Not known.", "Too few test photos were answered automatically to tell.")
     subset, wrong = worst
-    measured = f"On {subset.photos}, {in_words(wrong)} of its automatic answers were wrong."
-    budgets = " Every budget is met." if settings.budgets else ""
-    if target := settings.confidence.max_error:
-        promise = f"It promises at most {asked_percent(target)} wrong, and no check disproved that."
-        return "Yes.", f"{promise} {measured}{budgets} {RESTS_ON}"
-    answer = f"Yes, if you can live with {briefly(wrong)} wrong."
-    return answer, f"{measured} No check found anything serious.{budgets} {RESTS_ON}"
+    reason = (
+        f"On {subset.photos}, {in_words(wrong)} of its automatic answers were wrong. {RESTS_ON}"
+    )
+    if (target := settings.confidence.max_error) is None:
+        return Shipping(f"Yes, if you can live with {briefly(wrong)} wrong.", reason, ready=True)
+    reason = f"It promises at most {asked_percent(target)} wrong. {reason}"
+    if wrong.value > target:
+        return Shipping("Perhaps: more test photos would tell.", reason)
+    return Shipping("Yes.", reason, ready=True)
 
 
 def _worst_error(fitted: Fitted) -> tuple[Subset, Estimate] | None:

@@ -24,16 +24,14 @@ def section(fitted: Fitted) -> Section | None:
     sentence, curves, warnings = "", [], []
     for subset, mask in labelled_subsets(fitted.study).items():
         confidence, correct = fitted.held_out.confidence[mask], fitted.held_out.correct[mask]
-        units, order, n = (
-            fitted.split.groups[mask],
-            np.argsort(-confidence, kind="stable"),
-            len(correct),
-        )
+        groups = fitted.split.groups[mask]
+        order = np.argsort(-confidence, kind="stable")
+        n = len(correct)
         surest = {share: order[: max(n * share // 100, 1)] for share in (50, 80, 90)}
-        accuracy = {share: rate(correct[top], units[top]) for share, top in surest.items()}
+        accuracy = {share: rate(correct[top], groups[top]) for share, top in surest.items()}
         risk = risk_coverage(confidence, correct)
         ranking = auroc(
-            confidence[~correct], confidence[correct], (units[~correct], units[correct])
+            confidence[~correct], confidence[correct], (groups[~correct], groups[correct])
         )
         rows.append(
             {

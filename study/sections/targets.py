@@ -71,9 +71,7 @@ def section(fitted: Fitted) -> Section | None:
     return Section(
         "targets",
         "Answer, or pass to a person",
-        " ".join(
-            ["An error target sends the least sure answers to a person.", rule, *sentences[:2]]
-        ),
+        " ".join([rule, *sentences[:2]]),
         slider=slider,
         tables=[Table("error_targets", "The cut-off for each target", rows, headings=_HEADINGS)],
         notes=[note],
@@ -125,11 +123,10 @@ def _command(study: Study, target: float | None) -> str:
 
 def _rule(fitted: Fitted, target: float | None) -> str:
     if target is None:
-        return "No target: no answer goes to a person."
-    cutoff, wanted = (
-        fitted.cutoffs.final_fit[target],
-        f"At most {asked_percent(target)} wrong",
-    )
+        guarded = " for its confidence alone" if fitted.classifier.max_missed else ""
+        return f"No target: no answer goes to a person{guarded}."
+    cutoff = fitted.cutoffs.final_fit[target]
+    wanted = f"At most {asked_percent(target)} wrong among automatic answers"
     if cutoff.value == NEVER:
         needs = what_a_target_needs(cutoff.more_rows)
         return f"{wanted} takes {needs}; until then every answer goes to a person."

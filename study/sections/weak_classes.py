@@ -8,10 +8,11 @@ from lastlayer.analysis.conformal import rows_needed
 from ..fitted import Fitted
 from ..rows.names import as_toml
 from ..rows.split import Role
-from .document import Section
+from .document import NextStep, Section
 from .words import asked_percent, briefly, counted, listed
 
 _MOST_NAMED = 30
+_LEAST_MISTAKES = 3  # among many classes, some have two by chance
 
 
 def section(fitted: Fitted) -> Section | None:
@@ -34,7 +35,15 @@ def section(fitted: Fitted) -> Section | None:
     if not warnings:
         return None
     sentence = "The promises hold on average over the classes, and some classes fare worse."
-    return Section("weak_classes", "Classes at risk", sentence, notes=warnings, warnings=warnings)
+    step = NextStep("Add photos of the classes at risk.", "The warnings name them.")
+    return Section(
+        "weak_classes",
+        "Classes at risk",
+        sentence,
+        notes=warnings,
+        warnings=warnings,
+        next_steps=[step],
+    )
 
 
 def _often_wrong(fitted: Fitted) -> list[str]:
@@ -48,9 +57,13 @@ def _often_wrong(fitted: Fitted) -> list[str]:
     def above_target(rows: Ints, classes: Ints) -> dict[str, str]:
         """The worst first, each with its share."""
         each = [rows[places] for places in rows_by_value(classes[rows])]
+        each = [own for own in each if wrong[own].sum() >= _LEAST_MISTAKES]
         rates = [(split.classes[classes[own[0]]], split.rate(wrong, own)) for own in each]
         above = [(name, one) for name, one in rates if one and one.low > target]
-        return {name: briefly(one) for name, one in sorted(above, key=lambda pair: -pair[1].value)}
+        return {
+            name: f"{briefly(one)} of {one.n:,}"
+            for name, one in sorted(above, key=lambda pair: -pair[1].value)
+        }
 
     def named(shares: dict[str, str]) -> str:
         return listed([f"{name} ({share})" for name, share in shares.items()], 5)

@@ -1,6 +1,7 @@
 """The report in a real browser, at a phone's width unless a test says otherwise."""
 
 import re
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -192,6 +193,15 @@ def test_printed_tables_keep_their_headings_and_columns_in_8_points(page, writte
     assert not page.locator("#table-gates").is_visible()
 
 
+def test_a_matrix_of_long_names_does_not_shrink_the_printed_page(page, tmp_path):
+    x, y = clusters(15, 6)
+    cache = from_arrays(x, [f"a class with a long name {label}" for label in y])
+    page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
+    first_page = zlib.decompressobj().decompress(page.pdf(format="A4").split(b"stream\n")[1])
+    scales = [float(scale) for scale in re.findall(rb"([\d.]+) 0 0 \S+ \S+ \S+ cm", first_page)]
+    assert scales[0] * scales[1] == pytest.approx(0.75, abs=0.01)  # points to a CSS pixel
+
+
 def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(page, tmp_path):
     x, y = clusters(210, 4, width=32, noise=0.3)
     x[y == 209] = x[:16:4] + 0.3 * np.random.default_rng(1).normal(size=(4, 32))
@@ -222,8 +232,8 @@ def test_a_notebook_shows_the_page(page, written):
 
 
 def test_a_rerun_decodes_only_a_photo_that_has_changed(cache, tmp_path, monkeypatch):
-    decoded, shrink = [], thumbnails._shrink
-    monkeypatch.setattr(thumbnails, "_shrink", lambda one: decoded.append(one.file) or shrink(one))
+    decoded, shrink = [], thumbnails.shrink
+    monkeypatch.setattr(thumbnails, "shrink", lambda one: decoded.append(one.file) or shrink(one))
     study = open_study(cache)
     write_report(study, tmp_path)
     Image.new("RGB", (64, 48)).save(changed := decoded[0])
