@@ -119,8 +119,8 @@ def _bad_rows(matrix: Matrix, start: int) -> str:
 
 
 def by_blocks(
-    function: Callable[[Floats], Floats], values: Matrix | ArrayLike, width: int | None = None
-) -> Floats:
+    function: Callable[[Floats], NDArray[Any]], values: Matrix | ArrayLike, width: int | None = None
+) -> NDArray[Any]:
     """Apply a row-wise function, checking first that the matrix is `width` wide."""
     matrix = as_matrix(values)
     if width is not None and matrix.shape[1] != width:

@@ -9,7 +9,7 @@ from .cross_fitting import CrossFit, cross_fit, single_fit
 from .data import Data
 from .errors import DataError
 from .head_fitting import Head
-from .strays import find_strays
+from .strays import NO_STRAYS, Strays, find_strays
 from .temperature import Calibration, Temperature, calibrate
 from .threads import Run
 
@@ -35,20 +35,21 @@ def source_rows(head: Head, source: Source) -> Ints:
     """Rows of a class that the head has not learnt are left out: no threshold can help them."""
     mask = head.data.shifted if source == Source.SHIFTED else head.data.calibration
     mask = mask & head.can_predict_label
-    mask[head.strays] = False
+    mask[head.strays.found] = False
     return np.flatnonzero(mask)
 
 
-def stray_rows(head: Head) -> Ints:
+def stray_rows(head: Head) -> Strays:
     """Among the rows that fit the gate or set its threshold."""
     data, plain = head.data, head.for_training_mix()
     held_out = data.calibration | (data.train & (data.labels == data.train_labels))
     rows = data.sample(np.flatnonzero(held_out & head.can_predict_label), MAX_CALIBRATION_ROWS)
     if data.n_classes < 2 or not data.calibration[rows].any():
-        return rows[:0]
+        return NO_STRAYS
     logits, labels = plain.logits(rows)[:], data.labels[rows]
     p = calibrate(logits, labels).calibrator.probabilities(logits)[np.arange(len(rows)), labels]
-    return rows[find_strays(Rows(data.features, rows), labels, p)]
+    strays = find_strays(Rows(data.features, rows), labels, p)
+    return Strays(rows[strays.found], rows[strays.suspected], rows[strays.doubtful])
 
 
 def possible_sources(head: Head) -> list[Source]:
@@ -58,7 +59,7 @@ def possible_sources(head: Head) -> list[Source]:
     return [Source.VALIDATION, Source.SHIFTED] if enough else [Source.VALIDATION]
 
 
-def threshold_rows(head: Head, source: Source | None) -> list[Ints]:
+def promised_rows(head: Head, source: Source | None) -> list[Ints]:
     """The sets of rows on each of which a threshold must hold, with the first source's first.
 
     A source with too few calibration rows for a promise of its own joins the first.
@@ -70,6 +71,12 @@ def threshold_rows(head: Head, source: Source | None) -> list[Ints]:
     apart = [part for part in later if can_cross_fit(data, part)]
     first = np.setdiff1d(rows, np.concatenate(apart)) if apart else rows
     return [first, *apart, *([source_rows(head, source)] if source == Source.SHIFTED else [])]
+
+
+def threshold_rows(head: Head, source: Source | None) -> list[Ints]:
+    """`promised_rows`, for the gate."""
+    row_sets = promised_rows(head, source)
+    return [rows[~np.isin(rows, head.strays.suspected)] for rows in row_sets]
 
 
 def choose_source(head: Head, asked: Source | None, run: Run) -> Source | None:

@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import thresholds as fitting
 from .arrays import Floats
-from .calibration_rows import Source, choose_source, fit_calibrations, stray_rows, threshold_rows
+from .calibration_rows import (
+    Source,
+    choose_source,
+    fit_calibrations,
+    promised_rows,
+    stray_rows,
+    threshold_rows,
+)
 from .covariance import class_means
 from .cross_fitting import CrossFit, combine, single_fit
 from .data import Data
@@ -69,7 +76,8 @@ class Classifier(Estimator):
     seed: of the folds.
 
     After `fit`, `layer_` is all that an export serves, and `held_out_` has an answer for each row
-    from a fit that did not see it or its group.
+    from a fit that did not see it or its group. An export is verified on rows that are generated
+    from `class_means_` and the features' `std_`.
     """
 
     def __init__(
@@ -97,7 +105,7 @@ class Classifier(Estimator):
         classes, labels = encode_labels(y, len(features))
         self.fit_split(split_rows(features, labels, groups, self.seed), classes)
         self._remember_columns(X)
-        self.class_means_ = class_means(features, labels, normalize=False)
+        self.class_means_, self.std_ = class_means(features, labels, False), features.std(axis=0)
         return self
 
     def fit_split(
@@ -122,11 +130,11 @@ class Classifier(Estimator):
         # The head, and a temperature for its probabilities.
         head, heads = fit_heads(data, head_kind, run)
         head = heads[head.kind] = without_credit_for_corrections(head, run)
-        if len(strays := run(stray_rows, head)):
+        if len((strays := run(stray_rows, head)).found):
             head = heads[head.kind] = replace(head, strays=strays)
         source = choose_source(head, source, run)
         calibrations = run(fit_calibrations, head, source)
-        row_sets = threshold_rows(head, source)
+        row_sets = promised_rows(head, source)
 
         # Classes that must not be missed send doubtful answers to review.
         guards = run(fit_reviews, head, calibrations, row_sets, missed, bool(self.max_error))
@@ -140,7 +148,8 @@ class Classifier(Estimator):
         if max_outside is not None:
             gate_thresholds = fitting.fit_outside_thresholds(data, gate.held_out, max_outside)
         else:
-            gate_thresholds = fitting.fit_gate_thresholds(data, *scores, row_sets, self.accept)
+            rows = threshold_rows(head, source)
+            gate_thresholds = fitting.fit_gate_thresholds(data, *scores, rows, self.accept)
         accepted = fitting.accepted_rows(gate_thresholds, *scores)
 
         # Prediction sets and the cut-off for review, on the rows that the gate accepts.
@@ -214,7 +223,7 @@ class Classifier(Estimator):
         shares = np.array([given.get(number, 0.0) for number in range(len(classes))])
         if len(lacking := classes[~((shares > 0) & (shares < math.inf))]):
             raise DataError(f"class_mix gives no share for the class {lacking.tolist()[0]!r}")
-        return shares / float(shares.sum())
+        return np.asarray(shares / shares.sum())
 
 
 def _by_class(values: Mapping[Any, float], classes: NDArray[Any], name: str) -> dict[int, float]:

@@ -156,7 +156,7 @@ class Data:
     @property
     def is_large(self) -> bool:
         """Whether the training rows are too many for the probe to hold, so that it streams them."""
-        return np.count_nonzero(self.train) > self._most_probe_rows
+        return int(np.count_nonzero(self.train)) > self._most_probe_rows
 
     @property
     def _most_probe_rows(self) -> int:

@@ -97,6 +97,10 @@ def encode_labels(y: ArrayLike | None, rows: int) -> tuple[NDArray[Any], Ints]:
         labels = labels.ravel()
     if labels.shape != (rows,):
         raise DataError(f"y should be a 1d array of {rows} labels, not of the shape {labels.shape}")
+    if labels.dtype.kind in "OU" and any(
+        one is None or one != one for one in np.asarray(y, object).flat
+    ):
+        raise DataError("Unknown label type: y has missing labels")
     if labels.dtype.kind in "fc" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise DataError("Unknown label type: y holds continuous values, NaN or infinity")
     try:

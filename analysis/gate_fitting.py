@@ -27,7 +27,7 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
     own = unused = linear.rows(rows[:0])
     if data.own_head and data.own_head.known.all():
         own, unused = data.own_head.used, data.own_head.unused
-    rows = rows[~np.isin(rows, head.strays)]
+    rows = rows[~np.isin(rows, head.strays.doubtful)]
     train, outside = rows[data.train[rows]], rows[data.outside_classes[rows] >= 0]
     return GateInputs(
         train=Rows(data.features, train),
@@ -62,7 +62,9 @@ def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
     gates = cross_fit(fit, rows, _gate_folds(data))
     if not isinstance(gates.final_fit, WeightedSum):
         return gates
-    inside = data.sample(np.setdiff1d(np.flatnonzero(data.calibration), head.strays), BANK_ROWS)
+    inside = data.sample(
+        np.setdiff1d(np.flatnonzero(data.calibration), head.strays.doubtful), BANK_ROWS
+    )
     terms = np.empty((len(data), len(gates.final_fit.scales)))
     for gate, places in gates.by_fold(inside):
         features = Rows(data.features, inside[places])

@@ -1,6 +1,6 @@
 """Fit the head, and give each row the logits of a fit that did not see it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from .cross_fitting import CrossFit, single_fit
 from .data import Data
 from .heads import ABSENT_LOGIT, LinearHead
 from .probe_tuning import TunedProbe, cross_fit_probe, tune_probe, tuning_rows
+from .strays import NO_STRAYS, Strays
 from .temperature import fit_temperature
 from .threads import Run
 
@@ -26,15 +27,12 @@ class HeadKind(StrEnum):
 
 @dataclass(frozen=True)
 class Head:
-    """A cross-fitted linear head, with the data that it was fitted on.
-
-    strays: rows that it shows to be of none of the classes. They fit no gate and no threshold.
-    """
+    """A cross-fitted linear head, the data that it was fitted on, and the strays in that."""
 
     data: Data
     kind: HeadKind
     fits: CrossFit[LinearHead]
-    strays: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
+    strays: Strays = NO_STRAYS
 
     @property
     def learnt(self) -> Mask:
@@ -101,9 +99,7 @@ def without_credit_for_corrections(head: Head, run: Run) -> Head:
     return replace(head, fits=CrossFit([*folds, *fits, final], fold_of))
 
 
-def fit_heads(
-    data: Data, asked: HeadKind | None, run: Run
-) -> tuple[Head, dict[HeadKind, Head]]:
+def fit_heads(data: Data, asked: HeadKind | None, run: Run) -> tuple[Head, dict[HeadKind, Head]]:
     """The head to serve, and with it the two heads that it combines, where the data has them."""
     own, heads = data.own_head, {}
     if own and own.known.all():

@@ -99,7 +99,12 @@ class Thresholds:
         accepted = gate_score <= self.gate
         rivalled = has_rival(p, columns, predicted, self.review_probabilities)
         sure = (p.max(axis=1) >= self.min_confidence) & ~rivalled
-        return lac_sets(p, -self.min_set_probabilities[columns]), accepted, accepted & sure, rivalled
+        return (
+            lac_sets(p, -self.min_set_probabilities[columns]),
+            accepted,
+            accepted & sure,
+            rivalled,
+        )
 
 
 def has_rival(p: Floats, columns: Ints, predicted: Ints, review_probabilities: Floats) -> Mask:

@@ -7,9 +7,6 @@ from .arrays import Floats, Ints
 
 # The longest link inside a cluster, on unit-length rows, and its share of the link out of it.
 MAX_LINK, MAX_LINK_SHARE = 0.6, 0.7
-# A large part of a class that lies close together is likelier a kind within the class. To count as
-# one burst, its spread must be under this share of the usual spread of a class.
-MAX_BURST_SPREAD = 0.25
 MAX_ROWS_AT_ONCE = 4000
 _CHANCE = 1e-4
 _LARGE_SHARE, _LARGE_ROWS = 0.25, 8
@@ -28,19 +25,20 @@ def connected(first: Ints, second: Ints, count: int) -> Ints:
     return root
 
 
-def cluster_near_copies(unit: Floats, class_spread: float, class_rows: int | None = None) -> Ints:
+def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | None = None) -> Ints:
     """For each row of one class, the first row of its cluster.
 
     unit: (rows, width), less the mean of all classes and at unit length. A cluster is a branch of
     the single-linkage tree whose own links are short, and much shorter than its link to the rest of
     the class. Unlike a k-th neighbour, that gap shows at any size, and for a video that drifts.
+    A cluster that holds much of the class must also have a spread under `burst_spread`.
     """
     from scipy.cluster.hierarchy import linkage  # slow to import, and a rerun never needs it
     from scipy.spatial.distance import squareform
 
     n, class_rows = len(unit), class_rows or len(unit)
     if n > MAX_ROWS_AT_ONCE:
-        return _in_two_parts(unit, class_spread, class_rows)
+        return _in_two_parts(unit, burst_spread, class_rows)
     square = unit @ unit.T
     square *= -2
     square += 2
@@ -57,10 +55,10 @@ def cluster_near_copies(unit: Floats, class_spread: float, class_rows: int | Non
     by_chance = _CHANCE ** (1 / (ways * np.sqrt(sizes - 1)))
     found = (inside <= MAX_LINK) & (inside < np.minimum(by_chance, MAX_LINK_SHARE) * outside[n:])
     large = sizes > min(class_rows / 2, max(_LARGE_SHARE * class_rows, _LARGE_ROWS))
-    for node in np.flatnonzero(found & large):
+    for node in np.flatnonzero(found & large).tolist():
         rows = _leaves(branches, n + node)
         spread = np.quantile(square[rows[:: -(-len(rows) // 256)]][:, rows], 0.75)
-        found[node] = spread < MAX_BURST_SPREAD * class_spread
+        found[node] = spread < burst_spread
     within = np.append(np.zeros(n, bool), found)
     for node in range(n - 2, -1, -1):
         within[branches[node]] |= within[n + node]
@@ -75,7 +73,7 @@ def _leaves(branches: Ints, node: int) -> Ints:
     return np.array([one for one in nodes if one < n])
 
 
-def _in_two_parts(unit: Floats, class_spread: float, class_rows: int) -> Ints:
+def _in_two_parts(unit: Floats, burst_spread: float, class_rows: int) -> Ints:
     """Cut across the widest spread, where the middle half of the rows lies thinnest."""
     spread = unit - unit.mean(axis=0)
     axis = spread[np.einsum("ij,ij->i", spread, spread).argmax()]
@@ -83,7 +81,7 @@ def _in_two_parts(unit: Floats, class_spread: float, class_rows: int) -> Ints:
     order, quarter, roots = np.argsort(along), len(unit) // 4, np.empty(len(unit), np.intp)
     cut = quarter + 1 + np.diff(along[order])[quarter:-quarter].argmax()
     for part in (np.sort(order[:cut]), np.sort(order[cut:])):
-        roots[part] = part[cluster_near_copies(unit[part], class_spread, class_rows)]
+        roots[part] = part[cluster_near_copies(unit[part], burst_spread, class_rows)]
     return roots
 
 

@@ -91,9 +91,7 @@ def tune_probe(data: Data) -> CrossFit[TunedProbe]:
     return cross_fit(tune, train, data.folds)
 
 
-def cross_fit_probe(
-    data: Data, tuned: CrossFit[TunedProbe]
-) -> CrossFit[TunedProbe]:
+def cross_fit_probe(data: Data, tuned: CrossFit[TunedProbe]) -> CrossFit[TunedProbe]:
     """Add a probe for each fold of the training rows, where `tune_probe` gave only the final."""
     probe = tuned.final_fit
     if len(tuned.fits) > 1:

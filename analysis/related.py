@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Floats, Ints, Matrix, each_block, loaded, rows_by_value, unit_rows
+from .arrays import Floats, Ints, Matrix, each_block, loaded, rows_by_value
 from .covariance import class_means
 from .near_copies import cluster_near_copies, connected
 from .runs import find_runs, pair_distances
 from .threads import spread
+
+# A large part of a class that lies close together is likelier a kind within the class. To count as
+# one burst, its spread must be under this share of the usual spread of a class.
+_MAX_BURST_SPREAD = 0.25
 
 
 @dataclass(frozen=True)
@@ -28,18 +32,25 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
     """
     unit = loaded(features)
     centre = unit.mean(axis=0, dtype=np.float64).astype(unit.dtype)
-    each_block(lambda rows, block: unit.__setitem__(rows, unit_rows(block - centre)), unit)
+    unit -= centre
+    lengths = np.sqrt(np.einsum("ij,ij->i", unit, unit))
+    unit /= np.where(lengths > 0, lengths, 1)[:, None]
     members, nearest = rows_by_value(labels), _nearest_class(unit, labels)
-    spreads = [np.quantile(pair_distances(unit, rows), 0.75) for rows in members if len(rows) > 1]
-    class_spread = float(np.median(spreads)) if spreads else 0.0
+    sized = [rows for rows in members if len(rows) > 1]
+    spreads = [np.quantile(pair_distances(unit[rows]), 0.75) for rows in sized] or [0.0]
+    # A class that lies far from the rest only looks tight at unit length, so bursts are judged by
+    # distances before that scaling.
+    sizes = [float(lengths[rows].mean()) for rows in sized] or [0.0]
+    usual_spread = float(np.median(np.multiply(spreads, sizes)))
 
     def search(label: int) -> Ints:
         """A copy under another label lies nearest to the same class as its original."""
         rows = np.union1d(members[label], np.flatnonzero(nearest == label))
-        return np.stack([rows, rows[cluster_near_copies(unit[rows], class_spread)]])
+        limit = _MAX_BURST_SPREAD * usual_spread / (float(lengths[members[label]].mean()) or 1)
+        return np.stack([rows, rows[cluster_near_copies(unit[rows], limit)]])
 
     first, second = np.concatenate(spread(search, range(len(members))), axis=1)
-    runs = find_runs(unit, rows_by_value(sequences), class_spread)
+    runs = find_runs(unit, rows_by_value(sequences), float(np.median(spreads)))
     return Related(connected(first, second, len(unit)), runs)
 
 

@@ -77,7 +77,7 @@ def _limit(wrong: Floats, rows: int, independent: float, target: float) -> float
     """
     if independent < rows_to_prove(target):
         return ALWAYS
-    allowed = int(allowed_failures(independent, target) * rows / independent)
+    allowed = int(allowed_failures(np.array(independent), target) * rows / independent)
     if len(wrong) <= allowed:
         return NOT_GUARDED
     limit = 0.999 * float(np.sort(wrong)[allowed])  # so that rounding cannot miss that row too
@@ -88,9 +88,11 @@ def _rare_classes(data: Data, rows: Ints) -> list[int]:
     """Far rarer than the largest class, and with too few rows to show that they are not missed."""
     if not len(rows):
         return []
-    counts = np.bincount(data.labels[rows], 1 / data.group_sizes(rows, by_class=True), data.n_classes)
+    counts = np.bincount(
+        data.labels[rows], 1 / data.group_sizes(rows, by_class=True), data.n_classes
+    )
     rare = counts < _RARE_SHARE_OF_LARGEST * counts.max()
-    return np.flatnonzero(rare & (counts < _RARE_ROWS)).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(rare & (counts < _RARE_ROWS)).tolist()
 
 
 def _rare_factor(balanced: Floats, answered_as_rare: Mask) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import bdtrik, betainc, pdtr
 
 from .arrays import Floats, Ints, Mask
 from .intervals import effective_rows
@@ -13,6 +13,7 @@ from .intervals import effective_rows
 FAILURE_CHANCE = 0.1
 NEVER = 2.0  # a cut-off that no confidence reaches
 _STEPS = 40
+_SURPRISES = 0.2  # of the target: mistakes that no confidence foretells, such as wrong labels
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def choose_cutoffs(
 
     Learn then Test (Angelopoulos et al., 2021): binomial tests from strict cut-offs to loose ones,
     stopping at the first that fails. The first test must be chosen without the labels, so it is
-    the one that would pass most clearly if every confidence were true. `weights` gives each row's
+    the one that is likeliest to pass if every confidence is true. `weights` gives each row's
     share in use, where that differs from its share here.
     """
     if not len(confidence):
@@ -55,7 +56,8 @@ def choose_cutoffs(
     sizes = _effective_sizes(correct[order], groups[order], counts) / weight_of_mistake.clip(1)
     found = []
     for target in targets:
-        start = int(_p_value(expected * sizes, sizes, target).argmin())
+        allowed, wrong = allowed_failures(sizes, target), sizes * (expected + _SURPRISES * target)
+        start = int(np.where(allowed < 0, -1 / sizes, pdtr(allowed.clip(0), wrong)).argmax())
         passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
         if passed := np.logical_and.accumulate(passes[start:]).sum():
             found.append(Cutoff(float(values[start + passed - 1])))
@@ -69,10 +71,10 @@ def rows_to_prove(target: float) -> int:
     return math.ceil(math.log(FAILURE_CHANCE) / math.log1p(-target))
 
 
-def allowed_failures(rows: float, target: float) -> int:
+def allowed_failures(rows: Floats, target: float) -> Floats:
     """The most failures among `rows` that still show a rate under `target`; -1 if even 0 do not."""
-    failures = np.arange(math.ceil(rows * target) + 1)
-    return int(np.count_nonzero(_p_value(failures, rows, target) <= FAILURE_CHANCE)) - 1
+    most = np.floor(np.nan_to_num(bdtrik(FAILURE_CHANCE, rows, target)))
+    return np.where(_p_value(np.zeros_like(rows), rows, target) <= FAILURE_CHANCE, most, -1)
 
 
 def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
@@ -89,7 +91,7 @@ def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
     return counts / (1 + (effect - 1) * mates / (mates[-1] or 1))  # type: ignore[no-any-return]
 
 
-def _p_value(wrong: Floats | Ints, rows: Floats | float, target: float) -> Floats:
+def _p_value(wrong: Floats, rows: Floats, target: float) -> Floats:
     """P(Binomial(rows, target) <= wrong), for counts that need not be whole."""
     return betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - target)  # type: ignore[no-any-return]
 

@@ -1,25 +1,28 @@
 """Runs of related photos: video frames, bursts and augmented copies lie together in file order.
 
-No limit on similarity finds them all, but their order gives them away. Take the distance between
-two neighbouring files, and its rank among all pairs of their class. Between independent photos that
-rank is uniform, and within a run it is low.
+No limit on similarity finds them all, but their order gives them away. Take the distance from each
+file to the next, and its rank among the distances of other pairs of the class. Between independent
+photos that rank is uniform, and within a run it is low.
 """
 
 import numpy as np
 
 from .arrays import Floats, Ints
 
+# Whether order matters is judged against files at most this far apart, since a class may be sorted
+# by kind, such as dogs by breed, and a kind is not a run. It is a quarter of the class, in bounds.
+_WINDOW = 12, 20
 _SAMPLE_ROWS = 128
-# Order counts as related when the mean rank is this many standard errors under a half, and under
-# the second limit too: a slight likeness of neighbours is common, and flatters nothing.
-_STANDARD_ERRORS, _MAX_MEAN_RANK = 3.5, 0.4
+# Order matters when the mean rank is this many standard errors under a half, and under the second
+# limit too: a slight likeness of neighbours is common, and flatters little.
+_STANDARD_ERRORS, _MAX_MEAN_RANK = 3.5, 0.38
 # Neighbours this close are never parted: by rank, or as a share of the usual spread of a class.
-_CLOSE_RANK, _CLOSE_SHARE = 0.15, 0.5
+_CLOSE_RANK, _CLOSE_SHARE = 0.15, 0.65
 
 
-def pair_distances(unit: Floats, rows: Ints) -> Floats:
-    """Between all pairs of `rows`, or between the pairs of a random sample of them."""
-    sample = unit[np.random.default_rng(0).permutation(rows)[:_SAMPLE_ROWS]]
+def pair_distances(unit: Floats) -> Floats:
+    """Between all pairs of the unit-length rows, or of a random sample of them."""
+    sample = unit[np.random.default_rng(0).permutation(len(unit))[:_SAMPLE_ROWS]]
     return _distances((sample @ sample.T)[np.triu_indices(len(sample), 1)])
 
 
@@ -30,19 +33,18 @@ def _distances(cosines: Floats) -> Floats:
 def find_runs(unit: Floats, sequences: list[Ints], class_spread: float) -> Ints:
     """For each unit-length row, the first row of its run. A sequence lists rows in file order."""
     runs, sequences = np.arange(len(unit)), [rows for rows in sequences if len(rows) > 2]
-    steps = [_distances(np.einsum("ij,ij->i", unit[r[1:]], unit[r[:-1]])) for r in sequences]
-    ranks = [_ranks(one, pair_distances(unit, r)) for one, r in zip(steps, sequences, strict=True)]
-    # A short sequence cannot show that it is related, so all of them together may.
-    all_related = bool(ranks) and _is_related(np.concatenate(ranks))
-    for rows, step, rank in zip(sequences, steps, ranks, strict=True):
-        if not (_is_related(rank) or (all_related and rank.mean() < _MAX_MEAN_RANK)):
-            continue
-        # Half of the steps between two runs rank above a half, and hardly any others do.
-        boundaries = np.argsort(-rank, kind="stable")[: 2 * np.count_nonzero(rank > 0.5)]
-        close = (rank < _CLOSE_RANK) | (step < _CLOSE_SHARE * class_spread)
-        starts = np.sort(np.append(0, boundaries[~close[boundaries]] + 1))
-        runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
+    ranks = [_ranks_among_nearby(unit[rows]) for rows in sequences]
+    # A short sequence cannot show that its order matters, so all of them together may.
+    all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
+    for rows, own in zip(sequences, ranks, strict=True):
+        if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
+            starts = _run_starts(unit[rows], class_spread)
+            runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
     return runs
+
+
+def _steps(unit: Floats) -> Floats:
+    return _distances(np.einsum("ij,ij->i", unit[1:], unit[:-1]))
 
 
 def _ranks(values: Floats, among: Floats) -> Floats:
@@ -52,5 +54,24 @@ def _ranks(values: Floats, among: Floats) -> Floats:
     return (below + above) / (2 * len(among))
 
 
-def _is_related(ranks: Floats) -> bool:
-    return bool(ranks.mean() < min(0.5 - _STANDARD_ERRORS / np.sqrt(12 * len(ranks)), _MAX_MEAN_RANK))
+def _ranks_among_nearby(unit: Floats) -> Floats:
+    window, nearby = int(np.clip(len(unit) / 4, *_WINDOW)), []
+    for start in range(0, len(unit), _SAMPLE_ROWS):
+        block = unit[start : start + _SAMPLE_ROWS + window]
+        cosines = block[:_SAMPLE_ROWS] @ block.T
+        lags = np.arange(len(block)) - np.arange(len(cosines))[:, None]
+        nearby.append(_distances(cosines[(lags > 0) & (lags <= window)]))
+    return _ranks(_steps(unit), np.concatenate(nearby))
+
+
+def _order_matters(ranks: Floats) -> bool:
+    by_chance = 0.5 - _STANDARD_ERRORS / np.sqrt(12 * len(ranks))
+    return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
+
+
+def _run_starts(unit: Floats, class_spread: float) -> Ints:
+    """Half of the steps between two runs rank above a half, and hardly any others do."""
+    ranks = _ranks(steps := _steps(unit), pair_distances(unit))
+    boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
+    close = (ranks < _CLOSE_RANK) | (steps < _CLOSE_SHARE * class_spread)
+    return np.sort(np.append(0, boundaries[~close[boundaries]] + 1))

@@ -13,7 +13,7 @@ def scrambled(keys: Keys, seed: int = 0) -> Keys:
     z = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return z ^ z >> np.uint64(31)
+    return np.asarray(z ^ z >> np.uint64(31))
 
 
 def row_keys(features: Matrix) -> Keys:
@@ -26,7 +26,7 @@ def row_keys(features: Matrix) -> Keys:
     return np.concatenate(each_block(hashed, features))
 
 
-def rank_within(strata: Ints, keys: Keys) -> Ints:
+def rank_within(strata: Ints, keys: Keys | Floats) -> Ints:
     """Each row's place, from 0, among the rows of its stratum when they are sorted by key."""
     order = np.lexsort((keys, strata))
     ranks = np.empty(len(order), np.intp)

@@ -1,42 +1,66 @@
 """Strays: photos of none of the classes that lie in a class's folder all the same.
 
 They are far from every class, but so are some good photos. What tells them apart is the label: a
-model can predict a good photo's, and not a stray's. So the rows are ranked by distance, and the
-farthest are strays as far down as their labels are no more predictable than a random draw.
+model can predict a good photo's, and not a stray's.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
+from scipy.special import bdtrc
 
 from .arrays import Floats, Ints, Matrix, Rows, each_block, unit_rows
 from .covariance import class_means
+from .splitting import rank_within
 
-_MAX_SHARE = 0.1
-_STRAY_SHARE_OF_TAIL = 0.75
-_LABEL_NOISE = 0.1  # bounds what one wrong label can count for
-_MIN_LOG_EVIDENCE = 1.5
-_REACH = 2  # strays thin out among good photos, so the search goes this many times as far
-
-
-def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> Ints:
-    """The rows that are strays, farthest first. label_probability: calibrated, and held out."""
-    shares = np.bincount(labels)[labels] / len(labels)
-    stray_odds = 1 / (_LABEL_NOISE + (1 - _LABEL_NOISE) * label_probability / shares)
-    if len(believed := np.flatnonzero(stray_odds < 1)) < 2 or len(labels) * _MAX_SHARE < 1:
-        return believed[:0]
-    farthest = np.argsort(_closeness(features, labels, believed), kind="stable")
-    farthest = farthest[: int(_MAX_SHARE * len(labels))]
-    ratios = 1 - _STRAY_SHARE_OF_TAIL + _STRAY_SHARE_OF_TAIL * stray_odds[farthest]
-    if (evidence := np.log(ratios).cumsum()).max() < _MIN_LOG_EVIDENCE:
-        return believed[:0]
-    count = int(evidence.argmax()) + 1
-    prior_odds = np.where(np.arange(_REACH * count) < count, 3.0, 1.0)[: len(farthest)]
-    farthest = farthest[: len(prior_odds)]
-    return farthest[prior_odds * stray_odds[farthest] > 1]
+_FAR = 0.02  # a row is far if only this share of the believable rows is farther
+# There are strays if unbelievable rows are far significantly more often than hard photos would be.
+_FAR_BY_CHANCE, _ALPHA, _LEAST_SHARE = 0.05, 0.01, 0.005
+_DOUBTFUL_PROBABILITY, _MAX_DOUBTFUL_SHARE = 0.5, 0.25
 
 
-def _closeness(features: Matrix, labels: Ints, believed: Ints) -> Floats:
-    """The cosine to the nearest mean of the `believed` rows of a class."""
-    means = unit_rows(class_means(Rows(features, believed), labels[believed], normalize=True))
+@dataclass(frozen=True)
+class Strays:
+    """Three sets of rows, each within the next. All are empty if no stray was found.
+
+    found: plainly strays, farthest first. They set no temperature, threshold or prediction set.
+    suspected: with the rows whose label is less likely than a guess. These set no gate threshold.
+    doubtful: with the rows whose label is in any doubt. These do not fit the gate, because a few
+        strays are enough to let in everything like them.
+    """
+
+    found: Ints
+    suspected: Ints
+    doubtful: Ints
+
+
+NO_STRAYS = Strays(*np.zeros((3, 0), np.intp))
+
+
+def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> Strays:
+    """label_probability: calibrated, and from a fit that did not see the row."""
+    sizes = np.bincount(labels)[labels]
+    believable = label_probability > sizes / len(labels)
+    if believable.all() or not believable.any():
+        return NO_STRAYS
+    closeness = _closeness(features, labels, np.flatnonzero(believable))
+    far = ~believable & (closeness < np.quantile(closeness[believable], _FAR))
+    chance = bdtrc(far.sum() - 1, np.count_nonzero(~believable), _FAR_BY_CHANCE)
+    if chance > _ALPHA or far.mean() < _LEAST_SHARE:
+        return NO_STRAYS
+    # Some strays get their label by luck: with two classes, half of them.
+    luck, order = float(sizes.mean()) / len(labels), np.argsort(closeness, kind="stable")
+    far[order[believable[order]][: round(far.sum() * min(luck / (1 - luck), 1))]] = True
+    weakest = rank_within(labels, label_probability) < _MAX_DOUBTFUL_SHARE * sizes - 1
+    doubtful = far | (weakest & (label_probability < _DOUBTFUL_PROBABILITY))
+    return Strays(
+        order[far[order]], np.flatnonzero(far | (doubtful & ~believable)), np.flatnonzero(doubtful)
+    )
+
+
+def _closeness(features: Matrix, labels: Ints, believable: Ints) -> Floats:
+    """The cosine to the nearest mean of the `believable` rows of a class."""
+    means = unit_rows(class_means(Rows(features, believable), labels[believable], normalize=True))
     return np.concatenate(
         each_block(lambda _, block: (unit_rows(block) @ means.T).max(axis=1), features)
     )

@@ -62,7 +62,10 @@ def fit_gate_thresholds(
         allowances = np.zeros(data.n_classes, np.float32)
         if not parts:
             return ClassThresholds(Threshold(ACCEPT_ALL, 0.0, 0), {}, allowances)
-        each = [interpolated_threshold(scores[p], accept, data.group_size(p), data.weights(p)) for p in parts]
+        each = [
+            interpolated_threshold(scores[p], accept, data.group_size(p), data.weights(p))
+            for p in parts
+        ]
         common = max(each, key=lambda one: one.value)
         refused = scores > common.value
         for label, rows in _failed_classes(data, parts[0], refused, accept).items():
@@ -90,7 +93,7 @@ def accepted_rows(thresholds: CrossFit[ClassThresholds], scores: Floats, predict
     """Whether each row passes the gate threshold that it did not set."""
     limits = np.array([fit.common.value for fit in thresholds.fits], np.float32)
     allowances = np.stack([fit.by_class for fit in thresholds.fits])
-    return scores - allowances[thresholds.fold_of, predicted] <= limits[thresholds.fold_of]  # type: ignore[no-any-return]
+    return scores - allowances[thresholds.fold_of, predicted] <= limits[thresholds.fold_of]
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def predict_calibration_rows(
 ) -> CalibrationRows:
     data = head.data
     row_sets = [data.sample(rows, MAX_CALIBRATION_ROWS) for rows in row_sets]
-    strays = head.strays[data.calibration[head.strays]]
+    strays = head.strays.found[data.calibration[head.strays.found]]
     rows = _joined([*row_sets, strays])
     logits = head.logits(rows)[:]
 
@@ -162,7 +165,9 @@ def fit_set_thresholds(
         scores[rows], correct[rows] = -predictions.label_probability, predictions.correct
 
         def threshold(of: Ints) -> Threshold:
-            return set_threshold(scores[of], accepted[of], coverage, data.group_size(of), data.weights(of))
+            return set_threshold(
+                scores[of], accepted[of], coverage, data.group_size(of), data.weights(of)
+            )
 
         if not (parts := _outside_fold(data, given.row_sets, fold)):
             return ClassThresholds(Threshold(-1.0, 0.0, 0), {}, np.ones(data.n_classes, np.float32))

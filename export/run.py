@@ -86,8 +86,10 @@ def _export_classifier(classifier: Classifier, out: Path) -> Export:
         rows = np.random.default_rng(0).permutation(len(held_out.groups))
         metadata = _metadata(classifier, rows[~np.isnan(held_out.gate_score[rows])])
         graph = compose(None, layer, metadata).SerializeToString()
-        features = trials.generated_features(classifier.class_means_, _FEATURE_ROWS)
-        spread = float(np.std(layer.answer(features).gate_score))
+        features = trials.generated_features(
+            classifier.class_means_, classifier.std_, _FEATURE_ROWS
+        )
+        spread = float(np.std(layer.answer(features).gate_score)) or 1.0
         passed = [check_last_layer(graph, layer, spread, features, "generated rows")]
         (output.draft / GRAPH_NAME).write_bytes(seal(graph))
         write_companions(output.draft)

@@ -53,11 +53,11 @@ def photos_at_hand(study: Study, most: int) -> list[Path]:
     return found
 
 
-def generated_features(class_means: Floats, count: int) -> Floats:
+def generated_features(class_means: Floats, std: Floats, count: int) -> Floats:
     """Rows on and beyond the lines between class means, so that every decision occurs."""
     random = np.random.default_rng(0)
     start, end = class_means[random.integers(len(class_means), size=(2, count))]
-    noise = random.normal(size=start.shape) * random.random((count, 1)) * class_means.std()
+    noise = random.normal(size=start.shape) * random.random((count, 1)) * 2 * std
     return np.asarray(start + random.random((count, 1)) * (end - start) + noise, np.float32)
 
 

@@ -2,7 +2,7 @@
 
 The distance keeps unrelated pictures out. A class that resembles the known ones lies among them,
 but points at none, and the other two terms see that. Where the backbone has outputs for the classes
-and for other things, those are better evidence, so the blend gets as much weight as they have skill.
+and for other things, those are better evidence, and the blend's weight is their skill.
 """
 
 from dataclasses import dataclass

@@ -126,7 +126,9 @@ class _Photos:
                     )
                 return int(rows[0])
         for folder in (self._folder, Path()):
-            if (row := self._by_file.get(os.path.realpath(folder / _readings(path)[-1]))) is not None:
+            if (
+                row := self._by_file.get(os.path.realpath(folder / _readings(path)[-1]))
+            ) is not None:
                 return row
         raise InputError(
             f"the cache has no photo {path!r}. Give paths as the report does, such as "

@@ -33,7 +33,8 @@ def find_groups(
     given: the group column. A photo that it gives a group is in no run.
     """
     rows, sources = cache.rows, pd.factorize(cache.rows["source"])[0]
-    copies = runs = everyone = np.arange(len(rows))
+    everyone: Ints = np.arange(len(rows))
+    copies = runs = everyone
     searched = np.flatnonzero(kinds >= 0) if asked.near_copies else everyone[:0]
     if not isinstance(features, np.ndarray) and len(searched) > _MAX_SEARCHED_ROWS:
         place = rank_within(kinds[searched], searched.astype(np.uint64))

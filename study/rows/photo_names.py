@@ -35,5 +35,5 @@ def unique_paths(rows: pd.DataFrame) -> pd.Series:
 
 def label_names(rows: pd.DataFrame, split: Split) -> NDArray[np.object_]:
     """Each row's class after aliases and corrections, or else its label as given."""
-    classes = np.array(split.classes, object)
+    classes = np.array([*split.classes, ""], object)
     return np.where(split.labels >= 0, classes[split.labels], rows["label"].to_numpy(object))

@@ -68,7 +68,7 @@ def assign_roles(
     idle = [row for row in notes.corrected_rows if taught[row] >= 0 and not trains[row]]
     notes.idle_labels = dict(Counter(rows["source"].iloc[idle]))
 
-    if isinstance(features, np.ndarray):  # the folds that a bare Classifier would make
+    if crossed:  # the folds that a bare Classifier would make
         keys = memo(row_keys, features)
     keys = scrambled(keys, settings.seed)
     split = Split(
@@ -126,7 +126,9 @@ def _classes_without_labels(cache: Cache, corrections: dict[int, Correction]) ->
     """Those of `extract --names`, and any more that the corrections name."""
     names = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
     known = ClassIndex(names)
-    return in_natural_order([*names, *(n for n in named_classes(corrections) if known.find(n) is None)])
+    return in_natural_order(
+        [*names, *(n for n in named_classes(corrections) if known.find(n) is None)]
+    )
 
 
 def _learnt_from(cache: Cache, settings: Settings) -> Mask:
@@ -163,8 +165,13 @@ def _correct(
             notes.corrected_rows.append(row)
         if dropped[row]:
             roles[row] = Role.IGNORED if unlabelled else roles[row]
-        elif one.chosen == RANDOM or (unlabelled and not one.chosen and sources[row] not in unfinished):
-            labels[row], roles[row] = taught[row], Role.SHIFTED if taught[row] >= 0 else Role.OUTSIDE
+        elif one.chosen == RANDOM or (
+            unlabelled and not one.chosen and sources[row] not in unfinished
+        ):
+            labels[row], roles[row] = (
+                taught[row],
+                Role.SHIFTED if taught[row] >= 0 else Role.OUTSIDE,
+            )
         elif unlabelled and taught[row] >= 0 and may_train[row]:
             labels[row], roles[row] = taught[row], Role.PICKED
     return taught, dropped

@@ -169,7 +169,10 @@ def _promises(fitted: Fitted) -> list[_Promise]:
     wrong, max_outside, promises = ~held_out.correct, settings.gate.max_outside, []
     for subset, rows in each_source(fitted.study).items():
         share = partial(
-            _share_in_use, fitted, subset, np.setdiff1d(np.flatnonzero(rows), fitted.head.strays)
+            _share_in_use,
+            fitted,
+            subset,
+            np.setdiff1d(np.flatnonzero(rows), fitted.head.strays.found),
         )
         if target := settings.confidence.max_error:
             measured = share(wrong, held_out.automatic)

@@ -11,7 +11,7 @@ _MOST_SHOWN = 300
 def section(fitted: Fitted) -> Section | None:
     """A stray that the user has corrected or left out is settled."""
     corrected = set(fitted.study.notes.corrected_rows)
-    if not (strays := [row for row in fitted.head.strays.tolist() if row not in corrected]):
+    if not (strays := [row for row in fitted.head.strays.found.tolist() if row not in corrected]):
         return None
     sentence = (
         f"Among the labelled photos, {counted(len(strays), 'seems', 'seem')} to show none of the "

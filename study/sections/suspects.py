@@ -21,7 +21,7 @@ _NOISE_ROWS_TIMES_CLASSES = 600_000
 def section(fitted: Fitted) -> Section | None:
     study, split, held_out = fitted.study, fitted.split, fitted.held_out
     usable = fitted.head.can_predict_label & ~split.has(Role.LEAKED)
-    usable[fitted.head.strays] = False
+    usable[fitted.head.strays.found] = False
     harder = _harder_sources(fitted, usable)
     checked = np.flatnonzero(usable & ~study.cache.rows["source"].isin(harder).to_numpy())
     if fitted.source is None and not split.has(Role.TEST)[checked].any():

@@ -10,12 +10,14 @@ import pytest
 onnx = pytest.importorskip("onnx")
 
 from helpers import clusters, json_lines, make_cache, run, save_checkpoint, write_photos
+from lastlayer import Classifier
 from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.gates.weighted_sum import WeightedSum
 from lastlayer.analysis.temperature import Temperature
 from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.export import export_model
 from lastlayer.export import run as exporter
+from lastlayer.export.verify import Pairing, check_alike
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.rows.split import Role
@@ -288,3 +290,41 @@ def test_the_folder_is_sealed_quiet_and_names_its_gpl_code(tmp_path):
     graph.write_bytes(graph.read_bytes().replace(weight, bytes(len(weight))))
     with pytest.raises(ValueError, match="damaged"):
         Model(tmp_path)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_classifier_exports_its_own_answers(tmp_path, classes):
+    x, y = clusters(classes, 150, noise=1.5)
+    guarded = {10: 0.03} if classes > 1 else None
+    classifier = Classifier(0.1, max_missed=guarded).fit(x, 10 + y)
+    export_model(classifier, tmp_path)
+    new = clusters(classes, 200, noise=2, seed=1)[0]
+    expected, served = classifier.answer(new), Model(tmp_path).answer_features(new)
+    assert [one["decision"] for one in served] == expected.decision.tolist()
+    assert [one["top"][0]["label"] for one in served] == expected.label.astype(str).tolist()
+    assert expected.rivalled.any() == (classes > 1) and not expected.accepted.all()
+    assert "Right on test photos" in (tmp_path / "MODEL_CARD.md").read_text()
+
+
+def test_a_single_photo_a_class_exports_and_is_always_reviewed(tmp_path):
+    x, y = clusters(3, 1)
+    export_model(Classifier().fit(x, y), tmp_path)
+    assert {one["decision"] for one in Model(tmp_path).answer_features(x + 0.1)} == {"review"}
+    with pytest.raises(ValueError, match="not fitted"):
+        export_model(Classifier(), tmp_path)
+
+
+@pytest.mark.parametrize(("method", "stored"), [("knn", True), ("auto", False)])
+def test_the_export_and_the_card_say_what_training_data_they_hold(tmp_path, method, stored):
+    done = export_model(open_study(make_cache(each=30), Settings(gate=Gate(method))), tmp_path)
+    for text in (done.summary, (tmp_path / "MODEL_CARD.md").read_text()):
+        assert "class means" in text and ("features of 120 training photos" in text) == stored
+
+
+def test_a_change_of_precision_may_not_move_the_gates_decisions():
+    x, y = clusters(each=50)
+    answers = Classifier().fit(x, y).answer(x)
+    names, refusing = ["a photo"] * 200, replace(answers, accepted=np.arange(200) >= 10)
+    check_alike(Pairing(names, y, answers, answers), "int8", "")
+    with pytest.raises(ValueError, match="changes too much"):
+        check_alike(Pairing(names, y, refusing, answers), "int8", "")

@@ -32,6 +32,8 @@ CHANGES = {
     "roles.home": "away",
     "roles.outside": ("90",),
     "roles.unseen": ("zzz",),
+    "roles.learn_from": ("away",),
+    "confidence.max_missed": {"90": 0.05},
     "roles.ignore": ("away",),
     "splits.validation": 0.3,
     "splits.test": 0.3,

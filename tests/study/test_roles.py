@@ -146,7 +146,7 @@ def test_own_rows_are_matched_by_id_or_by_an_unambiguous_name():
     outputs = Outputs(["crane", "crane", "pug, pug-dog"], ["n00000001", "n00000002", "n00000003"])
     assert match_outputs(["Pug_dog", "n00000002-whatever", "n00000001"], outputs) == ([2, 1, 0], "")
     for labels in (["crane", "pug"], ["pug", "pug-dog"], ["pug", "cat"]):
-        assert match_outputs(labels, outputs)[0] is None
+        assert match_outputs(labels, outputs)[0].count(-1) == 1
 
 
 @pytest.mark.parametrize(
@@ -185,3 +185,53 @@ def test_study_file_with_bom_and_crlf_and_paths_relative_to_it(tmp_path):
     assert read_settings(tmp_path / "s.toml") == replace(
         Settings(), cache=tmp_path / "a" / "c.h5", seed=3
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"gate": {"acept": 0.9}}, "nearest is 'gate.accept'"),
+        ({"gate": {"accept": "0.9"}}, "gate.accept must be a number"),
+        ({"head": "prob"}, "nearest is 'probe'"),
+        ({"slices": "site"}, "must be a list"),
+        ({"seed": 1.5}, "must be a whole number"),
+        ({"confidence": {"max_missed": {"ant": 1}}}, "between 0 and 1"),
+    ],
+)
+def test_settings_from_python_are_checked_like_a_file(given, cause):
+    with pytest.raises(ValueError, match=cause):
+        Settings(**given)
+
+
+def test_a_dict_or_a_list_stands_for_a_section_or_a_tuple():
+    assert Settings(roles={"ignore": ["a"]}) == Settings(roles=Roles(ignore=("a",)))
+
+
+@pytest.mark.parametrize("path", [r"C:\data\a.h5", r"new\table.h5"])
+def test_backslashes_in_double_quotes_are_named(tmp_path, path):
+    (tmp_path / "s.toml").write_text(f'seed = 1\ncache = "{path}"')
+    with pytest.raises(ValueError, match="line 2 has backslashes"):
+        read_settings(tmp_path / "s.toml")
+
+
+def test_group_ids_that_restart_in_each_source_leak_nothing():
+    cache = make_cache(each=30, shifted=15, group=[*np.arange(120) // 3, *np.arange(60) // 3])
+    split = open_study(cache).split
+    assert split.has(Role.SHIFTED).sum() == 60 and len(set(split.groups)) == 60
+
+
+def test_near_copies_among_outside_photos_count_once():
+    cache = make_cache(each=30, outside=40)
+    features = cache.features.copy()
+    features[121:160:2] = features[120:160:2] + 0.01
+    assert len(set(open_study(replace(cache, features=features)).split.groups[120:])) == 20
+
+
+def test_frames_are_ordered_by_number_across_split_folders():
+    x, y = clusters(2, 15, 128, noise=6)
+    frames = np.repeat(x, 8, axis=0) + 5 * np.random.default_rng(1).normal(size=(240, 128))
+    split = np.where(np.arange(240) % 4, "train", "test")
+    columns = {"split": split, "path": [f"{part}/{n}.jpg" for n, part in enumerate(split)]}
+    cache = from_arrays(frames, np.repeat(y, 8), columns=columns)
+    shuffled = cache.select(np.random.default_rng(0).permutation(240))
+    assert open_study(shuffled).notes.leaked[Role.TEST] > 55

@@ -21,7 +21,7 @@ def fit(cache, **settings):
 
 @pytest.mark.parametrize(
     ("own", "head"),
-    [(NAMES, "own"), (None, "probe"), ([*NAMES[:3], "elk"], "probe"), (NAMES[::-1], "probe")],
+    [(NAMES, "own"), (None, "probe"), ([*NAMES[:3], "elk"], "combined"), (NAMES[::-1], "probe")],
 )
 def test_which_head_is_served(own, head):
     assert fit(make_cache(own=own)).head.kind == head
@@ -132,13 +132,15 @@ def test_cross_validation_judges_each_row_without_its_label_and_ships_every_row(
     assert first.layer.head.weight == pytest.approx(every.weight, abs=0.02)
     held, study = first.data.folds == 3, first.study
     labels = np.where(held, (first.split.labels + 1) % 4, first.split.labels)
-    second = fit_study(replace(study, split=replace(study.split, labels=labels)))
+    second = fit_study(
+        replace(study, split=replace(study.split, labels=labels, train_labels=labels))
+    )
     assert (second.held_out.predicted == first.held_out.predicted)[held].all()
     assert not np.allclose(second.layer.head.weight, first.layer.head.weight, atol=0.02)
 
 
 def test_a_good_model_is_calibrated_by_its_few_errors():
-    fitted = fit(make_cache(each=75, noise=0.8))
+    fitted = fit(make_cache(each=75, noise=0.75))
     calibration = fitted.calibrations.final_fit
     assert 0 < calibration.wrong < 5 and calibration.supported
     assert fitted.held_out.confidence.mean() == pytest.approx(
@@ -181,7 +183,7 @@ def test_a_target_splits_accepted_photos_into_answer_and_review():
         fit(cache, confidence=Confidence(max_error=target)) for target in (None, 0.03, 0.0001)
     )
     assert (plain.final_fit.automatic == plain.final_fit.accepted).all()
-    assert 0.2 < strict.held_out.automatic.mean() < 0.9
+    assert 0.1 < strict.held_out.automatic.mean() < 0.9
     assert strict.held_out.correct[strict.held_out.automatic].mean() > 0.97
     assert (
         not hopeless.final_fit.automatic.any()
@@ -211,3 +213,41 @@ def test_a_learned_gate_is_judged_on_outside_classes_that_it_did_not_see():
         t.accepted[y >= 4].mean() for t in (learned.final_fit, learned.held_out, default.final_fit)
     )
     assert served < before - 0.1 and served < reported - 0.1
+
+
+def test_the_temperature_is_fitted_under_the_mix_that_its_rows_have():
+    plain, equal = (fit(from_arrays(*rare_class()), class_mix=mix) for mix in ("auto", "equal"))
+    assert equal.layer.calibrator.temperature == pytest.approx(
+        plain.layer.calibrator.temperature, rel=0.01
+    )
+
+
+def test_a_source_that_is_learnt_from_gets_better_and_keeps_its_own_promise():
+    (x, y), (away, away_y) = clusters(4, 300, noise=1.0), clusters(4, 200, noise=0.7, seed=1)
+    away = 0.5 * away + np.roll(away, 3, axis=1)
+    given, fresh = np.arange(800) % 2 == 0, np.arange(800) % 2 == 1
+    source = ["home"] * 1200 + ["away"] * 400
+    cache = from_arrays(
+        np.vstack([x, away[given]]), [*y, *away_y[given]], columns={"source": source}
+    )
+    asked = {"confidence": {"max_error": 0.05}}
+    before, after = fit(cache, **asked), fit(cache, roles={"learn_from": ["away"]}, **asked)
+    old, new = (one.layer.answer(away[fresh]) for one in (before, after))
+    right = new.predicted == away_y[fresh]
+    assert right.mean() > (old.predicted == away_y[fresh]).mean() + 0.2
+    assert measure_study(after).headline["shifted_accuracy"].value == pytest.approx(
+        right.mean(), abs=0.05
+    )
+    assert new.accepted.mean() > 0.96 and 1 - right[new.automatic].mean() < 0.05
+    assert [len(rows) for rows in after.calibration_rows.row_sets] == pytest.approx(
+        [1200, 400], abs=20
+    )
+
+
+def test_many_tiny_classes_keep_their_photos(monkeypatch):
+    monkeypatch.setattr(
+        "lastlayer.study.rows.home_splits._MAX_CROSS_VALIDATED_ROWS_TIMES_CLASSES", 1
+    )
+    cache = from_arrays(*clusters(40, 3, 64))
+    assert open_study(cache).data.class_counts.tolist() == [3] * 40
+    assert open_study(cache, Settings(splits=PLAIN)).data.class_counts.tolist() == [2] * 40

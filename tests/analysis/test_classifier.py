@@ -1,0 +1,128 @@
+import io
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from helpers import ROOT, clusters, modules_after
+from lastlayer import Classifier, LastLayer
+from lastlayer.analysis import data as bounds
+from lastlayer.analysis import records
+from lastlayer.analysis.gates import METHODS
+from lastlayer.cache import from_arrays
+from lastlayer.study import Settings, fit_study, open_study
+
+X, Y = clusters(3, 60, noise=1.5)
+NEW = clusters(3, 50, noise=2, seed=1)[0]
+
+
+@pytest.mark.filterwarnings("ignore:Estimator Classifier does not inherit")
+@parametrize_with_checks([Classifier()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_it_works_inside_scikit_learn():
+    pipeline = make_pipeline(StandardScaler(), Classifier())
+    assert cross_val_score(pipeline, X, Y, cv=2).mean() > 0.8
+    search = GridSearchCV(Classifier(), {"accept": [0.9, 0.95]}, cv=2, scoring="neg_log_loss")
+    assert -0.6 < search.fit(X, Y).best_score_ < 0
+    copy = clone(Classifier(0.05, max_missed={"a": 0.1}))
+    assert repr(copy) == "Classifier(max_error=0.05, max_missed={'a': 0.1})"
+
+
+def test_labels_keep_their_type_and_order():
+    x, y = clusters(12, 10, noise=0.3)
+    numbers = Classifier().fit(x.tolist(), y.tolist())
+    assert numbers.classes_.tolist() == list(range(12)) and (numbers.predict(x) == y).all()
+    table, names = pd.DataFrame(x).add_prefix("f"), pd.Series(y % 2).map({0: "b", 1: "a"})
+    named = Classifier().fit(table, names)
+    assert named.classes_.tolist() == ["a", "b"] and named.predict(table)[0] == "b"
+    with pytest.raises(ValueError, match="differ in name or order"):
+        named.predict(table.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("params", "arguments", "cause"),
+    [
+        ({"max_error": 5}, (Y,), "between 0 and 1"),
+        ({"max_missed": {7: 0.1}}, (Y,), "names 7, which is not among the labels"),
+        ({"max_missed": 0.1}, (Y,), "a share by label"),
+        ({"class_mix": {0: 1, 1: 1}}, (Y,), "no share for the class 2"),
+        ({"gate": "kNN"}, (Y,), "unknown gate"),
+        ({}, (Y, Y[:5]), "as many groups"),
+        ({}, (["a", None] * 90,), "missing labels"),
+        ({}, (["a", np.nan] * 90,), "missing labels"),
+    ],
+)
+def test_bad_arguments_are_named(params, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        Classifier(**params).fit(X, *arguments)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(180) // 3])
+def test_a_study_of_the_same_rows_gives_the_same_answers(groups):
+    bare = Classifier(max_error=0.1).fit(X, Y, groups)
+    cache = from_arrays(X, Y, columns={} if groups is None else {"group": groups})
+    study = fit_study(open_study(cache, Settings(confidence={"max_error": 0.1}))).classifier
+    for ours, theirs in [(bare.answer(NEW), study.answer(NEW)), (bare.held_out_, study.held_out_)]:
+        assert (ours.decision == theirs.decision).all() and len(set(ours.decision)) == 3
+        assert ours.confidence == pytest.approx(theirs.confidence, abs=1e-5)
+
+
+def test_no_row_is_answered_by_a_fit_that_saw_its_group():
+    random = np.random.default_rng(0)
+    order, patients = random.permutation(200), np.repeat(np.arange(50), 4)
+    x = (random.normal(size=(50, 64))[patients] + random.normal(size=(200, 64)))[order]
+    y, patients = patients[order] % 2, patients[order]
+    assert Classifier().fit(x, y).held_out_.correct.mean() > 0.7
+    assert Classifier().fit(x, y, [f"p{n}" for n in patients]).held_out_.correct.mean() < 0.62
+
+
+def test_streamed_rows_are_held_out_too(monkeypatch):
+    monkeypatch.setattr(bounds, "_MAX_PROBE_ROWS", 100)
+    x, y = np.random.default_rng(0).normal(size=(600, 200)), np.arange(600) % 2
+    held_out = Classifier().fit(x, y).held_out_
+    assert held_out.correct.mean() < 0.56 and held_out.accepted.mean() > 0.96
+
+
+@pytest.mark.parametrize("gate", sorted(METHODS.keys() - {"log_odds", "blend", "learned"}))
+def test_a_layer_is_saved_and_loaded_without_pickle(gate, monkeypatch):
+    names = np.array(["ant", "bee", "cow"], object)[Y]
+    layer, file = Classifier(0.1, gate=gate).fit(X, names).layer_, io.BytesIO()
+    monkeypatch.setattr(pickle, "dump", None)
+    layer.save(file)
+    before, after = layer.answer(NEW), LastLayer.load(io.BytesIO(file.getvalue())).answer(NEW)
+    assert all(np.array_equal(one, vars(after)[name]) for name, one in vars(before).items())
+
+
+def test_a_stored_layer_still_opens():
+    answers = LastLayer.load(ROOT / "tests/stored/layer-1.npz").answer(
+        np.vstack([X, -X[:1] + 9 * np.eye(16)[:1]])
+    )
+    assert (answers.label[:-1] == Y).mean() > 0.9 and answers.decision[-1] == "refuse"
+
+
+def test_other_files_are_refused(tmp_path):
+    layer = Classifier().fit(X, Y).layer_
+    (tmp_path / "text.npz").write_text("no layer")
+    records.save(tmp_path / "newer.npz", layer, format=2)
+    records.save(tmp_path / "head.npz", layer.head)
+    records.save(tmp_path / "foreign.npz", replace(layer, gate=pytest.param(1)))
+    causes = {"text": "damaged", "newer": "upgrade", "head": "no LastLayer", "foreign": "damaged"}
+    for name, cause in causes.items():
+        with pytest.raises(ValueError, match=cause):
+            LastLayer.load(tmp_path / f"{name}.npz")
+
+
+def test_the_top_level_imports_only_what_is_used():
+    assert "numpy" not in modules_after("import lastlayer")
+    code = "from lastlayer import Classifier\nClassifier().fit([[0], [1], [2], [3]], [0, 0, 1, 1])"
+    assert not modules_after(code) & {"pandas", "h5py", "sklearn", "onnxruntime"}
