@@ -36,21 +36,23 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
     lengths = np.sqrt(np.einsum("ij,ij->i", unit, unit))
     unit /= np.where(lengths > 0, lengths, 1)[:, None]
     members, nearest = rows_by_value(labels), _nearest_class(unit, labels)
-    sized = [rows for rows in members if len(rows) > 1]
-    spreads = [np.quantile(pair_distances(unit[rows]), 0.75) for rows in sized] or [0.0]
-    # A class that lies far from the rest only looks tight at unit length, so bursts are judged by
-    # distances before that scaling.
-    sizes = [float(lengths[rows].mean()) for rows in sized] or [0.0]
-    usual_spread = float(np.median(np.multiply(spreads, sizes)))
+    spreads = [
+        np.quantile(pair_distances(unit[rows]), 0.75) * lengths[rows].mean()
+        for rows in members
+        if len(rows) > 1
+    ]
+    # The usual spread of a class, as each row's own scaling to unit length shows it. Otherwise a
+    # class that lies far from the rest would look like a burst.
+    usual_spread = np.median(spreads or [0]) / np.maximum(lengths, 1e-30)
 
     def search(label: int) -> Ints:
         """A copy under another label lies nearest to the same class as its original."""
         rows = np.union1d(members[label], np.flatnonzero(nearest == label))
-        limit = _MAX_BURST_SPREAD * usual_spread / (float(lengths[members[label]].mean()) or 1)
+        limit = _MAX_BURST_SPREAD * float(np.median(usual_spread[members[label]]))
         return np.stack([rows, rows[cluster_near_copies(unit[rows], limit)]])
 
     first, second = np.concatenate(spread(search, range(len(members))), axis=1)
-    runs = find_runs(unit, rows_by_value(sequences), float(np.median(spreads)))
+    runs = find_runs(unit, rows_by_value(sequences), usual_spread)
     return Related(connected(first, second, len(unit)), runs)
 
 

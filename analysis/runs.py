@@ -30,15 +30,18 @@ def _distances(cosines: Floats) -> Floats:
     return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
-def find_runs(unit: Floats, sequences: list[Ints], class_spread: float) -> Ints:
-    """For each unit-length row, the first row of its run. A sequence lists rows in file order."""
+def find_runs(unit: Floats, sequences: list[Ints], usual_spread: Floats) -> Ints:
+    """For each unit-length row, the first row of its run. A sequence lists rows in file order.
+
+    usual_spread: for each row, the distance between independent photos of a typical class.
+    """
     runs, sequences = np.arange(len(unit)), [rows for rows in sequences if len(rows) > 2]
     ranks = [_ranks_among_nearby(unit[rows]) for rows in sequences]
     # A short sequence cannot show that its order matters, so all of them together may.
     all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
     for rows, own in zip(sequences, ranks, strict=True):
         if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
-            starts = _run_starts(unit[rows], class_spread)
+            starts = _run_starts(unit[rows], float(np.median(usual_spread[rows])))
             runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
     return runs
 
@@ -69,9 +72,9 @@ def _order_matters(ranks: Floats) -> bool:
     return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
 
 
-def _run_starts(unit: Floats, class_spread: float) -> Ints:
+def _run_starts(unit: Floats, usual_spread: float) -> Ints:
     """Half of the steps between two runs rank above a half, and hardly any others do."""
     ranks = _ranks(steps := _steps(unit), pair_distances(unit))
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
-    close = (ranks < _CLOSE_RANK) | (steps < _CLOSE_SHARE * class_spread)
+    close = (ranks < _CLOSE_RANK) | (steps < _CLOSE_SHARE * usual_spread)
     return np.sort(np.append(0, boundaries[~close[boundaries]] + 1))
