@@ -16,8 +16,9 @@ _SAMPLE_ROWS = 128
 # Order matters when the mean rank is this many standard errors under a half, and under the second
 # limit too: a slight likeness of neighbours is common, and flatters little.
 _STANDARD_ERRORS, _MAX_MEAN_RANK = 3.5, 0.38
-# Neighbours this close are never parted: by rank, or as a share of the usual spread of a class.
-_CLOSE_RANK, _CLOSE_SHARE = 0.15, 0.65
+# Neighbours under this rank are never parted. Where hardly a step looks like a boundary, the class
+# may be one video, and steps under this share of a class's usual spread are not parted either.
+_CLOSE_RANK, _CLOSE_SHARE, _FEW_BOUNDARIES = 0.15, 0.65, 0.08
 
 
 def pair_distances(unit: Floats) -> Floats:
@@ -76,5 +77,7 @@ def _run_starts(unit: Floats, usual_spread: float) -> Ints:
     """Half of the steps between two runs rank above a half, and hardly any others do."""
     ranks = _ranks(steps := _steps(unit), pair_distances(unit))
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
-    close = (ranks < _CLOSE_RANK) | (steps < _CLOSE_SHARE * usual_spread)
+    close = ranks < _CLOSE_RANK
+    if np.mean(ranks > 0.5) < _FEW_BOUNDARIES:
+        close |= steps < _CLOSE_SHARE * usual_spread
     return np.sort(np.append(0, boundaries[~close[boundaries]] + 1))

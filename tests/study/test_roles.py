@@ -223,7 +223,7 @@ def test_group_ids_that_restart_in_each_source_leak_nothing():
 def test_near_copies_among_outside_photos_count_once():
     cache = make_cache(each=30, outside=40)
     features = cache.features.copy()
-    features[121:160:2] = features[120:160:2] + 0.01
+    features[140:160] = features[120:140] + 0.01
     assert len(set(open_study(replace(cache, features=features)).split.groups[120:])) == 20
 
 
