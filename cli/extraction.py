@@ -66,10 +66,14 @@ def extract(
             return False
         return True
 
-    # Unlabelled photos are a fair start, unless their labels seem to be somewhere else.
-    if is_pile := (rows["label"] == "").all() and (asked.names or not photos.other_readings):
-        say("No photo has a label, so there are no roles yet.")
-    makes_a_study = not is_pile and passes(lambda cache: roles_in_words(preview(cache, settings)))
+    def roles(cache: Cache) -> str:
+        if (cache.rows["label"] != "").any():
+            return roles_in_words(preview(cache, settings))
+        if photos.other_readings and not asked.names:  # the labels seem to be somewhere else
+            raise InputError("no photo has a label")
+        return "No photo has a label, so there are no roles yet."
+
+    makes_a_study = passes(roles) and (rows["label"] != "").any()
     for remark in () if settings.splits.group else group_remarks(photos.extra):
         say(remark)
     if dry_run or target is None:

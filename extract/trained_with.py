@@ -86,11 +86,6 @@ def checked(given: dict[str, Any]) -> TrainedWith:
     return settings
 
 
-def refuse_others(settings: TrainedWith, usable: Sequence[str], model: str) -> None:
-    if others := [name for name in settings if name in _SETTINGS and name not in usable]:
-        raise InputError(f"--trained-with {others[0]} does not apply to {model}")
-
-
 def crop_fraction(side: int, resized: int) -> float:
     """The fraction from which `Preprocessing`, rounding down, gets `resized` back."""
     fraction = side / resized

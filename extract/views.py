@@ -2,13 +2,11 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFilter
 
 from lastlayer.cache.errors import InputError
-from lastlayer.serve_min.pixels import Preprocessing
 
 View = dict[str, Any]
 FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
@@ -42,15 +40,6 @@ def parse_view(settings: Sequence[str]) -> View:
         if not least <= view[name] <= most:
             raise InputError(wanted)
     return dict(sorted(view.items()))
-
-
-def preprocessing_under(view: View, spec: Preprocessing) -> Preprocessing:
-    return replace(
-        spec,
-        interpolation=view.get("filter", spec.interpolation),
-        height=view.get("size", spec.height),
-        width=view.get("size", spec.width),
-    )
 
 
 def alter(image: Image.Image, view: View) -> Image.Image:

@@ -16,7 +16,7 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import located
 from lastlayer.extract.options import SHORT_NAMES
 from lastlayer.extract.pixel_rules import with_recorded_rules
-from lastlayer.extract.trained_with import TrainedWith
+from lastlayer.extract.trained_with import PREPROCESSING, TrainedWith, preprocessing_as
 from lastlayer.extract.views import View
 from lastlayer.serve_min.pixels import Preprocessing
 
@@ -83,10 +83,17 @@ class Request:
     earlier: Recipe | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)
 
-    def settings(self, defaults: TrainedWith) -> TrainedWith:
+    def settings(self, defaults: TrainedWith, *also_usable: str) -> TrainedWith:
         """The user's settings, over those of the earlier rows or else over `defaults`."""
+        if others := sorted(self.trained_with.keys() - {*PREPROCESSING, *also_usable}):
+            raise InputError(f"--trained-with {others[0]} does not apply to this kind of model")
         before = self.earlier.trained_with if self.earlier else defaults
         return dict(sorted((before | self.trained_with).items()))
+
+    def viewed(self, spec: Preprocessing) -> Preprocessing:
+        """`spec` with the view's size and filter."""
+        size = {"size": [self.view["size"]] * 2} if "size" in self.view else {}
+        return preprocessing_as(self.view | size, spec)
 
     def path(self, prefix: str = "") -> Path:
         """The file or folder that the model names, or where --checkpoint says it has moved."""

@@ -14,14 +14,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.trained_with import (
-    PREPROCESSING,
-    TrainedWith,
-    checked,
-    refuse_others,
-    stated_preprocessing,
-)
-from lastlayer.extract.views import preprocessing_under
+from lastlayer.extract.trained_with import TrainedWith, checked, stated_preprocessing
 from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
@@ -57,7 +50,6 @@ class OnnxBackbone(Backbone):
     def __init__(self, request: Request) -> None:
         self.checkpoint = path = request.path()
         self.name, self.view = path.name, request.view
-        refuse_others(request.trained_with, (*PREPROCESSING, "channels"), self.name)
         if not path.is_file():
             raise InputError(f"there is no file {path}; if it moved, name it with --checkpoint")
         with _blaming(path):
@@ -65,8 +57,8 @@ class OnnxBackbone(Backbone):
             check_weights_fit(self.name, sum(len(one.raw_data) for one in model.graph.initializer))
             metadata = {one.key.casefold(): one.value for one in model.metadata_props}
             entry, recorded = _input_of(model), _recorded_preprocessing(metadata)
-            self.trained_with = request.settings(recorded)
-            self.spec = preprocessing_under(self.view, _preprocessing(self.trained_with, entry))
+            self.trained_with = request.settings(recorded, "channels")
+            self.spec = request.viewed(_preprocessing(self.trained_with, entry))
             self.weights_digest = hashlib.sha256(model.graph.SerializeToString()).hexdigest()
             layer = self._cut(model, entry)
         if recorded and _preprocessing(recorded, entry) != _preprocessing(self.trained_with, entry):

@@ -10,13 +10,7 @@ import torch
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
 from lastlayer.extract.options import DEFAULT_MODEL
-from lastlayer.extract.trained_with import (
-    PREPROCESSING,
-    TrainedWith,
-    preprocessing_as,
-    refuse_others,
-)
-from lastlayer.extract.views import preprocessing_under
+from lastlayer.extract.trained_with import TrainedWith, preprocessing_as
 from lastlayer.serve_min.pixels import Preprocessing
 
 from . import OTHER_WAYS, Backbone, Request, torchvision_models
@@ -78,7 +72,7 @@ class TimmBackbone(TorchBackbone):
         _, height, width = config["input_size"]
         resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
         spec = Preprocessing(height, width, *resizing, tuple(config["mean"]), tuple(config["std"]))
-        self.spec = spec = preprocessing_under(self.view, preprocessing_as(self.trained_with, spec))
+        self.spec = spec = request.viewed(preprocessing_as(self.trained_with, spec))
         self.identify(model)
         self.network = Features(model).eval()
         try:
@@ -99,8 +93,9 @@ class TimmBackbone(TorchBackbone):
 
     def _published(self, request: Request) -> Any:
         """By name, from the hub or from a folder that timm saved."""
-        refuse_others(request.trained_with, (*PREPROCESSING, "pool"), request.model)
-        self.trained_with = request.settings(_DINOV2 if "dinov2.lvd142m" in request.model else {})
+        self.trained_with = request.settings(
+            _DINOV2 if "dinov2.lvd142m" in request.model else {}, "pool"
+        )
         self.name, revision = request.name_and_revision()
         source, options = self.name, {"global_pool": self.trained_with.get("pool")}
         if self.name.startswith(LOCAL_MODEL):
@@ -124,8 +119,7 @@ class TimmBackbone(TorchBackbone):
 
     def _from_checkpoint(self, request: Request, saved: Checkpoint) -> Any:
         self.name, self.checkpoint = _architecture(request, saved), saved.path
-        refuse_others(request.trained_with, (*PREPROCESSING, "pool", "weights"), self.name)
-        settings = request.settings(saved.trained_with)
+        settings = request.settings(saved.trained_with, "pool", "weights")
         keywords = settings.get("model_kwargs", {})
         try:
             plain = timm.create_model(self.name, **keywords | {"num_classes": 0})
@@ -175,7 +169,7 @@ class TimmBackbone(TorchBackbone):
             layer = layer_of(classifier)
         if not (layer and reproduces(layer, features.numpy(), logits.numpy())):
             layer = None
-            if model.num_classes and "head" in request.settings(_JOINED_HEAD):
+            if model.num_classes and (not request.earlier or "head" in self.trained_with):
                 layer = take_off_head(model, lambda: model.forward_head(unpooled))
             if layer:
                 self.network.head_is_off = True

@@ -5,8 +5,7 @@ import torch
 from torchvision import models  # type: ignore[import-untyped]
 
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.trained_with import PREPROCESSING, refuse_others, stated_preprocessing
-from lastlayer.extract.views import preprocessing_under
+from lastlayer.extract.trained_with import stated_preprocessing
 
 from . import Request
 from .checkpoints import Checkpoint
@@ -31,15 +30,14 @@ class TorchvisionBackbone(TorchBackbone):
 
     def __init__(self, request: Request, saved: Checkpoint) -> None:
         self.name, self.checkpoint, self.view = request.model, saved.path, request.view
-        refuse_others(request.trained_with, (*PREPROCESSING, "weights"), self.name)
         own = models.get_model_weights(self.name).DEFAULT.transforms()
         stock = {"size": own.crop_size * 2, "resize": own.resize_size[0], "mean": own.mean}
         stock |= {"std": own.std, "filter": own.interpolation.value}
-        self.trained_with = settings = request.settings({})
+        self.trained_with = settings = request.settings({}, "weights")
         if {"size", "crop_pct"} & settings.keys():
             del stock["resize"]  # it would not suit another crop
         spec = stated_preprocessing(stock | settings, f"{saved.path.name} records no resize")
-        self.spec = preprocessing_under(self.view, spec)
+        self.spec = request.viewed(spec)
         keys = list(models.get_model(self.name).state_dict())
         state, remarks = saved.weights_for(keys, settings.get("weights"))
         self.network = model = models.get_model(self.name, num_classes=len(state[keys[-1]])).eval()

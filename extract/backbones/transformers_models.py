@@ -13,14 +13,7 @@ from PIL import Image
 
 from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.trained_with import (
-    PREPROCESSING,
-    crop_fraction,
-    preprocessing_as,
-    refuse_others,
-    stated_preprocessing,
-)
-from lastlayer.extract.views import preprocessing_under
+from lastlayer.extract.trained_with import crop_fraction, preprocessing_as, stated_preprocessing
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.pixels import Preprocessing
 
@@ -68,7 +61,6 @@ class TransformersBackbone(TorchBackbone):
     libraries = ("torch", "transformers")
 
     def __init__(self, request: Request) -> None:
-        refuse_others(request.trained_with, (*PREPROCESSING, "channels"), request.model)
         self.view, (self.name, revision) = request.view, request.name_and_revision()
         if request.checkpoint or request.path(PREFIX).is_dir():
             self.checkpoint = model_folder(request.path(PREFIX))
@@ -83,7 +75,7 @@ class TransformersBackbone(TorchBackbone):
         saved_as = (config.architectures or [""])[0]
         classifies = "ForImageClassification" in saved_as
         reads_text = config.model_type in _IMAGE_TEXT_TYPES and not classifies
-        self.trained_with = request.settings(_JOINT_SPACE if reads_text else {})
+        self.trained_with = request.settings(_JOINT_SPACE if reads_text else {}, "channels")
         joint_space, kind = "features" in self.trained_with, transformers.AutoModel
         if classifies:
             kind = getattr(transformers, saved_as, transformers.AutoModelForImageClassification)
@@ -98,13 +90,15 @@ class TransformersBackbone(TorchBackbone):
 
         processor = transformers.AutoImageProcessor.from_pretrained(source, backend="pil", **how)
         if own := _preprocessing(processor):
+            if "channels" in self.trained_with:
+                raise InputError(f"{self.name}'s processor sets its channels; leave channels= out")
             spec, blue_first = preprocessing_as(self.trained_with, own), _is_blue_first(processor)
             resized = (spec.height, spec.width) != (own.height, own.width) or "size" in self.view
         else:
             reason = f"{type(processor).__name__} does more than resize, crop and normalise"
             spec, resized = stated_preprocessing(self.trained_with, reason), True
             blue_first = self.trained_with.get("channels") == "bgr"
-        self.spec = preprocessing_under(self.view, spec)
+        self.spec = request.viewed(spec)
         self.network = Features(model, resized, blue_first, joint_space).eval()
         trial = trial_input(self.spec)
         with torch.no_grad():
