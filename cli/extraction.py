@@ -67,11 +67,10 @@ def extract(
         return True
 
     def roles(cache: Cache) -> str:
-        if (cache.rows["label"] != "").any():
-            return roles_in_words(preview(cache, settings))
-        if photos.other_readings and not asked.names:  # the labels seem to be somewhere else
-            raise InputError("no photo has a label")
-        return "No photo has a label, so there are no roles yet."
+        labels = set(cache.rows["label"]) - {""}
+        if len(labels) < 2 and photos.other_readings and not asked.names:
+            raise InputError("the photos have under two classes, and their labels may be elsewhere")
+        return roles_in_words(preview(cache, settings)) if labels else "No photo has a label yet."
 
     makes_a_study = passes(roles) and (rows["label"] != "").any()
     for remark in () if settings.splits.group else group_remarks(photos.extra):

@@ -76,8 +76,7 @@ def test_absent_photos_do_not_count_and_a_group_is_pointed_out(tmp_path):
     tree(tmp_path, "a{}.jpg")
     rows = [f"{name}{n}.jpg,{name},{n // 2},{n}" for name in "ab" for n in range(6)]
     (table := tmp_path / "p.csv").write_text("\n".join(["path,label,Patient ID,age", *rows]))
-    with pytest.raises(InputError, match="at least two"):
-        said(table)
+    assert "6 listed photos are absent" in said(table) and "6 rows, 1 classes" in said(table)
     tree(tmp_path, "b{}.jpg")
     assert '[splits] group = "Patient ID"' in said(table) and "'age'" not in said(table)
     (study := tmp_path / "s.toml").write_text('[splits]\ngroup = "Patient ID"')
@@ -106,11 +105,13 @@ def test_a_test_set_needs_a_head_that_knows_its_classes(tmp_path, tiny, capsys):
 
 
 def test_a_cache_that_report_refuses_is_still_updated(tmp_path, tiny, checkpoint):
-    photos, out = write_photos(tmp_path / "p", ["red"]), tmp_path / "c.h5"
+    photos, out = tmp_path / "p", tmp_path / "c.h5"
+    write_photos(photos / "train", ["tabby", "dog"], each=2)
+    write_photos(photos / "test", ["tabbyy"], each=1, seed=9)
     assert run("extract", photos, "--out", out, *tiny) == 1
     assert run("extract", photos, "--out", out, *tiny, "--no-check") == 0
-    write_photos(photos, ["red"], each=5)
+    write_photos(photos / "train", ["tabby"], each=3)
     cache = extract(
         str(photos), str(out), model=tiny[1], checkpoint=str(checkpoint), view="size=32"
     )
-    assert len(cache.rows) == 5
+    assert len(cache.rows) == 6
