@@ -97,16 +97,8 @@ def failed_classes(missed: Mask, labels: Ints, group_sizes: Floats, level: float
     return present[chance * len(present) < _FALSE_ALARMS].tolist()  # type: ignore[no-any-return]
 
 
-def lac_scores(probabilities: Floats, labels: Ints) -> Floats:
-    """Minus the true class's probability (Sadinle, Lei and Wasserman, 2019).
-
-    Their 1 - p ranks alike, but loses small probabilities to rounding.
-    """
-    return -probabilities[np.arange(len(labels)), labels]
-
-
 def lac_sets(probabilities: Floats, threshold: float | Floats) -> Mask:
-    """Every class that scores at most `threshold`, or its own, and always the top class."""
+    """Each class whose probability reaches its `threshold`, and always the top class."""
     top = probabilities == probabilities.max(axis=1, keepdims=True)
     return top | (probabilities >= _least(threshold))  # type: ignore[no-any-return]
 
@@ -117,7 +109,7 @@ def lac_nodes(add: AddNode, probabilities: str, threshold: float | Floats) -> st
 
 
 def _least(threshold: float | Floats) -> Floats:
-    return np.maximum(-np.asarray(threshold, np.float32), np.float32(LEAST_PROBABILITY))
+    return np.maximum(np.asarray(threshold, np.float32), np.float32(LEAST_PROBABILITY))
 
 
 def aps_scores(probabilities: Floats, labels: Ints, uniform: Floats) -> Floats:

@@ -100,7 +100,7 @@ class Thresholds:
         rivalled = has_rival(p, columns, predicted, self.review_probabilities)
         sure = (p.max(axis=1) >= self.min_confidence) & ~rivalled
         return (
-            lac_sets(p, -self.min_set_probabilities[columns]),
+            lac_sets(p, self.min_set_probabilities[columns]),
             accepted,
             accepted & sure,
             rivalled,
@@ -162,7 +162,7 @@ class LastLayer:
         return {
             "logits": logits,
             "probabilities": p,
-            "in_set": lac_nodes(add, p, -limits.min_set_probabilities),
+            "in_set": lac_nodes(add, p, limits.min_set_probabilities),
             "gate_score": score,
             "accepted": accepted,
             "automatic": add("And", accepted, add("And", sure, unrivalled)),

@@ -1,4 +1,4 @@
-"""Folds and blocks of rows side by side, for a caller that has set BLAS to one thread.
+"""Folds and blocks of rows side by side, for a caller that has limited BLAS to one thread.
 
 BLAS's own threads spin while they wait, which is ruinous on busy cores, and they leave all the
 work between two products to one core.

@@ -92,7 +92,7 @@ def _sets(
         fit: Calibration, lac: ClassThresholds, aps: float, of: Ints, block: slice, logits: Floats
     ) -> None:
         part, p = of[block], fit.calibrator.probabilities(logits)
-        in_set = lac_sets(p, -lac.by_class)
+        in_set = lac_sets(p, lac.by_class)
         covered[0, part] = in_set[np.arange(len(part)), labels[part]]
         sizes[0, part] = np.count_nonzero(in_set, axis=1)
         covered[1, part] = aps_scores(p, labels[part], uniform[part]) <= aps

@@ -22,7 +22,7 @@ def test_budget_threshold_is_the_loosest_within_the_budget():
         conformal.budget_threshold(scores, 0.001)
 
 
-@pytest.mark.parametrize("threshold", [-1.0, -0.3, 0.0])
+@pytest.mark.parametrize("threshold", [1.0, 0.3, 0.0])
 def test_a_certain_answer_is_a_set_of_one(threshold):
     certain = np.array([[1.0, 0, 0]])
     assert conformal.lac_sets(certain, threshold).tolist() == [[True, False, False]]
@@ -33,7 +33,7 @@ def test_sets_cover_and_aps_sizes_equal_the_definition():
     random = np.random.default_rng(0)
     p, uniform = random.dirichlet(np.full(8, 0.4), 6000), random.random(6000)
     labels = (np.log(p) + random.gumbel(size=p.shape)).argmax(axis=1)
-    lac = conformal.conformal_threshold(conformal.lac_scores(p, labels)[:3000], 0.9).value
+    lac = -conformal.conformal_threshold(-p[np.arange(3000), labels[:3000]], 0.9).value
     assert conformal.lac_sets(p, lac)[np.arange(6000), labels][3000:].mean() == pytest.approx(
         0.9, abs=0.02
     )

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from helpers import clusters, make_cache
 from lastlayer.analysis.head_fitting import Head
-from lastlayer.cache import from_arrays, read_cache, write_cache
-from lastlayer.cache.sampling import stratified_sample
+from lastlayer.analysis.splitting import stratified_sample
+from lastlayer.cache import from_arrays, read_cache, sampling, write_cache
 from lastlayer.study import (
     Settings,
     compare_caches,
@@ -115,4 +115,5 @@ def test_a_sample_takes_the_classes_in_turn(most):
         return (mates < keys[row]).mean(), keys[row]
 
     expected = sorted(sorted(range(200), key=turn)[:most])
-    assert stratified_sample(labels, keys, most).tolist() == expected
+    for sample in (stratified_sample, sampling.stratified_sample):
+        assert sample(labels, keys, most).tolist() == expected
