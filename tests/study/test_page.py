@@ -197,7 +197,8 @@ def test_a_matrix_of_long_names_does_not_shrink_the_printed_page(page, tmp_path)
     x, y = clusters(15, 6)
     cache = from_arrays(x, [f"a class with a long name {label}" for label in y])
     page.goto(write_report(open_study(cache), tmp_path).page.as_uri())
-    first_page = zlib.decompressobj().decompress(page.pdf(format="A4").split(b"stream\n")[1])
+    streams = re.findall(rb"stream\n(x.*?)endstream", page.pdf(format="A4"), re.DOTALL)
+    first_page = next(one for one in map(zlib.decompress, streams) if one.startswith(b"."))
     scales = [float(scale) for scale in re.findall(rb"([\d.]+) 0 0 \S+ \S+ \S+ cm", first_page)]
     assert scales[0] * scales[1] == pytest.approx(0.75, abs=0.01)  # points to a CSS pixel
 
