@@ -26,7 +26,8 @@ def drift_reference(held_out: Outcomes, rows: Ints) -> Reference:
 
 def reference_rows(split: Split) -> Ints:
     """Not stratified: a rare class that was rounded up would look like a change of mix."""
-    rows = split.rows(Role.VALIDATION, Role.TEST)
+    learnt_from = split.has(Role.SHIFTED) & (split.train_labels >= 0)
+    rows = np.flatnonzero(split.has(Role.VALIDATION, Role.TEST) | learnt_from)
     return rows[np.argsort(split.keys[rows])]
 
 

@@ -184,6 +184,8 @@ def _promises(fitted: Fitted) -> list[_Promise]:
         if max_outside is None:
             refused = share(~held_out.accepted, rows)
             promises.append(_Promise(subset, "them are refused", refusals, refused, _SLACK))
+            if promises[-1].broken:  # a refused photo has no shortlist, so those fail with it
+                continue
         if len(split.classes) > 1:
             missed = share(~held_out.covered, rows)
             promises.append(

@@ -8,7 +8,7 @@ from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
 from ..fitted import Fitted
 from .document import Plot, Row, Section, Series, Table
-from .subsets import labelled_subsets, main_subset
+from .subsets import each_source, labelled_subsets, main_subset
 from .words import briefly, percent, term
 
 _POOR_RANKING = 0.65
@@ -22,6 +22,7 @@ _HEADINGS = {
 def section(fitted: Fitted) -> Section | None:
     rows: list[Row] = []
     sentence, curves, warnings = "", [], []
+    may_warn = each_source(fitted.study)
     for subset, mask in labelled_subsets(fitted.study).items():
         confidence, correct = fitted.held_out.confidence[mask], fitted.held_out.correct[mask]
         groups = fitted.split.groups[mask]
@@ -51,7 +52,7 @@ def section(fitted: Fitted) -> Section | None:
                 f"{briefly(rate(correct))} to {briefly(accuracy[80])}."
             )
         enough = min(correct.sum(), (~correct).sum()) >= MIN_OF_EACH_OUTCOME
-        if ranking and enough and ranking.value < _POOR_RANKING:
+        if subset in may_warn and ranking and enough and ranking.value < _POOR_RANKING:
             warnings.append(
                 f"On {subset.photos} confidence does not rank right answers above wrong ones: a "
                 f"right one is the surer in {percent(ranking.value, 0)} of pairs, and 50% is "

@@ -71,13 +71,13 @@ def _often_wrong(fitted: Fitted) -> list[str]:
     warnings, guarded = [], fitted.classifier.max_missed or {}
     if missed := {k: v for k, v in above_target(test, split.labels).items() if k not in guarded}:
         warnings.append(
-            f"Well over {asked_percent(target)} of some classes' photos are answered automatically "
+            f"Over {asked_percent(target)} of some classes' photos are answered automatically "
             f"as another class: {named(missed)}. For a class that must not be missed, set "
             f"max_missed = {{ {as_toml(next(iter(missed)))} = {target} }} under [confidence]."
         )
     if misnamed := above_target(test[held_out.automatic[test]], held_out.predicted):
         warnings.append(
-            f"Well over {asked_percent(target)} of the automatic answers that name these classes "
+            f"Over {asked_percent(target)} of the automatic answers that name these classes "
             f"are wrong: {named(misnamed)}."
         )
     return warnings

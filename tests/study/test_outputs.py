@@ -16,6 +16,7 @@ from helpers import make_cache, picture
 from lastlayer.cache import Source
 from lastlayer.serve_min.finding import files_under
 from lastlayer.study import Settings, compare_caches, open_study, write_report
+from lastlayer.study.settings import Roles
 
 CACHE = make_cache(each=20, outside=10)
 
@@ -112,6 +113,16 @@ def test_a_dropped_photo_is_only_named_and_its_thumbnail_is_forgotten(photos, tm
         open_study(photos, Settings(corrections=tmp_path / "fixes.csv")), tmp_path / "r"
     )
     assert shows_magenta(written) == [False, False] and '"0.jpg"' in written.page.read_text("utf-8")
+
+
+def test_an_ignored_source_is_not_shown_under_another_name_either(photos, tmp_path):
+    sources = [*photos.sources, Source("private", "csv", tmp_path)]
+    rows = photos.rows.assign(source=["private", *["home"] * 79])
+    study = open_study(
+        replace(photos, rows=rows, sources=sources), Settings(roles=Roles(ignore=("private",)))
+    )
+    written = write_report(study, tmp_path / "r")
+    assert shows_magenta(written) == [False, False] and '"1.jpg"' in written.page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("model", ["imported", "another"])

@@ -10,6 +10,7 @@ from helpers import clusters, make_cache
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, compare_caches, fit_study, open_study, write_report
 from lastlayer.study.sections import find_warnings, promises, strays, suspects
+from lastlayer.study.sections.drift import reference_rows
 from lastlayer.study.sections.roles import roles_in_words
 from lastlayer.study.settings import Confidence, Roles
 
@@ -126,6 +127,14 @@ def test_runs_are_told_and_a_class_of_one_group_is_named():
     group = np.where(Y == 2, "video", np.arange(400).astype(str))
     fitted = fit(from_arrays(X, NAMES[Y], columns={"group": group}))
     assert "count as wrong: cow." in str(find_warnings(fitted))
+
+
+def test_drift_is_measured_against_the_sources_that_were_learnt_from_too():
+    columns = {"source": np.where(np.arange(400) % 2, "site", "home")}
+    study = open_study(
+        from_arrays(X, Y, columns=columns), Settings(roles=Roles(learn_from=("site",)))
+    )
+    assert len(reference_rows(study.split)) == 400
 
 
 def zero_shot(labels):
