@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lastlayer.serve_min import commands as serving_commands
 
-from . import audit_command, cache_commands, export_command, study_commands
+from . import audit_command, cache_commands, export_command, label_command, study_commands
 
 _EXTRAS = {
     **dict.fromkeys(("torch", "timm", "onnx", "onnx_ir", "onnxscript", "tqdm"), "extract"),
@@ -26,7 +26,14 @@ def build_parser() -> argparse.ArgumentParser:
         description="Run an image backbone once; probe, calibrate, gate and serve its last layer.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (cache_commands, study_commands, export_command, serving_commands, audit_command):
+    for module in (
+        cache_commands,
+        label_command,
+        study_commands,
+        export_command,
+        serving_commands,
+        audit_command,
+    ):
         module.add_commands(commands)
     return parser
 

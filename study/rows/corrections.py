@@ -52,7 +52,7 @@ def read_corrections(file: Path, cache: Cache) -> dict[int, Correction]:
     if "source" in table:
         paths = (table["source"] + "/" + paths).where(table["source"] != "", paths)
     chosen = table["chosen"].str.casefold() if "chosen" in table else [""] * len(table)
-    photos, found = _Photos(cache, file), dict[int, Correction]()
+    photos, found = PhotoFinder(cache, file), dict[int, Correction]()
     for line, path, label, how in zip(table.index, paths, labels, chosen, strict=True):
         if not label and (checked or how):  # it was offered for labelling, and left empty
             continue
@@ -93,7 +93,7 @@ def _readings(cell: str) -> list[str]:
     return [cell, cell.removeprefix("'").strip()]
 
 
-class _Photos:
+class PhotoFinder:
     """Finds a row by its path as the report, the cache or `predict` gives it."""
 
     def __init__(self, cache: Cache, file: Path) -> None:

@@ -1,0 +1,207 @@
+"""A study's unlabelled photos, and which of them to label next.
+
+The pile has one shuffled order, fixed by the photos' digests. The `random` photos are the start of
+that order, so they are a uniform sample whatever the model thinks. Picks come only from its later
+half, and so leave no holes in the sample.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lastlayer.analysis.arrays import Floats, Ints, Mask, take
+from lastlayer.analysis.errors import DataError
+from lastlayer.analysis.label_selection import uncertainty_herding
+from lastlayer.cache import read_cache
+from lastlayer.cache.errors import InputError
+from lastlayer.cache.sampling import random_keys
+from lastlayer.serve_min.spreadsheets import defused
+
+from ..fitted import Fitted, fit_study
+from ..memo import Memo
+from ..rows.corrections import NO_CLASS, PICKED, RANDOM
+from ..rows.names import ClassIndex, as_displayed, in_natural_order, key
+from ..rows.photo_names import unique_paths
+from ..rows.roles import assign_roles
+from ..rows.split import Role
+from ..rows.study import Study, default_corrections, open_study
+from ..settings import read_settings, unknown
+from .label_file import LabelFile, labels_of
+from .progress import DEFAULT_TARGET, Progress, measure_progress
+
+RANDOM_SHARE = 1 / 3
+_ORDER_SEED = 2**32  # no study's seed, so that the order is unrelated to any split or sample
+_POOL_ROWS = 2500  # picks are made in a fresh sample of this size, whatever the size of the pile
+
+
+@dataclass(frozen=True)
+class Batch:
+    """photos: lines for a corrections file, with `label` empty, sorted by suggestion."""
+
+    photos: pd.DataFrame
+    classes: list[str]
+    progress: Progress
+
+
+class Pile:
+    """names: classes to offer before any photo has them."""
+
+    def __init__(self, study_file: Path, names: Sequence[str] = ()) -> None:
+        settings = read_settings(study_file)
+        if settings.cache is None:
+            raise InputError(f'{study_file} does not name its cache: add cache = "photos.h5"')
+        cache = read_cache(settings.cache)
+        self.study = study = open_study(cache, replace(settings, corrections=None))
+        self.holds = unlabelled(study)
+        self.paths = np.array([defused(path) for path in unique_paths(cache.rows)], object)
+        self.labels = LabelFile(settings.corrections or default_corrections(study_file), cache)
+        sources, keys = cache.rows["source"], random_keys(cache.rows["digest"], _ORDER_SEED)
+        at_home = (sources == study.notes.home).to_numpy()
+        self._trains = at_home | sources.isin(settings.roles.learn_from).to_numpy()
+        self._pickable = self.holds & self._trains & (keys >= 2**63)
+        self._order = np.flatnonzero(self.holds)[np.argsort(keys[self.holds], kind="stable")]
+        self._takes_new_classes = not (study.split.labels[at_home] >= 0).any()
+        self._dropped = study.split.dropped
+        self._names = [self._checked(name) for name in names]
+        self.labels.prepare()
+
+    def next_batch(self, count: int) -> Batch:
+        """Refit on the corrections file as it now is, and choose up to `count` photos."""
+        study, lines = self._corrected(), self.labels.read()
+        self._dropped = study.split.dropped
+        waiting, skipped = self.holds.copy(), np.zeros_like(self.holds)
+        waiting[study.notes.corrected_rows] = False
+        skipped[lines.index[lines["chosen"] != ""]] = True
+        skipped &= waiting
+        if reached := self._reached_by_the_order(lines, waiting):
+            self.labels.mark_random(reached)
+            study = self._corrected()
+
+        queue, done = self._order[waiting[self._order]], int((self.holds & ~waiting).sum())
+        n_random = round(RANDOM_SHARE * (done + count)) - round(RANDOM_SHARE * done)
+        pool = _sample(queue[n_random:], _POOL_ROWS, seed=done)
+        seen = np.unique(np.r_[np.flatnonzero(~waiting | skipped), queue[:count], pool])
+        fitted, problem = _fit(study, seen)
+        suggested, uncertainty = np.full(len(waiting), "", object), np.ones(len(waiting))
+        if fitted:
+            suggested[seen] = fitted.held_out.label
+            uncertainty[seen] = 1 - fitted.held_out.confidence
+
+        covered = (self.holds & ~waiting) | skipped | study.data.train
+        covered[queue[:n_random]] = True
+        picks = self._pick(pool, uncertainty, covered, count - n_random)
+        rows = np.r_[picks, queue[~np.isin(queue, picks)][: count - len(picks)]]
+        rows = rows[np.lexsort((uncertainty[rows], suggested[rows]))]
+
+        idle = study.cache.rows["source"][self.holds & ~self._trains].unique().tolist()
+        gaps = int((skipped & ~self._pickable).sum())
+        progress = measure_progress(fitted, self.holds[seen], done, len(queue), gaps, idle, problem)
+        classes = {key(name): name for name in (*self._names, *study.split.classes)}
+        photos = self._lines(rows.tolist(), [""] * len(rows), suggested[rows].tolist())
+        return Batch(photos, in_natural_order(classes.values()), progress)
+
+    def row_of(self, path: str) -> int:
+        if not self.holds[row := self.labels.photos.find(path.strip())] or self._dropped[row]:
+            raise InputError(f"{path} is not one of the study's unlabelled photos")
+        return row
+
+    def save(self, changes: Sequence[Mapping[str, str | None]]) -> dict[str, str]:
+        """Each change has a `path`, its `suggested` class, the label that it `was`, and a `label`.
+
+        The label is "" to skip the photo, and None to undo. Returns, by path, the labels that were
+        given elsewhere in the meantime, which stay.
+        """
+        rows = [self.row_of(one["path"] or "") for one in changes]
+        labels = [one["label"] and self._checked(one["label"]) for one in changes]
+        was = [str(defused(as_displayed(one["was"] or ""))) for one in changes]
+        lines = self._lines(rows, labels, [one["suggested"] for one in changes])
+        kept = self.labels.update(lines, dict(zip(rows, was, strict=True)))
+        return {self.paths[row]: label for row, label in kept.items()}
+
+    def take_from(self, sheet: Path) -> int:
+        """Copy a batch that someone has filled in to the corrections file. Counts its labels."""
+        if not (labels := labels_of(lines := self.labels.read(sheet))):
+            return 0
+        for label in labels.values():
+            self._checked(label.removeprefix("'"))
+        lines["chosen"] = self._chosen(lines.index.tolist())  # another tool may have dropped it
+        if disputed := self.labels.update(lines, {}).keys() & labels.keys():
+            raise InputError(
+                f"{self.paths[min(disputed)]} has one label in {sheet} and another in "
+                f"{self.labels.file}: delete the wrong line"
+            )
+        return len(labels)
+
+    def _pick(self, pool: Ints, uncertainty: Floats, covered: Mask, count: int) -> Ints:
+        if not (eligible := (self._pickable & ~covered)[pool]).any():
+            return pool[:0]
+        known = _sample(np.flatnonzero(covered), _POOL_ROWS, seed=0)
+        x, x_known = take(self.study.features, pool), take(self.study.features, known)
+        return pool[uncertainty_herding(x, uncertainty[pool], x_known, eligible, count)]
+
+    def _checked(self, label: str) -> str:
+        classes, label = self.study.split.class_labels, as_displayed(label)
+        if self._takes_new_classes or key(label) == NO_CLASS:
+            return label
+        if (index := ClassIndex(classes)).find(label) is None:
+            raise unknown("class", label, index.names)
+        return label
+
+    def _lines(
+        self, rows: list[int], labels: Sequence[str | None], suggested: Sequence[str | None]
+    ) -> pd.DataFrame:
+        cells = {
+            "path": self.paths[rows],
+            "label": [defused(label) for label in labels],
+            "suggested": [defused(name) for name in suggested],
+            "chosen": self._chosen(rows),
+        }
+        return pd.DataFrame(cells, rows)
+
+    def _chosen(self, rows: list[int]) -> list[str]:
+        return [PICKED if self._pickable[row] else RANDOM for row in rows]
+
+    def _corrected(self) -> Study:
+        study, memo = self.study, Memo()
+        settings = replace(study.settings, corrections=self.labels.file)
+        split, notes = assign_roles(study.cache, settings, study.features, memo)
+        return replace(study, settings=settings, split=split, notes=notes, memo=memo)
+
+    def _reached_by_the_order(self, lines: pd.DataFrame, waiting: Mask) -> list[int]:
+        """Photos labelled for another reason, which the random sample would otherwise lack."""
+        start = self._order[~np.logical_or.accumulate(waiting[self._order])]
+        random = lines.index[lines["chosen"].str.casefold() == RANDOM]
+        return sorted(labels_of(lines).keys() & set(start.tolist()) - set(random))
+
+
+def unlabelled(study: Study) -> Mask:
+    if not (found := study.split.has(Role.UNLABELLED)).any():
+        raise InputError(
+            "every photo in this cache has a label. Give `extract` a folder of unlabelled photos "
+            "too; wrong labels are corrected on the report's page"
+        )
+    return found
+
+
+def _sample(rows: Ints, most: int, seed: int) -> Ints:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
+def _fit(study: Study, rows: Ints) -> tuple[Fitted | None, str]:
+    """The study's own fit, answering only `rows`; or else why there is none yet."""
+    confidence = study.settings.confidence
+    confidence = replace(confidence, max_error=confidence.max_error or DEFAULT_TARGET)
+    part = replace(
+        study,
+        settings=replace(study.settings, confidence=confidence),
+        cache=study.cache.select(rows),
+        features=take(study.features, rows),
+        split=study.split.select(rows),
+    )
+    try:
+        return fit_study(part), ""
+    except (InputError, DataError) as error:  # such as a setting that names a class still to come
+        return None, str(error) if (study.split.train_labels >= 0).any() else ""

@@ -1,0 +1,96 @@
+"""Where labelling stands, measured on the random photos alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lastlayer.analysis.arrays import Mask
+from lastlayer.analysis.head_fitting import HeadKind
+from lastlayer.analysis.intervals import Estimate, rate
+
+from ..fitted import Fitted
+from ..rows.names import as_toml
+from ..rows.split import Role
+from ..sections.learning_curve import accuracy_when_doubled, learning_curve
+from ..sections.words import asked_percent, counted, percent, value_and_range
+
+DEFAULT_TARGET = 0.05
+_ENOUGH_FOR_A_TREND = 30
+_GAIN_THAT_PAYS = 0.01
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    accuracy: Estimate | None
+    figures: list[Figure]
+    notes: list[str]
+
+
+def measure_progress(
+    fitted: Fitted | None,
+    in_pile: Mask,
+    labelled: int,
+    waiting: int,
+    skipped: int,
+    idle_sources: list[str],
+    problem: str,
+) -> Progress:
+    """in_pile: of the fit's rows. skipped: random photos only. problem: why there is no fit."""
+    figures, accuracy = [Figure("Labelled", f"{labelled:,}", f"{waiting:,} left")], None
+    notes = [f"No suggestions yet: {problem}"] if problem else []
+    if idle_sources:
+        names = ", ".join(map(as_toml, idle_sources))
+        notes.append(
+            f"Labels on {names} measure the model but do not train it. To train on them, add "
+            f"learn_from = [{names}] under [roles] in the study file."
+        )
+    if skipped:
+        notes.append(
+            f"{counted(skipped, 'skipped photo')} of the random sample will be offered again. "
+            "Leaving out hard photos would flatter the model, so the interval allows for them."
+        )
+    if fitted and fitted.source:
+        split = fitted.split
+        scored = in_pile & split.has(Role.TRAIN, Role.VALIDATION, Role.TEST, Role.SHIFTED)
+        if accuracy := _accuracy(fitted.held_out.correct[scored], split.groups[scored], skipped):
+            figures.append(Figure("Accuracy", *value_and_range(accuracy)))
+            figures += [_automatic(fitted, scored), _more_labels(fitted, accuracy)]
+    if accuracy is None:
+        figures.append(Figure("Accuracy", "Not known", "it takes more labels"))
+    return Progress(accuracy, figures, notes)
+
+
+def _accuracy(correct: Mask, groups: np.ndarray, skipped: int) -> Estimate | None:
+    """The interval holds whether the skipped photos would all be wrong or all right."""
+    more_groups = np.r_[groups, groups.max(initial=0) + 1 + np.arange(skipped)]
+    worst, best = (rate(np.r_[correct, [guess] * skipped], more_groups) for guess in (False, True))
+    found = rate(correct, groups)
+    return replace(found, low=worst.low, high=best.high) if found and worst and best else None
+
+
+def _automatic(fitted: Fitted, scored: Mask) -> Figure:
+    title = f"Automatic at {asked_percent(fitted.classifier.max_error or DEFAULT_TARGET)} error"
+    if (share := fitted.split.rate(fitted.held_out.automatic, scored)) and share.value:
+        return Figure(title, *value_and_range(share))
+    return Figure(title, "None yet", "too few right answers to promise that")
+
+
+def _more_labels(fitted: Fitted, accuracy: Estimate) -> Figure:
+    title, probe = "More labels", fitted.heads.get(HeadKind.PROBE)
+    enough = accuracy.n >= _ENOUGH_FOR_A_TREND
+    if not (enough and probe and (curve := learning_curve(fitted, probe))):
+        return Figure(title, "Go on", "too few to show a trend")
+    gain = accuracy_when_doubled(curve) - curve[max(curve)].value
+    if gain >= _GAIN_THAT_PAYS:
+        doubled = percent(min(accuracy.value + gain, 0.99), 0)
+        return Figure(title, "Still pay", f"twice as many may give {doubled}")
+    if not fitted.held_out.automatic.any():
+        return Figure(title, "Still pay", "to vouch for the error target")
+    return Figure(title, "Pay little", "twice as many may add under a point")
