@@ -85,14 +85,16 @@ def _limit(wrong: Floats, rows: int, independent: float, target: float) -> float
 
 
 def _rare_classes(data: Data, rows: Ints) -> list[int]:
-    """Far rarer than the largest class, and with too few rows to show that they are not missed."""
+    """Far rarer than the largest class, with too few `rows` to show that they are not missed."""
+
+    def independent(of: Ints) -> Floats:
+        return np.bincount(data.labels[of], 1 / data.group_sizes(of, by_class=True), data.n_classes)
+
     if not len(rows):
         return []
-    counts = np.bincount(
-        data.labels[rows], 1 / data.group_sizes(rows, by_class=True), data.n_classes
-    )
-    rare = counts < _RARE_SHARE_OF_LARGEST * counts.max()
-    return np.flatnonzero(rare & (counts < _RARE_ROWS)).tolist()
+    sizes = independent(np.flatnonzero(data.train | data.calibration))
+    rare = (sizes < _RARE_SHARE_OF_LARGEST * sizes.max()) & (independent(rows) < _RARE_ROWS)
+    return [int(label) for label in np.flatnonzero(rare)]
 
 
 def _rare_factor(balanced: Floats, answered_as_rare: Mask) -> float:

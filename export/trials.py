@@ -45,7 +45,7 @@ def photos_at_hand(study: Study, most: int) -> list[Path]:
     split, found = study.split, list[Path]()
     for rows, count in (
         (split.rows(Role.OUTSIDE), most // 5),
-        (np.flatnonzero(split.labels >= 0), most),
+        (np.flatnonzero((split.labels >= 0) | split.has(Role.UNLABELLED)), most),
     ):
         tried = rows[np.argsort(split.keys[rows])[: 20 * most]]
         files = photo_files(study.cache.rows.iloc[tried], study.cache.sources)

@@ -19,7 +19,7 @@ from lastlayer.cache.records import photo_files
 from lastlayer.cache.tables import check_filled, read_table, read_text
 
 from ..settings import unknown
-from .names import ClassIndex, as_displayed, key
+from .names import ClassIndex, as_displayed, key, placeholders
 from .photo_names import public_paths, with_source
 
 NO_CLASS = "(none of these)"
@@ -45,10 +45,16 @@ def read_corrections(file: Path, cache: Cache) -> dict[int, Correction]:
         return {}
     table = read_table(file, "path")
     checked = "true_label" in table
+    if not checked and "decision" in table:
+        raise InputError(
+            f"{file} holds a model's answers: write the checked classes in a column true_label"
+        )
     if not checked and "label" not in table:
         raise InputError(f"{file} needs the columns path and label")
     check_filled(table, "path", file)
     paths, labels = table["path"], table["true_label" if checked else "label"]
+    if checked:  # as audit does, take `?` or `#N/A` for a photo that is not checked yet
+        labels = labels.mask(labels.isin(placeholders(set(labels))), "")
     if "source" in table:
         paths = (table["source"] + "/" + paths).where(table["source"] != "", paths)
     chosen = table["chosen"].str.casefold() if "chosen" in table else [""] * len(table)

@@ -80,7 +80,7 @@ def test_without_labels_the_corrections_name_the_classes(tmp_path):
 def test_checked_answers_are_corrections_as_they_stand(tmp_path):
     lines = [
         "row 0,answer,ant,bee",
-        "row 1,answer,cow,",
+        "row 1,answer,cow,#N/A",
         "row 2,review,ant,zebra",
         "gone,answer,ant,",
     ]
@@ -123,6 +123,7 @@ def test_a_cache_finds_the_corrections_beside_it(tmp_path):
         ("path,label\nrow 1,bee\nnowhere.jpg,ant", "line 3: the cache has no photo 'nowhere.jpg'"),
         ("path,label\nrow 1,beee", "line 2: unknown class 'beee'; the nearest is 'bee'"),
         ("path,label\nrow 1,bee\nhome/row 1,", "listed a second time"),
+        ("path,decision,label\nrow 1,answer,bee", "holds a model's answers"),
         ("path,note\nrow 1,bee", "needs the columns path and label"),
         ("path,label\n,bee", "line 2: the path is empty"),
         ("path,label,chosen\nrow 1,bee,rnd", "the nearest is 'random'"),
