@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,9 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_text
 from lastlayer.serve_min.pixels import Preprocessing
 
-from .views import FILTERS
-
 TrainedWith = dict[str, Any]
+Parsers = dict[str, tuple[Callable[[str], Any], str]]  # by name: a parser, and what it takes
+FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 PREPROCESSING = ("size", "resize", "crop_pct", "filter", "mean", "std", "white")
 
 
@@ -37,7 +37,7 @@ def _one_of(choices: Sequence[str], text: str) -> str:
     return choices[choices.index(text.casefold())]
 
 
-_SETTINGS: dict[str, tuple[Callable[[str], Any], str]] = {
+SETTINGS: Parsers = {
     "size": (_sides, "the input's side in pixels, or HEIGHTxWIDTH"),
     "resize": (
         lambda text: "squash" if text.casefold() == "squash" else _sides(text, [1])[0],
@@ -73,16 +73,18 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f'{path} is not TOML, with lines like filter = "box": {error}') from error
 
 
-def checked(given: dict[str, Any]) -> TrainedWith:
-    settings: TrainedWith = {}
+def checked(
+    given: Mapping[str, Any], parsers: Parsers = SETTINGS, option: str = "--trained-with"
+) -> dict[str, Any]:
+    settings = {}
     for name, value in sorted(given.items()):
-        if name not in _SETTINGS:
-            raise InputError(f"--trained-with has no {name!r}, only {', '.join(_SETTINGS)}")
-        parse, wanted = _SETTINGS[name]
+        if name not in parsers:
+            raise InputError(f"{option} has no {name!r}, only {', '.join(parsers)}")
+        parse, wanted = parsers[name]
         try:
             settings[name] = parse(str(value).strip())
         except ValueError as error:
-            raise InputError(f"--trained-with {name} must be {wanted}, not {value!r}") from error
+            raise InputError(f"{option} {name} must be {wanted}, not {value!r}") from error
     return settings
 
 
@@ -99,7 +101,7 @@ def stated_preprocessing(settings: TrainedWith, reason: str) -> Preprocessing:
         raise InputError(
             f"{reason}, and a wrong guess would lose accuracy unnoticed. Give its "
             f"{', '.join(missing)} as --trained-with NAME=VALUE, from the code that trained it:\n"
-            + "".join(f"  {name}: {_SETTINGS[name][1]}\n" for name in missing)
+            + "".join(f"  {name}: {SETTINGS[name][1]}\n" for name in missing)
             + "Add white=255 if its pixels run to 255, and channels=bgr if blue comes first"
         )
     spec = preprocessing_as(settings, Preprocessing(0, 0, 1.0, "center", "", (), ()))

@@ -1,45 +1,38 @@
 """Views: the same photo under another resize filter, input size or deliberate change."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFilter
 
-from lastlayer.cache.errors import InputError
+from .trained_with import SETTINGS, checked
 
 View = dict[str, Any]
-FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
-_RANGES = {
-    "size": (int, 16, 2048),
-    "rotate": (float, -360, 360),
-    "jpeg": (int, 1, 100),
-    "blur": (float, 0, 100),
-    "brightness": (float, 0, 10),
+
+
+def _between(kind: type[float], least: int, most: int) -> tuple[Callable[[str], float], str]:
+    def parse(text: str) -> float:
+        if not least <= kind(text) <= most:
+            raise ValueError(text)
+        return kind(text)
+
+    return parse, f"a number from {least} to {most}"
+
+
+_VIEWS = {
+    "filter": SETTINGS["filter"],
+    "size": _between(int, 16, 2048),
+    "rotate": _between(float, -360, 360),
+    "jpeg": _between(int, 1, 100),
+    "blur": _between(float, 0, 100),
+    "brightness": _between(float, 0, 10),
 }
 
 
 def parse_view(settings: Sequence[str]) -> View:
     """["blur=2", "filter=nearest"] to {"blur": 2.0, "filter": "nearest"}."""
-    view: View = {}
-    for setting in settings:
-        name, _, value = setting.partition("=")
-        if name == "filter":
-            if value not in FILTERS:
-                raise InputError(f"the view {setting!r} needs one of {', '.join(FILTERS)}")
-            view[name] = value
-            continue
-        if name not in _RANGES:
-            raise InputError(f"unknown view {name!r}; there are filter, {', '.join(_RANGES)}")
-        kind, least, most = _RANGES[name]
-        wanted = f"the view {setting!r} needs a number from {least} to {most}"
-        try:
-            view[name] = kind(value)
-        except ValueError as error:
-            raise InputError(wanted) from error
-        if not least <= view[name] <= most:
-            raise InputError(wanted)
-    return dict(sorted(view.items()))
+    return checked(dict(setting.partition("=")[::2] for setting in settings), _VIEWS, "--view")
 
 
 def alter(image: Image.Image, view: View) -> Image.Image:
