@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .arrays import Floats, Ints, logsumexp, take
+from .arrays import Floats, Ints, Mask, logsumexp, take
 from .class_mix import MixFit
-from .cross_fitting import CrossFit, cross_fit
+from .cross_fitting import NO_FOLD, CrossFit, cross_fit
 from .data import Data, OwnHead
 from .heads import ABSENT_LOGIT, LinearHead, skill
 from .probe import Probe, balanced_weights
 from .probe_tuning import TunedProbe, fit_class_mix, tuning_rows, with_class_mix
 
-_SHARES = np.linspace(0, 1, 11)
+_SHARES = [tenths / 10 for tenths in range(11)]
 # The prior's mean for an own head that is always right, and its deviation.
 _PRIOR_SHARE, _PRIOR_DEVIATION = 0.5, 0.15
 # From this share on, the own head is served unchanged unless the sum is clearly better.
@@ -67,66 +67,78 @@ def _parts(data: Data, own_head: OwnHead, probe: TunedProbe, rows: Ints) -> _Par
     )
 
 
+@dataclass(frozen=True)
+class _HeldOut:
+    """The tuning rows' logits, each from the fold that did not see the row.
+
+    probe, own: of the two `_Parts`. unchanged: of the backbone's own head as it is.
+    """
+
+    rows: Ints
+    probe: Floats
+    own: Floats
+    unchanged: Floats
+
+    def select(self, kept: Mask) -> "_HeldOut":
+        return _HeldOut(*(array[kept] for array in vars(self).values()))
+
+    def logits(self, share: float | None) -> Floats:
+        return self.unchanged if share is None else (1 - share) * self.probe + share * self.own
+
+
 def fit_combined_head(
     data: Data, own_head: OwnHead, probes: CrossFit[TunedProbe]
 ) -> CrossFit[CombinedHead]:
     """One for each of `probes`, with the share that the other folds choose."""
-    rows, tuning = np.flatnonzero(data.in_folds), tuning_rows(data)
-    folds = probes.fold_of
+    rows, tuning, folds = np.flatnonzero(data.in_folds), tuning_rows(data), probes.fold_of
     parts = cross_fit(lambda kept, k: _parts(data, own_head, probes.without(k), kept), rows, folds)
-    features, labels = take(data.features, tuning), data.labels[tuning]
-    probe_logits, own_logits = np.empty((2, len(tuning), data.n_classes), np.float32)
+    features = take(data.features, tuning)
+    unchanged = own_head.used.apply(features)
+    held_out = _HeldOut(tuning, np.empty_like(unchanged), np.empty_like(unchanged), unchanged)
     for one, places in parts.by_fold(tuning):
-        probe_logits[places] = one.probe.apply(features[places])
-        own_logits[places] = one.own.apply(features[places])
+        held_out.probe[places] = one.probe.apply(features[places])
+        held_out.own[places] = one.own.apply(features[places])
+    final = _choose_share(data, own_head, held_out, parts.final_fit.skill)
 
-    def logits_at(share: float | None, kept: Ints) -> Floats:
-        if share is None:
-            return own_head.used.apply(features[kept])
-        return (1 - share) * probe_logits[kept] + share * own_logits[kept]
-
-    def choose(fold: int, kept: Ints) -> tuple[float | None, MixFit]:
-        """The own head's share, or None for that head unchanged."""
-        prior, evidence = _PRIOR_SHARE * parts.without(fold).skill, data.independent(tuning[kept])
-        if not len(kept):
-            return prior, MixFit(1.0, 1.0, 0.0)
-        best, least, mix = 0.0, np.inf, None
-        for share in _SHARES.tolist():
-            mix = fit_class_mix(data, logits_at(share, kept), labels[kept], mix)
-            loss = evidence * mix.loss + ((share - prior) / _PRIOR_DEVIATION) ** 2 / 2
-            if loss < least:
-                best, least, best_mix = share, loss, mix
-        if best < _NEARLY_OWN - 1e-9 or not own_head.known.all():
-            return best, best_mix
-        own_mix = fit_class_mix(data, logits_at(None, kept), labels[kept])
-        gain = _losses(logits_at(None, kept), labels[kept], own_mix.scale, 0.0)
-        shift = best_mix.power * np.log(data.training_shares)
-        gain -= _losses(logits_at(best, kept), labels[kept], best_mix.scale, shift)
-        clear = gain.mean() > _STANDARD_ERRORS * gain.std() / np.sqrt(evidence)
-        return (best, best_mix) if clear else (None, own_mix)
-
-    everything = np.arange(len(tuning))
-    final_share, final_mix = choose(-1, everything)
-
-    def fit(fold: int) -> CombinedHead:
-        kept = everything if fold < 0 else np.flatnonzero(folds[tuning] != fold)
-        share, mix = (final_share, final_mix) if fold < 0 else choose(fold, kept)
+    def fit(kept: Ints, fold: int) -> CombinedHead:
+        one, others = parts.without(fold), held_out.select(folds[tuning] != fold)
+        share, mix = final if fold == NO_FOLD else _choose_share(data, own_head, others, one.skill)
         # All folds share one temperature, so each is brought to the scale of the final choice.
         scale = mix.scale
-        if share != final_share:
-            scale = fit_class_mix(data, logits_at(final_share, kept), labels[kept]).scale
-        one = parts.without(fold)
+        if share != final[0]:
+            scale = fit_class_mix(data, others.logits(final[0]), data.labels[others.rows]).scale
         if share is None:
-            own, zero = own_head.used, np.zeros(data.n_classes, np.float32)
-            head = Probe(own.weight, own.bias, one.probe.penalty).times(mix.scale / scale)
-            return CombinedHead(head.weight, head.bias, head.penalty, zero, zero, 1.0, is_own=True)
-        head = one.summed(share).times(mix.scale / scale)
-        head = with_class_mix(data, head, replace(mix, scale=scale))
+            own, zero = own_head.used.times(mix.scale / scale), np.zeros(data.n_classes, np.float32)
+            return CombinedHead(own.weight, own.bias, one.probe.penalty, zero, zero, 1.0, True)
+        summed = one.summed(share).times(mix.scale / scale)
+        head = with_class_mix(data, summed, replace(mix, scale=scale))
         return CombinedHead(**vars(head), own_share=share)
 
-    return cross_fit(lambda kept, fold: fit(fold), rows, folds)
+    return cross_fit(fit, rows, folds)
 
 
-def _losses(logits: Floats, labels: Ints, scale: float, shift: Floats | float) -> Floats:
-    z = scale * logits + shift
-    return logsumexp(z) - z[np.arange(len(z)), labels]
+def _choose_share(
+    data: Data, own_head: OwnHead, held_out: _HeldOut, own_skill: float
+) -> tuple[float | None, MixFit]:
+    """The own head's share, or None for that head unchanged; and the calibration of the result."""
+    prior, labels = _PRIOR_SHARE * own_skill, data.labels[held_out.rows]
+    if not len(labels):
+        return prior, MixFit(1.0, 1.0, 0.0)
+    evidence, mixes = data.independent(held_out.rows), list[MixFit]()
+    for share in _SHARES:
+        start = mixes[-1] if mixes else None
+        mixes.append(fit_class_mix(data, held_out.logits(share), labels, start))
+    surprise = ((np.array(_SHARES) - prior) / _PRIOR_DEVIATION) ** 2 / 2
+    best = int(np.argmin([evidence * mix.loss for mix in mixes] + surprise))
+    share, mix = _SHARES[best], mixes[best]
+    if share < _NEARLY_OWN or not own_head.known.all():
+        return share, mix
+    own_mix = fit_class_mix(data, held_out.unchanged, labels)
+    summed = mix.scale * held_out.logits(share) + mix.power * np.log(data.training_shares)
+    gain = _losses(own_mix.scale * held_out.unchanged, labels) - _losses(summed, labels)
+    clearly_better = gain.mean() > _STANDARD_ERRORS * gain.std() / np.sqrt(evidence)
+    return (share, mix) if clearly_better else (None, own_mix)
+
+
+def _losses(logits: Floats, labels: Ints) -> Floats:
+    return logsumexp(logits) - logits[np.arange(len(labels)), labels]

@@ -30,8 +30,8 @@ def training_data_in_words(classifier: Classifier) -> str:
     """What of the training data an exported folder holds."""
     text = (
         "The folder holds no photo and no file name. Of the training data it holds the class "
-        "names, the head's weights, any class means and covariance of the gate, and the scores of a "
-        "sample of photos, for `drift`. The mean of a class with very few photos is close to "
+        "names, the head's weights, any class means and covariance of the gate, and the scores of "
+        "a sample of photos, for `drift`. The mean of a class with very few photos is close to "
         "those photos' own features."
     )
     if stored := classifier.layer_.gate.stored_rows:
