@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from mapie.risk_control import BinaryClassificationController
 
 from lastlayer.cache import from_arrays
 from lastlayer.export import export_model
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, Study, fit_study, open_study
+from lastlayer.study.sections import withheld
 from lastlayer.study.settings import Confidence, Gate, Roles, Splits
 
 TRIALS = 3
@@ -36,14 +36,16 @@ def seventy_percent(labels: np.ndarray, seed: int) -> np.ndarray:
     return (order.groupby(labels).rank(pct=True) <= 0.7).to_numpy()
 
 
-def ask(study: Study, features: np.ndarray) -> dict[str, np.ndarray]:
+def exported(study: Study) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         export_model(study, folder)
-        return Model(folder).run(features)
+        return Model(folder, threads=1)
 
 
 def mapie_cutoff(confidence: np.ndarray, right: np.ndarray) -> float:
     """Its defaults, for the precision of "this answer is right"."""
+    from mapie.risk_control import BinaryClassificationController
+
     controller = BinaryClassificationController(
         lambda x: np.column_stack([1 - x[:, 0], x[:, 0]]), "precision", 1 - MAX_ERROR
     )
@@ -56,7 +58,7 @@ def error_target(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, floa
     given = seventy_percent(labels, seed)
     settings = Settings(confidence=Confidence(max_error=MAX_ERROR))
     study = open_study(from_arrays(x[given], labels[given]), settings)
-    fresh, judged = ask(study, x[~given]), fit_study(study).held_out
+    fresh, judged = exported(study).run(x[~given]), fit_study(study).held_out
     wrong = np.array(study.split.classes)[fresh["logits"].argmax(axis=1)] != labels[~given]
     cutoff = mapie_cutoff(judged.confidence[judged.accepted], judged.correct[judged.accepted])
     theirs = fresh["accepted"] & (fresh["probabilities"].max(axis=1) >= cutoff)
@@ -72,25 +74,25 @@ def error_target(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, floa
 
 def unknown_classes(x: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
     """A third of the classes is withheld. Half of those classes then serve as outside photos."""
-    withheld = np.random.default_rng(1).permutation(np.unique(labels))[seed::TRIALS]
-    outside, new = np.isin(labels, withheld[::2]), np.isin(labels, withheld[1::2])
+    absent = np.random.default_rng(1).permutation(np.unique(labels))[seed::TRIALS]
+    outside, new = np.isin(labels, absent[::2]), np.isin(labels, absent[1::2])
     given = seventy_percent(labels, seed) & ~outside & ~new
     study = open_study(from_arrays(x[given], labels[given]))
-    accepted, rows = ask(study, x)["accepted"], given | outside
+    accepted, rows = exported(study).run(x)["accepted"], given | outside
     cache = from_arrays(
         x[rows],
         np.where(outside, "?" + labels, labels)[rows],
         columns={"source": np.where(outside, "other", "home")[rows]},
     )
     home = Roles(home="home", outside=("other",))
-    learned = ask(open_study(cache, Settings(roles=home, gate=Gate("learned"))), x)["accepted"]
+    learned = exported(open_study(cache, Settings(roles=home, gate=Gate("learned")))).run(x)
     without_target = withheld.section(fit_study(study)).tables[0].rows[0]
     return {
         "foretold": without_target["answered_automatically"].value,
         "withheld accepted": accepted[outside | new].mean(),
         "new accepted": accepted[new].mean(),
-        "new, learned gate": learned[new].mean(),
-        "known, learned gate": learned[~rows & ~new].mean(),
+        "new, learned gate": learned["accepted"][new].mean(),
+        "known, learned gate": learned["accepted"][~rows & ~new].mean(),
     }
 
 
@@ -104,7 +106,9 @@ def grocery(folder: Path) -> None:
             from_arrays(features[home.index], home["label"]),
             Settings(splits=Splits(near_copies=near_copies)),
         )
-        fresh = ask(study, features[test.index].astype(np.float32))["logits"].argmax(axis=1)
+        fresh = (
+            exported(study).run(features[test.index].astype(np.float32))["logits"].argmax(axis=1)
+        )
         print(
             f"grocery, near_copies = {near_copies}: {len(set(study.split.groups)):,} units, "
             f"{fit_study(study).held_out.correct.mean():.1%} reported, "
