@@ -8,7 +8,6 @@ confidence and accuracy of any predicted class, over all studies.
 """
 
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -16,10 +15,9 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.cache import from_arrays
-from lastlayer.export import export_model
-from lastlayer.serve_min.model import Model
-from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study import Settings, Study, fit_study, measure_study, open_study
 from lastlayer.study.settings import Confidence
+from suite import exported
 
 WIDTH = 32
 FRESH_ROWS = 40_000
@@ -36,13 +34,17 @@ class World:
     spreads: np.ndarray
     clumping: float = 0.0
 
-    def draw(self, groups: int, size: int = 1, exact: bool = True) -> pd.DataFrame:
-        places = (np.arange(groups) + 0.5) / groups if exact else self.random.random(groups)
+    def arrays(self, groups: int, size: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Features and labels of `groups` of `size` rows, with the classes in their shares."""
+        places = (np.arange(groups) + 0.5) / groups
         labels = np.repeat(np.searchsorted(self.shares.cumsum(), places), size)
         common = np.repeat(self.random.normal(size=(groups, WIDTH)), size, axis=0)
         own = self.random.normal(size=common.shape)
         noise = np.sqrt(self.clumping) * common + np.sqrt(1 - self.clumping) * own
-        x = self.centres[labels] + self.spreads[labels, None] * noise
+        return self.centres[labels] + self.spreads[labels, None] * noise, labels
+
+    def draw(self, groups: int, size: int = 1) -> pd.DataFrame:
+        x, labels = self.arrays(groups, size)
         return pd.DataFrame({"x": list(x), "label": labels, "unit": np.arange(len(x)) // size})
 
 
@@ -120,19 +122,19 @@ def widest_gap(answers: pd.DataFrame) -> float:
     return gaps[by_answer.size() >= 100].abs().max()
 
 
-def one_study(name: str, seed: int) -> tuple[dict[str, float], pd.DataFrame]:
-    """What it promised and delivered, and its answers to the fresh rows."""
-    scenario = SCENARIOS[name]
+def seeded_study(scenario: Scenario, seed: int) -> tuple[Study, World]:
     made = world(seed, scenario.shares, scenario.apart, **scenario.more)
     rows = scenario.rows(made)
     columns = {key: rows[key] for key in ("split", "source", "group") if key in rows}
     cache = from_arrays(np.stack(rows["x"]), rows["label"], columns=columns)
-    study = open_study(cache, Settings(confidence=Confidence(max_error=MAX_ERROR)))
-    with tempfile.TemporaryDirectory() as folder:
-        export_model(study, folder)
-        model = Model(folder, threads=1)
-    fresh = made.draw(max(FRESH_ROWS, int(200 / made.shares.min())))
-    out, labels = model.run(np.stack(fresh["x"]).astype(np.float32)), fresh["label"].to_numpy()
+    return open_study(cache, Settings(confidence=Confidence(max_error=MAX_ERROR))), made
+
+
+def one_study(name: str, seed: int) -> tuple[dict[str, float], pd.DataFrame]:
+    """What it promised and delivered, and its answers to the fresh rows."""
+    study, made = seeded_study(SCENARIOS[name], seed)
+    fresh, labels = made.arrays(max(FRESH_ROWS, int(200 / made.shares.min())))
+    out = exported(study).run(fresh.astype(np.float32))
     answers = pd.DataFrame({"label": labels, "predicted": out["probabilities"].argmax(axis=1)})
     answers["confidence"], answers["right"] = (
         out["probabilities"].max(axis=1),
