@@ -1,10 +1,17 @@
-"""The analyses against their peers, on the bundled example."""
+"""The analyses against their peers, on the bundled example. run.py runs them.
+
+`path` is a study file of the example's kind: ImageNet classes, a shifted source and outside photos.
+"""
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.special import log_softmax
@@ -14,28 +21,25 @@ from threadpoolctl import threadpool_limits
 
 from lastlayer.analysis import fit_mahalanobis, fit_temperature, probe_path
 from lastlayer.analysis.probe import PENALTIES, balanced_weights, standardiser
-from lastlayer.cache import EXAMPLE_CACHE
+from lastlayer.cache import EXAMPLE_STUDY, from_arrays, write_cache
 from lastlayer.serve_min.threads import usable_cpus
-from lastlayer.study import open_study
-from lastlayer.study.memo import Memo
+from lastlayer.study import open_study, read_settings
 from lastlayer.study.rows.split import Role
+from lastlayer.study.threads import threaded
 from sklearn_study import mahalanobis
 from timing import LASTLAYER, agree, process, show, timed
 
+TOLERANCE = 5e-3  # of a study's figures, some of which depend on the folds
 
-def _training() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    example = open_study()
+
+def _training(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    example = open_study(path)
     train, features = example.split.rows(Role.TRAIN), example.features[:]
     return features[train], example.split.labels[train], features
 
 
-def _path(x: np.ndarray, y: np.ndarray) -> list:
-    """As a study runs it: in a stage, which has threads of its own."""
-    return list(probe_path(x, y))
-
-
-def probe() -> None:
-    x, y, _ = _training()
+def probe(path: Path = EXAMPLE_STUDY) -> None:
+    x, y, _ = _training(path)
     centre, scale = standardiser(x)
 
     def peer(penalties: tuple[float, ...], threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -53,7 +57,7 @@ def probe() -> None:
 
     threads = min({1, usable_cpus()}, key=lambda n: timed(lambda: peer(PENALTIES[:1], n))[0])
     theirs, fits = timed(lambda: peer(PENALTIES, threads))
-    ours, probes = timed(lambda: Memo()(_path, x, y), 2)
+    ours, probes = timed(lambda: threaded(lambda: list(probe_path(x, y))), 2)
     excess = [
         objective(one.weight, one.bias, one.penalty) / objective(*fit, one.penalty) - 1
         for one, fit in zip(probes, fits, strict=True)
@@ -63,11 +67,11 @@ def probe() -> None:
     print(f"  most that theirs exceeds ours: {-min(excess):.2g}")
 
 
-def gate() -> None:
+def gate(path: Path = EXAMPLE_STUDY) -> None:
     import torch
     from pytorch_ood.detector import Mahalanobis
 
-    x, y, everything = _training()
+    x, y, everything = _training(path)
     ours, scores = timed(lambda: fit_mahalanobis(x, y).score(everything), 3)
     theirs, expected = timed(lambda: mahalanobis(x, y, everything), 3)
     show(f"Gate, fit and score {len(everything):,} rows", ours, "scikit-learn", theirs)
@@ -84,14 +88,14 @@ def gate() -> None:
     )
 
 
-def temperature() -> None:
+def temperature(path: Path = EXAMPLE_STUDY) -> None:
     import torch
     from netcal.scaling import TemperatureScaling
     from probmetrics.calibrators import TemperatureScalingCalibrator
     from probmetrics.distributions import CategoricalLogits
     from sklearn.calibration import _TemperatureScaling
 
-    example = open_study()
+    example = open_study(path)
     rows = example.split.rows(Role.SHIFTED)
     logits = example.data.own_head.used.logits(example.features[rows])
     labels = example.split.labels[rows]
@@ -118,18 +122,22 @@ def temperature() -> None:
         agree("relative difference", abs(fitted * inverse - 1), 5e-3)
 
 
-def study() -> None:
-    """The best of three alternating rounds."""
-    script, rounds = Path(__file__).with_name("sklearn_study.py"), []
+def study(path: Path = EXAMPLE_STUDY, repeats: int = 3) -> None:
+    """The best of alternating rounds."""
+    script, cache, rounds = (
+        Path(__file__).with_name("sklearn_study.py"),
+        read_settings(path).cache,
+        [],
+    )
     changes = ["--accept", "0.95"], ["--accept", "0.95", "--bins", "10"]
-    for _ in range(3):
+    for _ in range(repeats):
         with tempfile.TemporaryDirectory() as out:
-            report = partial(process, *LASTLAYER, "report", "--out", out)
+            report = partial(process, *LASTLAYER, "report", path, "--out", out)
             first, _ = timed(report)
             results = json.loads(Path(out, "results.json").read_text())
             reruns = [timed(partial(report, *change))[0] for change in changes]
             roles = Path(out, "tables/predictions.csv")
-            theirs, printed = timed(partial(process, sys.executable, script, EXAMPLE_CACHE, roles))
+            theirs, printed = timed(partial(process, sys.executable, script, cache, roles))
         rounds.append([first, theirs, *reruns])
     first, theirs, *reruns = np.min(rounds, axis=0)
     show("Whole study, as a process", first, "a scikit-learn script", theirs)
@@ -146,5 +154,27 @@ def _agree_on_figures(results: dict, figures: dict[str, float]) -> None:
     ours["probe"] = next(row["top_1"]["value"] for row in tables["heads"] if row["head"] == "probe")
     for row in tables["gates"]:
         ours[f"AUROC {row['gate'].removesuffix(' (served)')}"] = row["auroc"]["value"]
-    largest = max(abs(ours[name] - figures[name]) for name in ours)
-    agree(f"largest difference in {len(ours)} figures", largest, 5e-3)
+    differences = {name: abs(ours[name] - figures[name]) for name in ours}
+    worst = max(differences, key=differences.get)
+    agree(
+        f"largest difference in {len(ours)} figures, that in {worst}", differences[worst], TOLERANCE
+    )
+
+
+def small_and_wide(width: int = 2048, repeats: int = 3) -> None:
+    """A report on few rows, alone and on busy cores, where BLAS's waiting threads would be slow."""
+    random, labels = np.random.default_rng(0), np.arange(123) % 6
+    x = 0.2 * random.normal(size=(6, width))[labels] + random.normal(size=(len(labels), width))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as busy:
+        write_cache(from_arrays(np.maximum(x, 0), labels), cache := Path(folder, "wide.h5"))
+
+        def report() -> None:
+            process(*LASTLAYER, "report", cache, "--out", tempfile.mkdtemp(dir=folder))
+
+        print(f"Report on {len(x)} rows of {width:,} features: {timed(report, repeats)[0]:.3g} s")
+        for _ in range(usable_cpus()):
+            job = busy.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            busy.callback(job.kill)
+        ours = timed(report, repeats)[0]
+        with patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+            show("The same on busy cores", ours, "one BLAS thread", timed(report, repeats)[0])

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lastlayer.cli.extraction import extract
+from lastlayer.extract import extract
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.engines import make_engine
 from lastlayer.extract.options import SHORT_NAMES

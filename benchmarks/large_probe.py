@@ -2,8 +2,8 @@
 
     large_probe.py [ROWS CLASSES]
 
-The classes are generated to be far from Gaussian: three lumps each, of unequal spread, rectified.
-The second line is of real features: all breeds of the bundled example, its two sources kept apart.
+The first line is of generated classes. The second is of real features: all breeds of the bundled
+example, its two sources kept apart.
 """
 
 import sys
@@ -21,13 +21,14 @@ from lastlayer.study.settings import Splits
 from timing import timed
 
 
-def generated(rows: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def generated(rows: int, classes: int, width: int = 256) -> tuple[np.ndarray, np.ndarray]:
+    """Classes far from Gaussian: three lumps each, of unequal spread, rectified."""
     random = np.random.default_rng(1)
     y = np.sort(random.integers(classes, size=rows))
     lumps = random.normal(size=(classes, 1, 48)) + 0.7 * random.normal(size=(classes, 3, 48))
     spreads = 1.4 * np.exp(0.3 * random.normal(size=(classes, 1)))
     hidden = lumps[y, random.integers(3, size=rows)] + spreads[y] * random.normal(size=(rows, 48))
-    x = hidden @ random.normal(size=(48, 256)) / 7 + 0.3 * random.normal(size=(rows, 256))
+    x = hidden @ random.normal(size=(48, width)) / 7 + 0.3 * random.normal(size=(rows, width))
     return np.maximum(x - 0.5, 0).astype(np.float32), y
 
 
@@ -41,7 +42,7 @@ def compare(name: str, x: np.ndarray, labels: np.ndarray) -> None:
             patch.object(bounds, "_MAX_PROBE_ROWS_TIMES_CLASSES", bound),
             patch.object(bounds, "_MAX_PROBE_ROWS", 10**12),
         ):
-            seconds, fitted = timed(lambda: Memo()(tune_probe, study.data, None))
+            seconds, fitted = timed(lambda: Memo()(tune_probe, study.data))
         right = fitted.final_fit.logits(x[test]).argmax(axis=1) == study.split.labels[test]
         found.append(f"{right.mean():.2%} in {seconds:.0f} s")
     print(

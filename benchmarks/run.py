@@ -1,7 +1,7 @@
 """Run lastlayer and its peers on the same work, check that they agree, and print the ratios.
 
 pip install ".[extract,benchmarks]"
-python benchmarks/run.py [NAME...] [--suite FOLDER] [--photos FOLDER] [--float DIR --int8 DIR]
+python benchmarks/run.py [NAME...] [--photos FOLDER] [--float DIR --int8 DIR]
 """
 
 import argparse
@@ -9,31 +9,37 @@ from pathlib import Path
 
 import analysis_speed
 import extraction_speed
+import fit_speed
 import serving_speed
-import shapes
 
 BENCHMARKS = {
     "probe": (analysis_speed.probe, []),
     "gate": (analysis_speed.gate, []),
     "temperature": (analysis_speed.temperature, []),
     "study": (analysis_speed.study, []),
-    "wide": (shapes.small_and_wide, []),
-    "folds": (shapes.cross_validated, ["suite"]),
+    "wide": (analysis_speed.small_and_wide, []),
+    "fit": (fit_speed.main, []),
     "extraction": (extraction_speed.extraction, ["photos"]),
     "serving": (serving_speed.serving, ["photos", "float", "int8"]),
 }
 
-if __name__ == "__main__":
+
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--photos", type=Path, help="a folder of ordinary JPEG photos")
-    parser.add_argument("--suite", type=Path, help="the folder that suite.py takes")
     parser.add_argument("--float", type=Path, help="a float export of the bundled example")
     parser.add_argument("--int8", type=Path, help="an int8 export of it")
-    arguments = vars(parser.parse_args())
+    arguments = vars(parser.parse_args(words))
+    if unknown := set(arguments["names"]) - set(BENCHMARKS):
+        parser.error(f"no benchmark is called {min(unknown)}; there are {', '.join(BENCHMARKS)}")
     for name in arguments["names"] or BENCHMARKS:
         benchmark, needs = BENCHMARKS[name]
         if missing := [f"--{need}" for need in needs if arguments[need] is None]:
             print(f"{name}: not run without {' and '.join(missing)}")
         else:
             benchmark(*(arguments[need] for need in needs))
+
+
+if __name__ == "__main__":
+    main()

@@ -22,16 +22,16 @@ WIDTH = 768
 NOISE = 6.0
 
 
-def generated(count: int, classes: int) -> Cache:
+def generated(count: int, classes: int, width: int) -> Cache:
     """Gaussian classes and their ideal head: 90% home rows, 5% shifted and 5% outside."""
     random = np.random.default_rng(0)
-    centres = random.standard_normal((classes + 1, WIDTH), np.float32)
+    centres = random.standard_normal((classes + 1, width), np.float32)
     share = np.arange(count) / count
     labels = np.where(share < 0.95, random.integers(classes, size=count), classes)
 
     def features(rows: slice) -> np.ndarray:
         return centres[labels[rows]] + NOISE * random.standard_normal(
-            (len(labels[rows]), WIDTH), np.float32
+            (len(labels[rows]), width), np.float32
         )
 
     names = [f"class {number}" for number in range(classes)]
@@ -52,7 +52,7 @@ def generated(count: int, classes: int) -> Cache:
     sources = [Source("home", "generated"), Source("away", "generated")]
     return Cache(
         rows,
-        Lazy((count, WIDTH), features),
+        Lazy((count, width), features),
         sources,
         Provenance(Recipe("generated")),
         head,
@@ -60,9 +60,9 @@ def generated(count: int, classes: int) -> Cache:
     )
 
 
-def main(count: int, classes: int, where: str | None) -> None:
+def main(count: int, classes: int, where: str | None, width: int = WIDTH) -> None:
     with tempfile.TemporaryDirectory(dir=where) as folder:
-        write_cache(generated(count, classes), cache := Path(folder, "generated.h5"))
+        write_cache(generated(count, classes, width), cache := Path(folder, "generated.h5"))
         for name, extra in (("first run", []), ("rerun", ["--accept", "0.95"])):
             start = time.perf_counter()
             child = subprocess.Popen(

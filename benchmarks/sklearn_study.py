@@ -9,11 +9,12 @@ import sys
 import h5py
 import numpy as np
 import pandas as pd
+from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.covariance import LedoitWolf
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, pairwise_distances_argmin_min, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
@@ -27,7 +28,11 @@ def class_means(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def whitened(x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The queries and the class means, about the means' centre, where the classes are spheres."""
     means = class_means(x, y)
-    whitening = np.linalg.cholesky(LedoitWolf(assume_centered=True).fit(x - means[y]).precision_)
+    # Its own `precision_` is a pseudo-inverse, which takes many times as long as this.
+    covariance = LedoitWolf(store_precision=False, assume_centered=True).fit(x - means[y])
+    whitening = solve_triangular(
+        cholesky(covariance.covariance_), np.eye(x.shape[1], dtype=x.dtype)
+    )
     return (queries - means.mean(axis=0)) @ whitening, (means - means.mean(axis=0)) @ whitening
 
 
@@ -101,11 +106,14 @@ def gate_scores(
             )[1],
         ]
     )
-    learned = np.column_stack([parts, outside_probe(x, train, kinds)[rest]])
+    learned = outside_probe(x, train, kinds)[rest, None]
 
     def standardised(scores: np.ndarray) -> np.ndarray:
         return StandardScaler().fit(scores[validation[rest]]).transform(scores)
 
+    skill = balanced_accuracy_score(y[train], logits[train][:, columns].argmax(1), adjusted=True)
+    blend = standardised(parts) @ [0.6, 0.4]
+    default = (1 - skill) * standardised(hybrid).mean(axis=1) + skill * blend
     return {
         "Mahalanobis": plain,
         "Mahalanobis++": hybrid[:, 0],
@@ -115,9 +123,9 @@ def gate_scores(
         "Max softmax": -softmax(used, axis=1).max(axis=1),
         "Energy": -logsumexp(used, axis=1),
         "Unused-row log-odds": logsumexp(unused, axis=1) - logsumexp(used, axis=1),
-        "Blend": standardised(parts) @ [0.6, 0.4],
-        "Hybrid": standardised(hybrid).mean(axis=1),
-        "Learned from outside photos": standardised(learned) @ [0.42, 0.28, 0.3],
+        "Blend": blend,
+        "Hybrid": default,
+        "Learned from outside photos": 0.7 * default + 0.3 * standardised(learned)[:, 0],
     }
 
 
