@@ -65,7 +65,7 @@ def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> s
         "classes from": study.notes.home,
         "credit": study.settings.credit,
     }
-    summary = [served_in_words(fitted), *measured.sentences]
+    summary = [served_in_words(fitted)]
     notes = [note for note in notes if note not in problems]
     return _card(fitted.classifier, problems, summary, rates, notes, checks, origin)
 

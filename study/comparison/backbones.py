@@ -120,15 +120,6 @@ class Ranking:
             for (a, b), test in tests.items()
         ]
 
-    def _plot(self, title: str, rates: dict[str, str]) -> Plot:
-        """`rates` gives each series' label its key in the headline."""
-        places, names = range(len(self._entries)), [entry.name.shown for entry in self._entries]
-        drawn = [
-            series(label, places, [entry.rates[key] for entry in self._entries], "points")
-            for label, key in rates.items()
-        ]
-        return Plot(title, [one for one in drawn if one.x], entries=names)
-
     def sections(self) -> list[Section]:
         sections = self._ranking(), self._differences(), self._gates(), self._source_gaps()
         return [section for section in sections if section]
@@ -161,13 +152,14 @@ class Ranking:
             notes.append(
                 f"All are fitted and scored on the {shared:,} photos that every cache has."
             )
-        drawn = {"test photos": "test_accuracy", "photos from elsewhere": "shifted_accuracy"}
+        accuracies = series("", range(len(rows)), [one.accuracy for one in self._entries], "points")
+        names = [one.name.shown for one in self._entries]
         return Section(
             "models",
             "How often each is right",
             f"On {counted(int(self._scored.sum()))} that none of them learnt from, "
             f"{best.name.shown} is right most often, {briefly(best.accuracy)}, {rest}.",
-            plots=[self._plot("Accuracy, with the 95% range", drawn)],
+            plots=[Plot("Accuracy, with the 95% range", [accuracies], entries=names)],
             tables=[
                 Table(
                     "models", "Side by side", rows, about=about, headings=_HEADINGS, unfolded=True
@@ -229,7 +221,6 @@ class Ranking:
         rows = self._test_rows(self._refusing, {"measure": "outside refused"})
         rows += self._test_rows(self._accepting, {"measure": "known classes accepted"})
         sentence = "Without outside photos, nothing shows which is better at refusing other things."
-        plots = []
         if self._refusing:
             rates = [rate for one in self._entries if (rate := one.rates["outside_accepted"])]
             rates.sort(key=lambda rate: rate.value)
@@ -238,13 +229,8 @@ class Ranking:
                 "photos, which show none of the classes. Differences that are too large to be "
                 f"chance: {count_significant(self._refusing.values())} of {len(self._refusing)}."
             )
-            plots = [
-                self._plot("Outside photos accepted; fewer is better", {"": "outside_accepted"})
-            ]
         tables = [Table("gate_differences", "Every two", rows)]
-        return Section(
-            "gate_differences", "What each refuses", sentence, plots=plots, tables=tables
-        )
+        return Section("gate_differences", "What each refuses", sentence, tables=tables)
 
     def _source_gaps(self) -> Section | None:
         split, shifted = self._split, self._split.has(Role.SHIFTED)

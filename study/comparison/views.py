@@ -17,12 +17,11 @@ from ..fitted import Fitted
 from ..rows.joining import Joined, in_all
 from ..rows.split import Role, Split
 from ..rows.study import load_if_small
-from ..sections.document import Plot, Row, Section, Table, series
+from ..sections.document import Row, Section, Table
 from ..sections.subsets import main_subset
 from ..sections.words import briefly, count_significant, paired_cells, percent
 
 Answers = dict[str, dict[str, Outcomes]]  # by model and then by view, the fitted view first
-_PLOTTED = {"accuracy": "Accuracy", "mean_confidence": "Mean confidence", "accepted": "Accepted"}
 
 
 def view_name(view: dict[str, Any]) -> str:
@@ -67,11 +66,11 @@ def _answer(fitted: Fitted, view: Joined, rows: Ints) -> Outcomes:
 
 def _changes(fits: dict[str, Fitted], answers: Answers, inside: Ints, outside: Ints) -> Section:
     rows: list[Row] = []
-    printed, rates = [], {}
+    printed = []
     for model, fitted in fits.items():
         split, gate = fitted.split, fitted.source
         for view, one in answers[model].items():
-            rates[model, view] = own = {
+            own = {
                 "accuracy": split.rate(one.correct, inside),
                 "mean_confidence": split.mean(one.confidence, inside),
                 "accepted": split.rate(one.accepted, inside) if gate else None,
@@ -80,21 +79,11 @@ def _changes(fits: dict[str, Fitted], answers: Answers, inside: Ints, outside: I
             rows.append({"model": model, "head": fitted.head.kind, "view": view, **own})
             figures = (f"{name.replace('_', ' ')} {briefly(r)}" for name, r in own.items() if r)
             printed.append(f"  {model}, {view}: {', '.join(figures)}")
-    views, plots = list(dict.fromkeys(view for _, view in rates)), []
-    for key, title in _PLOTTED.items():
-        drawn = [
-            series(
-                model, map(views.index, own), [rates[model, view][key] for view in own], "points"
-            )
-            for model, own in answers.items()
-        ]
-        plots += [Plot(title, drawn, entries=views)] if any(one.x for one in drawn) else []
     sentence, tests = _test_changes(fits, answers, inside)
     return Section(
         "views",
         "Altered photos",
         f"A view is the same photos, altered. {sentence}",
-        plots=plots,
         tables=[Table("views", "The same photos under each view", rows, unfolded=True), tests],
         notes=["Nothing is refitted: each view meets the model as it would be served."],
         printed=printed,

@@ -58,7 +58,7 @@ def _check_corrections_are_safe(study: Study, out: Path) -> None:
 
 def _report_page(measured: Measured, out: Path) -> Page:
     fitted, study = measured.fitted, measured.fitted.study
-    sections = [*build_sections(fitted), measured.section()]
+    sections = build_sections(fitted)
     warned = any(section.warnings for section in sections)
     answer, reason, ready = Shipping("Not yet.", "") if warned else shipping_verdict(fitted)
     return Page(
@@ -75,7 +75,6 @@ def _report_page(measured: Measured, out: Path) -> Page:
         printed=[
             f"Can I ship this? {answer} {reason}".rstrip(),
             served_in_words(fitted),
-            *measured.sentences,
             *(f"  {title:<48}{in_words(rate)}" for title, rate in measured.leading.items()),
             *(line for section in sections for line in section.printed),
         ],
@@ -148,16 +147,14 @@ def _results(measured: Measured, page: Page) -> dict[str, Any]:
 
 def _predictions(fitted: Fitted) -> pd.DataFrame:
     """Every row with the exported model's answer, and the columns that the study names."""
-    cache = fitted.study.cache
-    split = fitted.split
-    served = fitted.final_fit
-    held_out = fitted.held_out
-    names = np.array(split.classes, object)
+    cache, split = fitted.study.cache, fitted.split
+    served, held_out = fitted.final_fit, fitted.held_out
+    words = np.array([role.word for role in Role], object)
     roles = np.where(split.dropped, Role.IGNORED, split.roles)
     columns = {
-        "role": np.array([role.word for role in Role], object)[roles],
+        "role": words[roles],
         "label": corrected_label_names(fitted.study),
-        "predicted": names[served.predicted],
+        "predicted": served.label,
         "confidence": served.confidence,
     }
     if fitted.source:
@@ -167,11 +164,11 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
         columns["accepted_as_reported"] = np.where(unscored, served.accepted, held_out.accepted)
         columns["decision_as_reported"] = np.where(unscored, served.decision, held_out.decision)
     columns |= {
-        "predicted_as_reported": names[held_out.predicted],
+        "predicted_as_reported": held_out.label,
         "confidence_as_reported": held_out.confidence,
     }
     if fitted.study.notes.corrected_rows:
-        columns["role_as_reported"] = np.array([role.word for role in Role], object)[split.roles]
+        columns["role_as_reported"] = words[split.roles]
         columns["label_as_reported"] = label_names(cache.rows, split)
     named = (*fitted.study.settings.slices, *fitted.study.settings.gate.recheck)
     extra = cache.rows[["box_fraction", *(name for name in cache.extra_columns if name in named)]]

@@ -65,13 +65,8 @@ def export_command(study: Study, settings: Settings) -> str:
 
 
 def label_commands(study: Study) -> tuple[str, ...]:
-    if (
-        study.path is None
-        or study.path == EXAMPLE_STUDY
-        or not study.split.has(Role.UNLABELLED).any()
-    ):
-        return ()
-    return (_command("label", study.path),)
+    unlabelled = study.split.has(Role.UNLABELLED).any()
+    return (_command("label", study.path),) if study.path and unlabelled else ()
 
 
 def report_command(study: Study, out: Path) -> str:
@@ -98,9 +93,8 @@ def backbone_commands(study: Study, model: str) -> tuple[str, ...]:
         words += ["--sample", str(provenance.sample)]
     if _is_toml(path):
         words += ["--study", path]
-    return _command("extract", *words, "--model", model, "--out", out), _command(
-        "compare", path, out
-    )
+    extract = _command("extract", *words, "--model", model, "--out", out)
+    return extract, _command("compare", path, out)
 
 
 def _given(source: Source) -> Path | None:

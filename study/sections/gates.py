@@ -9,13 +9,12 @@ import numpy as np
 from lastlayer.analysis.arrays import Floats, Ints, Mask, rows_by_value
 from lastlayer.analysis.calibration_rows import (
     MIN_GROUPS_TO_CROSS_FIT,
-    Source,
     can_cross_fit,
     possible_sources,
     threshold_rows,
 )
 from lastlayer.analysis.data import Data
-from lastlayer.analysis.gate_fitting import BANK_ROWS, fit_gates, gate_inputs, held_out_scores
+from lastlayer.analysis.gate_fitting import fit_gates, gate_inputs, held_out_scores
 from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
@@ -46,7 +45,7 @@ from .subsets import (
     main_subset,
     sample_of_each,
 )
-from .words import briefly, in_words, joined, listed, marked, photos_of
+from .words import briefly, joined, marked, photos_of
 
 _COMPARED_ROWS_A_ROLE = 20_000
 _COMPARED_ROLES = (Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN)
@@ -76,14 +75,6 @@ def section(fitted: Fitted) -> Section | None:
     if leading := [one for one in (main_subset(split), OUTSIDE, UNLABELLED) if one in masks]:
         shares = [f"{briefly(accepted[one])} of {one.photos}" for one in leading]
         sentence += f" It accepts {joined(shares)}."
-    notes = []
-    if len(recheck := recheck_rows(fitted)) and Source.SHIFTED in possible_sources(fitted.head):
-        share = in_words(split.rate(held_out.accepted, recheck))
-        notes.append(f"It accepts {share} of the {rechecked_photos(fitted)}.")
-    if roomier := [split.classes[label] for label in fitted.gate_thresholds.final_fit.own]:
-        notes.append(
-            f"It allows more room for classes that vary more than the rest: {listed(roomier)}."
-        )
     by_score = np.argsort(held_out.gate_score, kind="stable")
     let_in = by_score[(split.has(Role.OUTSIDE) & held_out.accepted)[by_score]]
     refused = by_score[(split.has(Role.TEST, Role.SHIFTED) & ~held_out.accepted)[by_score]]
@@ -102,7 +93,6 @@ def section(fitted: Fitted) -> Section | None:
             gallery(fitted, "Good photos that it refused, strangest first", refused[::-1]),
         ],
         tables=[Table("outside_classes", "Outside photos accepted, by kind", kinds), *tables],
-        notes=notes,
         next_steps=_next_steps(study, accepted.get(OUTSIDE), outside_by_method),
     )
 
@@ -195,9 +185,7 @@ def _compare_methods(
             rechecked.append(title | _method_cells(study, scores, limit, rechecked_masks))
     table = partial(Table, plain=("threshold", "auroc"), headings=_HEADINGS)
     again = f"The same, set only by the {rechecked_photos(fitted)}"
-    methods = table(
-        "gates", "Every method of scoring", compared, about=_about_methods(fitted, every)
-    )
+    methods = table("gates", "Every method of scoring", compared, about=_about_methods(every))
     return [methods, table("gates_rechecked", again, rechecked)], outside
 
 
@@ -241,23 +229,16 @@ def _most_accepted_first(
     }
 
 
-def _about_methods(fitted: Fitted, masks: dict[Subset, Mask]) -> str:
+def _about_methods(masks: dict[Subset, Mask]) -> str:
     parts = ["Each method's threshold is set by the same rule."]
     if OUTSIDE in masks:
         parts.append(
             "Separation (AUROC) is the chance that an outside photo scores as less familiar than "
-            "one of the known classes: 1 is perfect and 0.5 is chance. The worst outside class is "
-            "picked on half of its photos and measured on the rest. The learned gate is scored "
-            "only on outside classes, or parts of a lone class, that it did not learn from."
+            "one of the known classes. The worst outside class is picked on half of its photos and "
+            "measured on the rest. The learned gate is scored on photos that it did not learn from."
         )
     if SMALL in masks:
         parts.append(f"A small subject fills under {SMALL_BOX:.0%} of the frame.")
-    inputs = gate_inputs(fitted.head)
-    for method in METHODS.values():
-        if lacking := method.lacks(inputs):
-            parts.append(f"{method.title} needs {joined([need.value for need in lacking])}.")
-    if len(inputs.labels) > BANK_ROWS:
-        parts.append(f"kNN and ViM are fitted on a sample of {BANK_ROWS:,} training photos.")
     if any(mask.sum() > _COMPARED_ROWS_A_ROLE for mask in masks.values()):
         parts.append(f"Larger sets are sampled down to {_COMPARED_ROWS_A_ROLE:,} photos.")
     return " ".join(parts)

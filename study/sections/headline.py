@@ -1,4 +1,4 @@
-"""The figures that lead the report and the model card, and the same in sentences."""
+"""The figures that lead the report and the model card."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,11 +13,9 @@ from ..fitted import Fitted
 from ..rows.split import Role
 from ..settings import HEADLINE_RATES
 from .calibration import calibration_variants
-from .document import NextStep, Row, Section, Table, Term
 from .promises import outside_accepted
 from .sources import source_gap
 from .subsets import SHIFTED, class_weights, gate_subsets, main_subset
-from .words import briefly, counted, listed
 
 Rates = dict[str, Estimate | None]
 TITLES = {
@@ -40,11 +38,6 @@ TITLES = {
     "test_ece": "Confidence gap if corrected on validation photos",
     "test_ece_raw": "Confidence gap if not corrected",
 }
-_AUDIT = NextStep(
-    "Once it is in use, check some of its answers.",
-    "These figures are for photos like these. The audit command says which answers to check, and "
-    "whether the error target holds on the photos that it really gets.",
-)
 
 
 @dataclass(frozen=True)
@@ -73,67 +66,6 @@ class Measured:
 
     def _titled(self, names: Iterable[str]) -> dict[str, Estimate]:
         return {TITLES[name]: one for name in names if (one := self.headline[name])}
-
-    def section(self) -> Section:
-        rows: list[Row] = [
-            {"figure": Term(name, title), "value": self.headline[name]}
-            for name, title in TITLES.items()
-            if self.headline[name]
-        ]
-        table = Table(
-            "headline", "Each can be limited under [budgets] in a study file", rows, unfolded=True
-        )
-        return Section(
-            "headline",
-            "Every overall figure",
-            " ".join(self.sentences),
-            tables=[table],
-            next_steps=[_AUDIT],
-        )
-
-    @property
-    def sentences(self) -> list[str]:
-        sentences = [self._how_often_right()] if len(self.fitted.split.classes) > 1 else []
-        sentences += self._decisions()
-        if accepted := outside_accepted(self.fitted):
-            sentences.append(
-                f"Of {counted(accepted.n, 'outside photo')}, which show none of its classes, it "
-                f"wrongly accepts {_share(accepted)}."
-            )
-        return sentences
-
-    def _how_often_right(self) -> str:
-        split, parts = self.fitted.split, []
-        if test := self.headline["test_accuracy"]:
-            photos = counted(test.n, "test photo")
-            if Role.TEST in split.cross_validated:
-                photos = f"{counted(test.n)}, each tested on a model that had not seen it"
-            parts.append(f"{briefly(test)} of {photos}")
-        if (shifted := self.headline["shifted_accuracy"]) and main_subset(split) == SHIFTED:
-            sources = self.fitted.study.cache.rows["source"][split.has(Role.SHIFTED)].unique()
-            where = listed(list(sources), 3)
-            parts.append(f"{briefly(shifted)} of {counted(shifted.n)} from elsewhere ({where})")
-        if not parts:
-            return "There are no test photos, so how often it is right is not known."
-        return f"It names the right class for {', and for '.join(parts)}."
-
-    def _decisions(self) -> list[str]:
-        split, held_out = self.fitted.split, self.fitted.held_out
-        if self.fitted.source is None or not (test := split.has(Role.TEST)).any():
-            return []
-        review = split.rate(held_out.accepted & ~held_out.automatic, test)
-        text = (
-            f"It answers {_share(self.headline['automatic_share'])} of the test photos by itself, "
-            f"passes {_share(review)} to a person and refuses "
-            f"{_share(split.rate(~held_out.accepted, test))} as unlike any class."
-        )
-        if wrong := self.headline["automatic_error"]:
-            text += f" Of its own answers, {_share(wrong)} are wrong."
-        return [text]
-
-
-def _share(one: Estimate | None) -> str:
-    return briefly(one) if one and one.value else "none"
 
 
 def measure_study(fitted: Fitted) -> Measured:

@@ -40,11 +40,6 @@ _WHOLE_PHOTO = "It judges the whole photo, and misses small defects."
 _SLACK = 1.5
 # Worse than this is a warning, unless the study says what error it can live with.
 _POOR = 0.2
-_SERVE_FROM_SHIFTED = NextStep(
-    "Set the thresholds on the photos from elsewhere too.",
-    'In a study file, set serve_from = "shifted". Expect fewer automatic answers, and a gate that '
-    "lets more in.",
-)
 
 
 class _Promise(NamedTuple):
@@ -88,29 +83,29 @@ def section(fitted: Fitted) -> Section:
     warnings = [*broken_promises(fitted), *_poor_results(fitted)]
     if fitted.source:
         warnings += _too_few_photos(fitted, fitted.source)
-    could_hold_elsewhere = (
-        any(one.broken and one.subset.role == Role.SHIFTED for one in promises)
-        and fitted.source != Source.SHIFTED
-        and Source.SHIFTED in possible_sources(fitted.head)
-    )
     return Section(
         "promises",
         "What it promises",
         served_in_words(fitted),
         tables=[Table("promises", "Promised and measured", rows, about=about, unfolded=True)],
         warnings=warnings,
-        next_steps=[_SERVE_FROM_SHIFTED] if could_hold_elsewhere else _earn_a_promise(fitted),
+        next_steps=_next_steps(fitted, promises, bool(warnings)),
     )
 
 
-def _earn_a_promise(fitted: Fitted) -> list[NextStep]:
-    if fitted.source:
-        return []
-    reason = (
-        f"A promise of at most 5% wrong takes {rows_to_prove(0.05)} or more labelled photos that "
-        "were picked at random, and that it did not learn from."
-    )
-    return [NextStep("Label some photos.", reason, label_commands(fitted.study))]
+def _next_steps(fitted: Fitted, promises: list[_Promise], warned: bool) -> list[NextStep]:
+    if fitted.source is None:
+        reason = (
+            f"A promise of at most 5% wrong takes {rows_to_prove(0.05)} or more labelled photos "
+            "that were picked at random, and that it did not learn from."
+        )
+        return [NextStep("Label some photos.", reason, label_commands(fitted.study))]
+    fails_elsewhere = any(one.broken and one.subset.role == Role.SHIFTED for one in promises)
+    if fails_elsewhere and fitted.source != possible_sources(fitted.head)[-1]:
+        reason = 'In a study file, set serve_from = "shifted". Expect fewer automatic answers.'
+        return [NextStep("Set the thresholds on the photos from elsewhere too.", reason)]
+    reason = "The audit command says which to check, and whether the error target holds there."
+    return [] if warned else [NextStep("Once it is in use, check some of its answers.", reason)]
 
 
 def shipping_verdict(fitted: Fitted) -> Shipping:
@@ -168,12 +163,8 @@ def _promises(fitted: Fitted) -> list[_Promise]:
     misses = 1 - fitted.set_thresholds.final_fit.common.level
     wrong, max_outside, promises = ~held_out.correct, settings.gate.max_outside, []
     for subset, rows in each_source(fitted.study).items():
-        share = partial(
-            _share_in_use,
-            fitted,
-            subset,
-            np.setdiff1d(np.flatnonzero(rows), fitted.head.strays.found),
-        )
+        kept = np.setdiff1d(np.flatnonzero(rows), fitted.head.strays.found)
+        share = partial(_share_in_use, fitted, subset, kept)
         if target := settings.confidence.max_error:
             measured = share(wrong, held_out.automatic)
             promises.append(_Promise(subset, "the automatic answers are wrong", target, measured))
@@ -204,9 +195,8 @@ def _share_in_use(
     data, kept = fitted.data, among[rows]
     weights = data.weights(rows)
     if subset == TEST and data.class_mix is not None:
-        weights = (
-            data.class_mix[data.labels[rows]] / np.bincount(data.labels[rows])[data.labels[rows]]
-        )
+        labels = data.labels[rows]
+        weights = data.class_mix[labels] / np.bincount(labels)[labels]
     rows = rows[kept]
     return rate(failed[rows], data.groups[rows], None if weights is None else weights[kept])
 

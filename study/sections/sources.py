@@ -10,7 +10,7 @@ from lastlayer.analysis.significance import ALPHA, fisher_exact, holm
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .document import Plot, Row, Section, Series, Table, Term, series
+from .document import Plot, Row, Section, Table, Term, series
 from .subsets import (
     SHIFTED,
     TEST,
@@ -84,25 +84,7 @@ def section(fitted: Fitted) -> Section | None:
         "sources",
         "Photos from elsewhere",
         f"{sentence}.",
-        plots=[overall, _class_by_class(fitted)],
+        plots=[overall],
         tables=[Table("sources", caption, rows, headings={"gap": "Drop"})],
         warnings=warnings,
-    )
-
-
-def _class_by_class(fitted: Fitted) -> Plot:
-    labels, correct = fitted.split.labels, fitted.held_out.correct
-    both = [fitted.split.rows(role) for role in (Role.TEST, Role.SHIFTED)]
-    shared = np.intersect1d(labels[both[0]], labels[both[1]])
-    test, shifted = (
-        np.bincount(labels[rows], correct[rows])[shared] / np.bincount(labels[rows])[shared]
-        for rows in both
-    )
-    return Plot(
-        "Each class",
-        [Series("", test.tolist(), shifted.tolist(), style="points")],
-        x_label="right on test photos",
-        y_label="right on photos from elsewhere",
-        x_percent=True,
-        diagonal=True,
     )

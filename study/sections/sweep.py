@@ -10,10 +10,9 @@ from lastlayer.analysis.calibration_rows import Source, possible_sources, thresh
 from lastlayer.analysis.data import Data
 from lastlayer.analysis.gate_fitting import gate_inputs
 from lastlayer.analysis.gates import BASELINE, METHODS
-from lastlayer.analysis.intervals import Estimate
 
 from ..fitted import Fitted
-from ..rows.split import Role, Split
+from ..rows.split import Role
 from ..rows.study import Study
 from ..settings import Gate
 from .commands import export_command
@@ -106,10 +105,6 @@ def _box_bins(study: Study) -> dict[str, Mask]:
     return {f"{100 * low:g} to {100 * high:g}%": mask for (low, high), mask in bins.items()}
 
 
-def _by_box(split: Split, accepted: Mask, bins: dict[str, Mask]) -> dict[str, Estimate | None]:
-    return {name: split.rate(accepted, mask) for name, mask in bins.items()}
-
-
 def _stop(fitted: Fitted, gate: Gate, cut: Cut) -> SliderStop:
     study, split = fitted.study, fitted.split
     by_subset = {
@@ -119,7 +114,7 @@ def _stop(fitted: Fitted, gate: Gate, cut: Cut) -> SliderStop:
     charts = {"Accepted": by_subset}
     if bins := _box_bins(study):
         title = "Test photos accepted, by the subject's share of the frame"
-        charts[title] = _by_box(split, cut.accepted, bins)
+        charts[title] = {name: split.rate(cut.accepted, mask) for name, mask in bins.items()}
     command = export_command(study, replace(study.settings, gate=gate))
     return SliderStop(_stop_in_words(fitted, gate, cut), command, charts)
 
@@ -155,7 +150,6 @@ def _tables(fitted: Fitted) -> list[Table]:
     if len(recheck := recheck_rows(fitted)):
         set_on[rechecked_photos(fitted)] = [recheck]
     levels: list[Row] = []
-    by_box: list[Row] = []
     boxes: list[Row] = []
     for method in dict.fromkeys([fitted.gate_method, BASELINE]):
         if METHODS[method].lacks(gate_inputs(head)):
@@ -168,7 +162,6 @@ def _tables(fitted: Fitted) -> list[Table]:
                 guaranteed = None if common.level == level else common.level
                 limits: Row = {"guaranteed": guaranteed, "threshold": common.value}
                 levels.append(start | limits | accepted_cells(split, cut.accepted, masks))
-                by_box += [start | _by_box(split, cut.accepted, bins)] if bins else []
         accepted = served_rule(fitted, scores).accepted
         boxes += [
             {
@@ -185,6 +178,5 @@ def _tables(fitted: Fitted) -> list[Table]:
         for name, caption, rows in [
             ("boxes", "Test photos by how much of the frame the subject fills", boxes),
             ("sweep", "Each level in figures", levels),
-            ("box_sweep", "Each level, by the subject's share of the frame", by_box),
         ]
     ]

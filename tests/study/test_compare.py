@@ -121,7 +121,7 @@ def test_the_page_keeps_model_names_as_text_and_fits_a_phone(tmp_path, page):
     others = [variant(1, model=name), variant(2, model=name, view={"jpeg": 5})]
     page.goto(compare_caches(open_study(CACHE), others, tmp_path).page.as_uri())
     assert name in page.inner_text("#table-views") and page.locator("b").count() == 0
-    assert page.locator("#models .plot circle").count() == 4
+    assert page.locator("#models .plot circle").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
