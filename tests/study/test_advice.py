@@ -65,7 +65,7 @@ def test_a_next_step_is_given_where_its_fault_is_measured():
         return " ".join(step.action for section in sections for step in section.next_steps)
 
     x, y = clusters(4, 100, noise=0.7)
-    assert steps(x, y) == "Add outside photos."
+    assert steps(x, y) == "Add outside photos. Once it is in use, check some of its answers."
     noisy = np.where(np.arange(400) % 8, y, (y + np.arange(400) // 8 % 3 + 1) % 4)
     assert "suspect labels" in steps(x, noisy)
     split_in_two = steps(x, np.where(y == 3, 3 + np.arange(400) % 2, y))
