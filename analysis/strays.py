@@ -41,7 +41,7 @@ def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> St
     """label_probability: calibrated, and from a fit that did not see the row."""
     sizes = np.bincount(labels)[labels]
     believable = label_probability > sizes / len(labels)
-    if believable.all() or not believable.any():
+    if believable.all() or believable.sum() < 1 / _FAR_BY_CHANCE:  # too few to say what is far
         return NO_STRAYS
     closeness = _closeness(features, labels, np.flatnonzero(believable))
     far = ~believable & (closeness < np.quantile(closeness[believable], _FAR))
