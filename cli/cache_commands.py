@@ -111,7 +111,7 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision",
         choices=PRECISIONS,
-        help="default: the cache's own; float16 for convnext on CUDA; else float32",
+        help="default: the cache's own; on CUDA, float16 where it was measured; else float32",
     )
     add("--compact", action="store_true", help="store float16 features and no logits")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the best that is present)")

@@ -15,7 +15,7 @@ SHORT_NAMES = {
     "mobilenet": "mobilenetv3_large_100.ra_in1k",
 }
 # benchmarks/half_precision.py finds that these give the same answers in float16.
-FLOAT16_ON_CUDA = (DEFAULT_MODEL,)
+FLOAT16_ON_CUDA = [SHORT_NAMES[name] for name in ("convnext", "dinov2", "mobilenet")]
 FITS = ("crop", "pad", "squash")
 LabelsFrom = Literal["folder", "leaf", "filename"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
