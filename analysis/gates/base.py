@@ -63,9 +63,9 @@ class GateInputs:
     shared: dict[object, Any] = field(default_factory=dict)
 
     def once(self, fit: Callable[..., Result], *options: object) -> Result:
-        """`fit(train, labels, *options)`, kept in `shared` for other gates of the same rows."""
+        """`fit(self, *options)`, kept in `shared` for other gates of the same rows."""
         if (key := (fit, options)) not in self.shared:
-            self.shared[key] = fit(self.train, self.labels, *options)
+            self.shared[key] = fit(self, *options)
         return cast(Result, self.shared[key])
 
 

@@ -39,8 +39,12 @@ class NearestMean(Gate):
         return add("Div", across(add, "SumSquare", chord), 2.0)
 
 
+def _nearest_mean(given: GateInputs) -> NearestMean:
+    return NearestMean(unit_rows(class_means(given.train, given.labels, normalize=True)))
+
+
 def fit(given: GateInputs) -> WeightedSum:
-    nearest = NearestMean(unit_rows(given.once(class_means, True)))
+    nearest = given.once(_nearest_mean)
     return WeightedSum([LogOdds(given.unused, given.own, SOFTENING), nearest], [*WEIGHTS])
 
 

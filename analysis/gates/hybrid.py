@@ -17,7 +17,7 @@ from ..probe import standardiser
 from . import blend
 from .base import Gate, GateInputs, Method, Need
 from .blend import NearestMean
-from .mahalanobis import Mahalanobis, fit_mahalanobis
+from .mahalanobis import Mahalanobis, of_training_rows
 from .weighted_sum import WeightedSum
 
 
@@ -55,16 +55,24 @@ class TopLogit(Gate):
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    distance = given.once(fit_mahalanobis, True)
+    distance = given.once(of_training_rows, True)
     # Equal lengths in standardised features, or a class with long weights would always seem near.
-    lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
+    lengths = np.linalg.norm(given.head.weight * given.once(_deviations), axis=1)
     lengths = np.where(lengths > 0, lengths, 1)
     margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
     gate = WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
     if blend.METHOD.lacks(given):
         return gate
+    return gate.plus(blend.fit(given), given.once(_own_skill))
+
+
+def _deviations(given: GateInputs) -> Floats:
+    return standardiser(loaded(given.bank))[1]
+
+
+def _own_skill(given: GateInputs) -> float:
     predicted = by_blocks(lambda block: given.own.apply(block).argmax(axis=1), given.train)
-    return gate.plus(blend.fit(given), skill(predicted, given.labels, len(given.own.bias)))
+    return skill(predicted, given.labels, len(given.own.bias))
 
 
 METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.CLASSES, Need.CALIBRATION))

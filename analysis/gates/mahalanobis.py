@@ -9,7 +9,7 @@ from ..arrays import Floats, Matrix, as_labels, as_matrix, by_blocks, unit_rows
 from ..covariance import Whitening, class_means, tied_whitening
 from ..heads import LinearHead
 from ..nodes import AddNode, across, unit_length
-from .base import Gate, Method
+from .base import Gate, GateInputs, Method
 
 
 @dataclass(frozen=True)
@@ -66,5 +66,9 @@ def fit_mahalanobis(
     return Mahalanobis(normalize, centre, whitening, whitening.apply(means - centre))
 
 
-METHOD = Method("Mahalanobis", lambda given: given.once(fit_mahalanobis))
-NORMALIZED = Method("Mahalanobis++", lambda given: given.once(fit_mahalanobis, True))
+def of_training_rows(given: GateInputs, normalize: bool) -> Mahalanobis:
+    return fit_mahalanobis(given.train, given.labels, normalize)
+
+
+METHOD = Method("Mahalanobis", lambda given: given.once(of_training_rows, False))
+NORMALIZED = Method("Mahalanobis++", lambda given: given.once(of_training_rows, True))

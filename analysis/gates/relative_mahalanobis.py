@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Floats
 from ..nodes import AddNode, across
 from .base import Gate, GateInputs, Method
-from .mahalanobis import Mahalanobis, fit_mahalanobis
+from .mahalanobis import Mahalanobis, of_training_rows
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class RelativeMahalanobis(Gate):
 
 
 def fit(given: GateInputs) -> Gate:
-    classes = given.once(fit_mahalanobis)
+    classes = given.once(of_training_rows, False)
     shares = np.unique(given.labels, return_counts=True)[1] / len(given.labels)
     centre, dtype = shares @ classes.means, classes.means.dtype
     _, spread, axes = np.linalg.svd(np.sqrt(shares)[:, None] * (classes.means - centre), False)
