@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from lastlayer.analysis.arrays import unit_rows
 from lastlayer.analysis.class_order import find_wrong_order
 from lastlayer.analysis.near_copies import cluster_near_copies
 from lastlayer.analysis.offsets import count_offsets, signed_errors
@@ -16,14 +17,14 @@ def test_a_burst_or_drifting_video_of_any_size_is_one_cluster(size, at_once, mon
     x[-size:] = x[-1] + 0.05 * random.normal(size=(size, 64)).cumsum(axis=0)
     expected = np.arange(len(x))
     expected[:size], expected[-size:] = 0, len(x) - size
-    assert (cluster_near_copies(x + 1) == expected).all()
+    assert (cluster_near_copies(unit_rows(x + 1), 0.7) == expected).all()
 
 
 @pytest.mark.parametrize(("width", "noise", "most"), [(64, 0.1, 0), (64, 1, 0), (3, 1, 40)])
 def test_different_photos_are_not_clustered_however_tight_their_class(width, noise, most):
     x = 1 + noise * np.random.default_rng(0).normal(size=(500, width))
     x[:3] *= -1  # strays leave a wide gap round the rest
-    found = cluster_near_copies(x)[3:]
+    found = cluster_near_copies(unit_rows(x), 0.25 * noise)[3:]
     assert len(found) - len(set(found)) <= most
 
 

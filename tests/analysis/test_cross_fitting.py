@@ -1,6 +1,6 @@
 import numpy as np
 
-from lastlayer.analysis.cross_fitting import cross_fit, jointly
+from lastlayer.analysis.cross_fitting import cross_fit, combine
 
 FOLDS = np.array([0, 2, 0, 2, 2, 0])
 
@@ -10,17 +10,17 @@ def seen(rows):
 
 
 def by_row(fitted):
-    return [fitted.fits[judge] for judge in fitted.judge]
+    return [fitted.fits[judge] for judge in fitted.fold_of]
 
 
 def test_no_row_is_judged_by_its_own_fold_and_the_others_get_the_whole_fit():
     fitted = seen([0, 1, 2, 3])
     assert by_row(fitted) == [{1, 3}, {0, 2}, {1, 3}, {0, 2}, {0, 1, 2, 3}, {0, 1, 2, 3}]
-    assert fitted.without(1) == fitted.without(7) == fitted.whole == {0, 1, 2, 3}
+    assert fitted.without(1) == fitted.without(7) == fitted.final_fit == {0, 1, 2, 3}
 
 
 def test_joint_fits_give_each_row_its_own_judge_of_every_part():
     first, second = seen([0, 1, 2]), seen([1, 3, 4, 5])
-    joint = jointly(lambda *parts: parts, first, second)
+    joint = combine(lambda *parts: parts, first, second)
     assert by_row(joint) == list(zip(by_row(first), by_row(second), strict=True))
-    assert joint.whole == (first.whole, second.whole)
+    assert joint.final_fit == (first.final_fit, second.final_fit)

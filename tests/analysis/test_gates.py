@@ -4,6 +4,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from sklearn.covariance import LedoitWolf
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
@@ -20,7 +21,8 @@ UNUSED = LinearHead(np.random.default_rng(6).normal(size=(7, 16)), np.zeros(7))
 NO_ROWS = UNUSED.rows([])
 HELD_OUT = clusters(seed=3)[0]
 STRANGERS = np.random.default_rng(7).normal(size=(40, 16)) + 2
-INPUTS = GateInputs(X, Y, X, STRANGERS, 10, HEAD, UNUSED)
+OWN = LinearHead(HEAD.weight + 0.3 * UNUSED.weight[:4], HEAD.bias)
+INPUTS = GateInputs(X, Y, X, STRANGERS, 10, HEAD, OWN, UNUSED)
 
 
 def means_of(x, y):
@@ -44,7 +46,7 @@ def naive_vim(queries):
 
 def odds(x, softening=1):
     return logsumexp(UNUSED.logits(x) / softening, axis=1) - logsumexp(
-        HEAD.logits(x) / softening, axis=1
+        OWN.logits(x) / softening, axis=1
     )
 
 
@@ -70,7 +72,10 @@ def naive_hybrid(queries):
         axis=1
     )
     margins = HEAD.logits(queries) / np.linalg.norm(HEAD.weight * X.std(axis=0), axis=1)
-    return (naive_mahalanobis(x, Y, q) + angle - margins.max(axis=1)) / 3
+    plain = (naive_mahalanobis(x, Y, q) + angle - margins.max(axis=1)) / 3
+    skill = balanced_accuracy_score(Y, OWN.logits(X).argmax(axis=1), adjusted=True)
+    assert 0.2 < skill < 0.9
+    return (1 - skill) * plain + skill * naive_blend(queries)
 
 
 def naive_learned(queries):
@@ -78,7 +83,7 @@ def naive_learned(queries):
     # Two rows of weights, each half of the one here, bear half of its penalty.
     model = LogisticRegression(C=2 / (0.2 * len(x)), class_weight="balanced", tol=1e-10)
     probe = make_pipeline(StandardScaler(), model).fit(x, outside)
-    return 0.7 * naive_blend(queries) + 0.3 * probe.decision_function(queries)
+    return 0.7 * naive_hybrid(queries) + 0.3 * probe.decision_function(queries)
 
 
 NAIVE = {
@@ -105,8 +110,8 @@ def test_gate_equals_its_formula(name):
 
 
 def test_default_needs_neither_outside_rows_nor_the_backbones_head():
-    assert default_method(INPUTS) == "blend"
-    probed = GateInputs(X, Y, X, X[:0], 10, HEAD, NO_ROWS)
+    assert default_method(INPUTS) == "hybrid"
+    probed = GateInputs(X, Y, X, X[:0], 10, HEAD, NO_ROWS, NO_ROWS)
     assert default_method(probed) == "hybrid"
     gate = METHODS["mahalanobis++"].fit(probed)
     assert auroc(gate.score(HELD_OUT), gate.score(QUERIES)).value > 0.85
@@ -127,7 +132,7 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_features_give_finite_scores(case, dtype):
     x, y = AWKWARD[case][0].astype(dtype), AWKWARD[case][1]
-    inputs = GateInputs(x, y, x, x + 1, 10, fit_probe(x, y), NO_ROWS)
+    inputs = GateInputs(x, y, x, x + 1, 10, fit_probe(x, y), NO_ROWS, NO_ROWS)
     for method in METHODS.values():
         if not method.lacks(inputs):
             assert np.isfinite(
@@ -158,7 +163,7 @@ def test_wrong_width_quotes_both():
 
 
 def test_a_sum_is_standardised_part_by_part():
-    gate = METHODS["hybrid"].fit(INPUTS)
+    gate = METHODS["hybrid"].fit(GateInputs(X, Y, X, X[:0], 10, HEAD, NO_ROWS, NO_ROWS))
     inside, asked = (gate.unscaled(x) for x in (HELD_OUT, QUERIES))
     expected = ((asked - inside.mean(axis=0)) / inside.std(axis=0)).mean(axis=1)
     assert gate.standardised(inside).score(QUERIES) == pytest.approx(expected)
@@ -166,7 +171,9 @@ def test_a_sum_is_standardised_part_by_part():
 
 def test_relative_mahalanobis_ranks_forwards_with_few_rows_for_the_width():
     x, y = clusters(5, 12, 400, noise=0.5)
-    gate = METHODS["relative_mahalanobis"].fit(GateInputs(x, y, x, x[:0], 0, HEAD, NO_ROWS))
+    gate = METHODS["relative_mahalanobis"].fit(
+        GateInputs(x, y, x, x[:0], 0, HEAD, NO_ROWS, NO_ROWS)
+    )
     far = 2 * np.random.default_rng(3).normal(size=(100, 400))
     assert auroc(gate.score(clusters(5, 20, 400, 0.5, seed=1)[0]), gate.score(far)).value > 0.95
 
