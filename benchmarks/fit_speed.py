@@ -1,6 +1,6 @@
 """`Classifier` against scikit-learn doing the same job: a fit, one answer, and the import.
 
-    fit_speed.py [ROWSxFEATURES...]     such as 2000x768
+    fit_speed.py [ROWSxFEATURES...]     such as 20000x2048, which is too slow to be a default
 
 On the same folds and penalties, the peer chooses and refits a logistic regression, fits a
 temperature to its held-out logits, and fits a Ledoit-Wolf gate for each fold and for all rows. It
@@ -26,7 +26,7 @@ from lastlayer.serve_min.threads import usable_cpus
 from sklearn_study import hybrid_parts, temperature
 from timing import agree, process, show, timed
 
-SHAPES = ((200, 384), (200, 2048), (2000, 384), (2000, 2048), (20_000, 384), (20_000, 2048))
+SHAPES = ((200, 384), (200, 2048), (2000, 384), (2000, 2048), (20_000, 384), (20_000, 1024))
 CLASSES = 10
 ROUNDS, SECONDS_FOR_REPEATS = 3, 5
 
