@@ -1,5 +1,6 @@
 """Choose the probe's penalty and follow the class mix, on rows that the probe did not see."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -63,7 +64,7 @@ def tune_probe(data: Data) -> CrossFit[TunedProbe]:
     features, labels = take(data.features, tuning), data.labels[tuning]
     if not data.cross_validated:
         path = probe_path(*data.training_set(train), PENALTIES, data.n_classes, data.rotation)
-        probe, mix = _best(data, ((one, one.apply(features)) for one in path), labels)
+        probe, mix = _best(data, ((one, one.apply(features)) for one in path), labels, {})
         return single_fit(with_class_mix(data, probe, mix), len(data))
     penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
     rotation = data.rotation
@@ -75,16 +76,17 @@ def tune_probe(data: Data) -> CrossFit[TunedProbe]:
     logits = np.empty((len(penalties), len(tuning), data.n_classes), np.float32)
     for fitted, places in paths.by_fold(tuning):
         logits[:, places] = [probe.apply(features[places]) for probe in fitted]
-    final = _best(data, zip(paths.final_fit, logits, strict=True), labels)[0]
+    starts: dict[float, MixFit] = {}
+    final = _best(data, zip(paths.final_fit, logits, strict=True), labels, starts)[0]
     final_logits = logits[penalties.index(final.penalty)]
 
     def tune(rows: Ints, fold: int) -> TunedProbe:
         kept = (paths.fold_of[tuning] != fold) | (fold == NO_FOLD)
         path = zip(paths.without(fold), logits[:, kept], strict=True)
-        probe, mix = _best(data, path, labels[kept])
+        probe, mix = _best(data, path, labels[kept], dict(starts))
         # All folds share one temperature, so a fold that prefers another penalty is brought to the
         # scale of the final one.
-        scale = fit_class_mix(data, final_logits[kept], labels[kept]).scale
+        scale = fit_class_mix(data, final_logits[kept], labels[kept], starts[final.penalty]).scale
         probe = probe.times(mix.scale / scale)
         return with_class_mix(data, probe, replace(mix, scale=scale))
 
@@ -157,14 +159,23 @@ def _streamed_training_set(data: Data, rows: Ints) -> tuple[Matrix, Ints]:
     return Computed((len(labels), added.shape[1]), read), labels
 
 
-def _best(data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints) -> tuple[Probe, MixFit]:
+def _best(
+    data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints, starts: dict[float, MixFit]
+) -> tuple[Probe, MixFit]:
     """The probe whose held-out logits have the least loss after calibration.
 
     path: probes from the strongest penalty to the weakest, each with those logits. The search ends
     when the loss rises. It goes on while there are too few mistakes to fit a temperature, because
     only a weaker penalty can then make the probe confident.
+
+    starts: by penalty, calibrations to start from, which saves steps. They are replaced.
     """
-    fits = ((probe, fit_class_mix(data, logits, labels), logits) for probe, logits in path)
+
+    def calibrated(probe: Probe, logits: Floats) -> tuple[Probe, MixFit, Floats]:
+        starts[probe.penalty] = fit_class_mix(data, logits, labels, starts.get(probe.penalty))
+        return probe, starts[probe.penalty], logits
+
+    fits = itertools.starmap(calibrated, path)
     best = next(fits)
     for one in fits:
         right = int(np.count_nonzero(best[2].argmax(axis=1) == labels))

@@ -2,7 +2,8 @@
 
 The distance keeps unrelated pictures out. A class that resembles the known ones lies among them,
 but points at none, and the other two terms see that. Where the backbone has outputs for the classes
-and for other things, those are better evidence, and the blend's weight is their skill.
+and for other things, those are better evidence. So the blend joins in, weighted by their skill and
+by the share of them that is unused: a few spare outputs say little about all other things.
 """
 
 from dataclasses import dataclass
@@ -63,7 +64,8 @@ def fit(given: GateInputs) -> WeightedSum:
     gate = WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
     if blend.METHOD.lacks(given):
         return gate
-    return gate.plus(blend.fit(given), given.once(_own_skill))
+    unused_share = len(given.unused.bias) / (len(given.unused.bias) + len(given.own.bias))
+    return gate.plus(blend.fit(given), unused_share * given.once(_own_skill))
 
 
 def _deviations(given: GateInputs) -> Floats:

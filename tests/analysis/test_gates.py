@@ -75,7 +75,7 @@ def naive_hybrid(queries):
     plain = (naive_mahalanobis(x, Y, q) + angle - margins.max(axis=1)) / 3
     skill = balanced_accuracy_score(Y, OWN.logits(X).argmax(axis=1), adjusted=True)
     assert 0.2 < skill < 0.9
-    return (1 - skill) * plain + skill * naive_blend(queries)
+    return plain + skill * 7 / 11 * (naive_blend(queries) - plain)
 
 
 def naive_learned(queries):
