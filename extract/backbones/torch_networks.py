@@ -51,34 +51,20 @@ class TorchBackbone(Backbone):
 
     def to_onnx(self) -> onnx.ModelProto:
         """The graph is the same, byte for byte, wherever it is made."""
-        from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # a second to import
-
         check_weights_fit(self.name, self._weight_bytes)
         # With gradients, an attention bias gets a memory layout that the converter cannot follow.
         self.network.requires_grad_(False)
-        example = torch.zeros(2, 3, self.spec.height, self.spec.width)  # one would fix the batch
+        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
+            return _convert(self.network, self.spec, optimise=True)
+        # Fused attention converts only on four axes, and the optimiser breaks a few graphs.
+        for module in self.network.modules():
+            if getattr(module, "fused_attn", False):
+                module.fused_attn = False  # type: ignore[assignment]
         try:
-            with _quiet():
-                program: Any = torch.onnx.export(
-                    self.network,
-                    (example,),
-                    dynamo=True,
-                    verbose=False,
-                    opset_version=OPSET,
-                    input_names=["pixels"],
-                    output_names=["features"],
-                    dynamic_shapes=({0: "batch"},),
-                )
-        except RuntimeError as error:
+            return _convert(self.network, self.spec, optimise=False)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise InputError(f"{self.name} cannot be converted to ONNX: {cause}") from error
-        ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
-        graph: onnx.ModelProto = program.model_proto
-        del graph.graph.value_info[:]
-        for value in (*graph.graph.input, *graph.graph.output, *graph.graph.initializer):
-            del value.metadata_props[:]
-        graph.ir_version = onnx.helper.find_min_ir_version_for(graph.opset_import)
-        return graph
 
     def accelerators(self) -> list[str]:
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -97,6 +83,31 @@ class TorchBackbone(Backbone):
             yield
         finally:
             torch.set_num_threads(before)
+
+
+def _convert(network: nn.Module, spec: Preprocessing, optimise: bool) -> onnx.ModelProto:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # a second to import
+
+    with _quiet():
+        program: Any = torch.onnx.export(
+            network,
+            (torch.zeros(2, 3, spec.height, spec.width),),  # a batch of one would be fixed
+            dynamo=True,
+            verbose=False,
+            optimize=optimise,
+            opset_version=OPSET,
+            input_names=["pixels"],
+            output_names=["features"],
+            dynamic_shapes=({0: "batch"},),
+        )
+    ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+    graph: onnx.ModelProto = program.model_proto
+    del graph.graph.value_info[:]
+    for value in (*graph.graph.input, *graph.graph.output, *graph.graph.initializer):
+        del value.metadata_props[:]
+    graph.ir_version = onnx.helper.find_min_ir_version_for(graph.opset_import)
+    onnx.checker.check_model(graph)
+    return graph
 
 
 @contextlib.contextmanager

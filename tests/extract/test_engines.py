@@ -118,15 +118,15 @@ def test_float16_overflow_is_not_blamed_on_the_photo(
     assert np.isfinite(read_cache(tmp_path / "c.h5").features[:]).all()
 
 
-def test_a_model_with_an_attention_bias_converts(tmp_path, monkeypatch):
-    model = timm.create_model(
-        "beit_base_patch16_224",
-        depth=1,
-        img_size=32,
-        pretrained_cfg_overlay={"input_size": (3, 32, 32)},
-    )
+@pytest.mark.parametrize(
+    ("name", "small"),
+    [("beit_base_patch16_224", {"depth": 1}), ("hiera_tiny_224", {"stages": (1, 1, 1, 1)})],
+    ids=["attention bias", "attention on five axes"],
+)
+def test_unusual_attention_converts(monkeypatch, name, small):
+    model = timm.create_model(name, **small)
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
-    assert engines.converted_engine(load_backbone("beit"), 1).name == "onnx"
+    assert engines.converted_engine(load_backbone(name), 1).name == "onnx"
 
 
 def test_what_cannot_be_exported_stops_before_any_photo(tmp_path, tiny, monkeypatch, capsys):
