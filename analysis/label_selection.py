@@ -10,7 +10,7 @@ _LEAST_UNCERTAINTY = 0.01  # a model that knows one class is sure of everything
 def uncertainty_herding(
     pool: Floats, uncertainty: Floats, labelled: Floats, eligible: Mask, count: int
 ) -> Ints:
-    """Up to `count` `eligible` rows of `pool`, best first (Bae, Oliveira and Sutherland, 2025).
+    """Up to `count` `eligible` rows of `pool`, best first (Bae et al., 2025).
 
     pool: (rows, width). uncertainty: (rows,) from 0 to 1. labelled: (any number, width).
     Each pick adds most to sum_i uncertainty_i max_j k(pool_i, x_j), where j runs over the labelled

@@ -75,6 +75,8 @@ def trial(
 def accuracy(folder: Path, trials: int) -> None:
     features, index = np.load(folder / "convnext.npy"), pd.read_csv(folder / "index.csv", dtype=str)
     home = index[(index["role"] == "home") & (index["set"] != "grocery")]
+    # Numbered, or in a small random draw a rare "house" passes for a misspelt "horse".
+    home = home.assign(label=pd.factorize(home["label"])[0])
     table = pd.DataFrame(
         {"set": name, **figures}
         for name, rows in home.groupby("set", sort=False)

@@ -21,6 +21,7 @@ def add_commands(commands: Any) -> None:
     add = command(commands, "label", label, summary).add_argument
     add("study", type=Path, metavar="CACHE|STUDY.toml")
     add("--names", type=Path, metavar="FILE", help="the classes to offer, one a line")
+    add("--add", type=Path, metavar="CSV", help="first take this file's labels, such as an audit's")
     add("--port", type=int, default=0, help="of the page (default: any that is free)")
     add("--csv", type=Path, metavar="FILE", help="no page: write the next photos here, to fill in")
     add("--count", type=int, metavar="N", help=f"photos for --csv (default: {_DEFAULT_COUNT})")
@@ -35,6 +36,9 @@ def label(arguments: Namespace) -> None:
         raise InputError("--count goes with --csv FILE, and must be at least 1")
     names = list(prompts_in(arguments.names)) if arguments.names else []
     pile = Pile(_study_file(arguments.study), names)
+    if arguments.add:
+        added = pile.add_corrections(arguments.add)
+        print(f"The {added:,} labels in {arguments.add} are now in {pile.labels.file}.")
     if arguments.csv:
         _write_batch(pile, arguments.csv, arguments.count or _DEFAULT_COUNT)
     else:
@@ -81,7 +85,7 @@ def _write_batch(pile: "Pile", sheet: Path, count: int) -> None:
         raise InputError(f"{sheet} is the study's corrections file: give --csv another name")
     manifest = sheet.resolve().with_name(f".{sheet.name}{MANIFEST_NAME}")
     is_ours = sheet.is_file() and Manifest(manifest, "label").digests(sheet.name)
-    if is_ours and (taken := pile.take_from(sheet)):
+    if is_ours and (taken := pile.add_batch(sheet)):
         print(f"The {taken:,} labels in {sheet} are now in {corrections}.")
         sheet.unlink()
     with writing_file(sheet, "label") as draft:

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
 
-from helpers import DATA, ROOT, SPEC, command, encoded, json_lines, needs_data, run
+from helpers import DATA, ROOT, SPEC, command, encoded, needs_data, run
 from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import crop
@@ -107,19 +107,13 @@ def test_blank_noise_and_text_are_refused(dog_model):
 
 def test_the_walkthrough_runs_as_written(tmp_path):
     (tmp_path / "oxford").symlink_to(SAMPLE / "oxford")
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
     script = "\n".join(
         re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walkthrough.md").read_text(), re.S)
     )
     environment = os.environ | {
         "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     }
-    script = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n" + script
-    printed = subprocess.check_output(
-        ["bash", "-ec", script], cwd=tmp_path, env=environment, text=True
-    )
-    cat, dog = json_lines(printed)
-    assert cat["top"][0]["label"] == "Sphynx" and not dog["accepted"]
-    results = json.loads((tmp_path / "report" / "results.json").read_text())
-    assert (
-        results["served"]["head"] == "probe" and results["headline"]["outside_accepted"]["n"] > 100
-    )
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True)
+    first, second = (Model(tmp_path / f"model-{number}").classes for number in (1, 2))
+    assert len(first) == 5 and set(second) - set(first) == {"Egyptian_Mau"}

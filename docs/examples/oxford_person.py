@@ -15,7 +15,7 @@ import pandas as pd
 
 BREEDS = ["Abyssinian", "Bengal", "Bombay", "Persian", "Siamese"]
 PHOTOS = {
-    f"{hashlib.sha256(photo.name.encode()).hexdigest()[:10]}.jpg": photo
+    f"{int(hashlib.sha256(photo.name.encode()).hexdigest()[:10], 16):013}.jpg": photo
     for photo in sorted(Path("oxford/images").glob("*.jpg"))
 }
 
@@ -27,8 +27,12 @@ def breed(path: str) -> str:
 def deal() -> None:
     """The new photos have a breed that the pile lacks."""
     for kind in [*BREEDS, "Egyptian_Mau"]:
-        names = sorted(name for name in PHOTOS if breed(name) == kind)
-        for folder, part in {"pile": names[:70] * (kind in BREEDS), "new": names[70:105]}.items():
+        names = sorted(name for name in PHOTOS if breed(name) == kind)[:105]
+        cut = len(names) * 2 // 3
+        for folder, part in {
+            "pile": names[:cut] if kind in BREEDS else [],
+            "new": names[cut:],
+        }.items():
             Path(folder).mkdir(exist_ok=True)
             for name in part:
                 shutil.copy(PHOTOS[name], Path(folder, name))

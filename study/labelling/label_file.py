@@ -1,6 +1,7 @@
 """Edit a corrections file. A person or another tab may edit it too, so each change rereads it."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from lastlayer.serve_min.outputs import writing_file
 from ..rows.corrections import RANDOM, PhotoFinder
 
 COLUMNS = ["path", "label", "suggested", "chosen"]
+_AT_MOST_A_HEADER = re.compile(r"\s*(path\W[^.\n]*)?\s*", re.IGNORECASE)
 
 
 class LabelFile:
@@ -25,9 +27,11 @@ class LabelFile:
     def read(self, file: Path | None = None) -> pd.DataFrame:
         """The lines of this file, or of another like it."""
         file = file or self.file
-        if not file.exists() or len(read_text(file).split()) <= 1:  # at most a header
+        if not file.exists() or _AT_MOST_A_HEADER.fullmatch(read_text(file)):
             return pd.DataFrame(columns=COLUMNS, index=pd.Index([], int), dtype=str)
-        table = read_table(file, "path")
+        table = read_table(file, "path").rename(columns=str.casefold)
+        if _label_column(table) not in table:
+            raise InputError(f"{file} needs the columns path and label")
         paths = table["path"]
         if "source" in table:
             paths = (table["source"] + "/" + paths).str.removeprefix("/")

@@ -22,7 +22,7 @@ from lastlayer.serve_min.spreadsheets import defused
 
 from ..fitted import Fitted, fit_study
 from ..memo import Memo
-from ..rows.corrections import NO_CLASS, PICKED, RANDOM
+from ..rows.corrections import NO_CLASS, PICKED, RANDOM, read_corrections
 from ..rows.names import ClassIndex, as_displayed, in_natural_order, key
 from ..rows.photo_names import unique_paths
 from ..rows.roles import assign_roles
@@ -121,16 +121,26 @@ class Pile:
         kept = self.labels.update(lines, dict(zip(rows, was, strict=True)))
         return {self.paths[row]: label for row, label in kept.items()}
 
-    def take_from(self, sheet: Path) -> int:
-        """Copy a batch that someone has filled in to the corrections file. Counts its labels."""
-        if not (labels := labels_of(lines := self.labels.read(sheet))):
+    def add_batch(self, sheet: Path) -> int:
+        """Copy a batch that someone has filled in, with any notes. Returns the number of labels."""
+        lines = self.labels.read(sheet)
+        lines["chosen"] = self._chosen(lines.index.tolist())  # another tool may have dropped it
+        return self._add(lines, sheet)
+
+    def add_corrections(self, file: Path) -> int:
+        """Copy another corrections file, such as an audit's checked answers."""
+        found = read_corrections(file, self.study.cache)
+        lines = self._lines(list(found), [one.label for one in found.values()], [""] * len(found))
+        return self._add(lines.assign(chosen=[one.chosen for one in found.values()]), file)
+
+    def _add(self, lines: pd.DataFrame, origin: Path) -> int:
+        if not (labels := labels_of(lines)):
             return 0
         for label in labels.values():
             self._checked(label.removeprefix("'"))
-        lines["chosen"] = self._chosen(lines.index.tolist())  # another tool may have dropped it
         if disputed := self.labels.update(lines, {}).keys() & labels.keys():
             raise InputError(
-                f"{self.paths[min(disputed)]} has one label in {sheet} and another in "
+                f"{self.paths[min(disputed)]} has one label in {origin} and another in "
                 f"{self.labels.file}: delete the wrong line"
             )
         return len(labels)

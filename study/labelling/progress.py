@@ -17,6 +17,7 @@ from ..sections.words import asked_percent, counted, percent, value_and_range
 DEFAULT_TARGET = 0.05
 _ENOUGH_FOR_A_TREND = 30
 _GAIN_THAT_PAYS = 0.01
+_MISTAKES_TO_PROVE_A_TARGET = 10  # while it allows fewer, the cut-off has a wide safety margin
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,16 @@ def measure_progress(
         split = fitted.split
         scored = in_pile & split.has(Role.TRAIN, Role.VALIDATION, Role.TEST, Role.SHIFTED)
         if accuracy := _accuracy(fitted.held_out.correct[scored], split.groups[scored], skipped):
-            figures.append(Figure("Accuracy", *value_and_range(accuracy)))
-            figures += [_automatic(fitted, scored), _more_labels(fitted, accuracy)]
+            target, automatic = (
+                fitted.classifier.max_error or DEFAULT_TARGET,
+                fitted.held_out.automatic,
+            )
+            few = accuracy.n * target < _MISTAKES_TO_PROVE_A_TARGET
+            figures += [
+                Figure("Accuracy", *value_and_range(accuracy)),
+                _automatic(split.rate(automatic, scored), target),
+                _more_labels(fitted, accuracy, few and float(automatic[scored].mean()) < 0.9),
+            ]
     if accuracy is None:
         figures.append(Figure("Accuracy", "Not known", "it takes more labels"))
     return Progress(accuracy, figures, notes)
@@ -75,22 +84,23 @@ def _accuracy(correct: Mask, groups: np.ndarray, skipped: int) -> Estimate | Non
     return replace(found, low=worst.low, high=best.high) if found and worst and best else None
 
 
-def _automatic(fitted: Fitted, scored: Mask) -> Figure:
-    title = f"Automatic at {asked_percent(fitted.classifier.max_error or DEFAULT_TARGET)} error"
-    if (share := fitted.split.rate(fitted.held_out.automatic, scored)) and share.value:
+def _automatic(share: Estimate | None, target: float) -> Figure:
+    title = f"Automatic at {asked_percent(target)} error"
+    if share and share.value:
         return Figure(title, *value_and_range(share))
     return Figure(title, "None yet", "too few right answers to promise that")
 
 
-def _more_labels(fitted: Fitted, accuracy: Estimate) -> Figure:
+def _more_labels(fitted: Fitted, accuracy: Estimate, held_back: bool) -> Figure:
+    """held_back: answers go to review only because the random photos are few."""
     title, probe = "More labels", fitted.heads.get(HeadKind.PROBE)
     enough = accuracy.n >= _ENOUGH_FOR_A_TREND
     if not (enough and probe and (curve := learning_curve(fitted, probe))):
-        return Figure(title, "Go on", "too few to show a trend")
+        return Figure(title, "Go on", "no trend to show yet")
     gain = accuracy_when_doubled(curve) - curve[max(curve)].value
-    if gain >= _GAIN_THAT_PAYS:
-        doubled = percent(min(accuracy.value + gain, 0.99), 0)
+    if gain >= _GAIN_THAT_PAYS and accuracy.value + gain < 1:
+        doubled = percent(accuracy.value + gain, 0)
         return Figure(title, "Still pay", f"twice as many may give {doubled}")
-    if not fitted.held_out.automatic.any():
-        return Figure(title, "Still pay", "to vouch for the error target")
+    if held_back:
+        return Figure(title, "Still pay", "to answer more automatically")
     return Figure(title, "Pay little", "twice as many may add under a point")

@@ -177,12 +177,41 @@ def test_a_cache_without_a_pile_is_refused_and_nothing_is_started(tmp_path, caps
     assert not list(tmp_path.glob("c.[tf]*"))
 
 
+@pytest.mark.parametrize("text", ["PATH;Label;Chosen\n{};red;random\n", "{},red"])
+def test_a_corrections_file_in_another_form_keeps_its_lines(study, text):
+    study.with_suffix(".fixes.csv").write_text(text.format(PATHS[0]), "utf-8")
+    (line,) = read(Pile(study).labels.file).to_numpy().tolist()
+    assert line == [PATHS[0], "red", "", "random" if "random" in text else ""]
+
+
 def test_an_audits_answers_take_labels_in_their_own_column(study):
     fixes = study.with_suffix(".fixes.csv")
     fixes.write_text(f"path,label,true_label\n{PATHS[0]},green,red\n{PATHS[1]},green,\n", "utf-8")
     assert Pile(study).save([change(PATHS[2], "red")]) == {}
     opened = open_study(study)
     assert opened.split.classes == ["red"] and sorted(opened.notes.corrected_rows) == [0, 2]
+
+
+def test_an_audits_checks_are_added_and_only_teach(study, photos):
+    fill(Pile(study), 24)
+    before, answers = saved(study), study.with_name("answers.csv")
+    checked, unchecked = [path for path in PATHS if path not in before][:2]
+    text = f"path,label,true_label\n{photos / checked},red,pink\n{photos / unchecked},red,\n"
+    answers.write_text(text, "utf-8")
+    assert run("label", study, "--add", answers, "--csv", study.with_name("next.csv")) == 0
+    assert saved(study) == before | {checked: "pink"}
+    assert open_study(study).split.roles[PATHS.index(checked)] == Role.PICKED
+
+
+def test_more_labels_pay_until_the_target_is_proved(tmp_path):
+    x, y = clusters(each=150, noise=0.3)
+    write_cache(from_arrays(x, [""] * len(y)), tmp_path / "easy.h5")
+    (tmp_path / "easy.toml").write_text('cache = "easy.h5"')
+    pile, verdicts = Pile(tmp_path / "easy.toml"), []
+    for count in (30, 69, 400):
+        fill(pile, count, lambda path: NAMES[y[int(path.split()[1])]])
+        verdicts.append(pile.next_batch(1).progress.figures[-1].value)
+    assert verdicts == ["Go on", "Still pay", "Pay little"]
 
 
 def test_a_setting_that_names_a_class_still_to_come_does_not_stop_labelling(study):
