@@ -32,6 +32,7 @@ def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | Non
     the single-linkage tree whose own links are short, and much shorter than its link to the rest of
     the class. Unlike a k-th neighbour, that gap shows at any size, and for a video that drifts.
     A cluster that holds much of the class must also have a spread under `burst_spread`.
+    Rows after the first `class_rows` are of other classes, and may hold copies of this one's.
     """
     from scipy.cluster.hierarchy import linkage  # slow to import, and a rerun never needs it
     from scipy.spatial.distance import squareform
@@ -50,7 +51,8 @@ def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | Non
     branches, inside, sizes = tree[:, :2].astype(int), tree[:, 2], tree[:, 3]
     outside = np.full(2 * n - 1, np.inf)
     outside[branches] = inside[:, None]
-    ways = min(_ways_of_varying(square), unit.shape[1] / 2)
+    own = max(class_rows, 3)
+    ways = min(_ways_of_varying(square[:own, :own]), unit.shape[1] / 2)
     # A larger cluster is less likely to be chance, though its links are far from independent.
     by_chance = _CHANCE ** (1 / (ways * np.sqrt(sizes - 1)))
     found = (inside <= MAX_LINK) & (inside < np.minimum(by_chance, MAX_LINK_SHARE) * outside[n:])

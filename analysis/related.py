@@ -47,9 +47,9 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
 
     def search(label: int) -> Ints:
         """A copy under another label lies nearest to the same class as its original."""
-        rows = np.union1d(members[label], np.flatnonzero(nearest == label))
+        rows = np.append(members[label], np.flatnonzero((nearest == label) & (labels != label)))
         limit = _MAX_BURST_SPREAD * float(np.median(usual_spread[members[label]]))
-        return np.stack([rows, rows[cluster_near_copies(unit[rows], limit)]])
+        return np.stack([rows, rows[cluster_near_copies(unit[rows], limit, len(members[label]))]])
 
     first, second = np.concatenate(spread(search, range(len(members))), axis=1)
     runs = find_runs(unit, rows_by_value(sequences), usual_spread)

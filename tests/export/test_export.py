@@ -80,10 +80,7 @@ def assert_graph_is_the_analysis(study, folder):
     features = study.data.features
     layer, outputs = fit_study(study).layer, Model(folder).run(features)
     expected = vars(layer.answer(features))
-    expected = {
-        k: v for k, v in expected.items() if k not in ("classes", "predicted", "confidence")
-    }
-    assert outputs.keys() == expected.keys()
+    assert " ".join(outputs) == "logits probabilities in_set gate_score accepted automatic"
     for name in ("logits", "probabilities", "gate_score"):
         assert outputs[name] == pytest.approx(expected[name], rel=1e-3, abs=1e-3)
     for name in ("in_set", "accepted", "automatic"):
