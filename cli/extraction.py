@@ -68,9 +68,11 @@ def extract(
 
     def roles(cache: Cache) -> str:
         labels = set(cache.rows["label"]) - {""}
-        if len(labels) < 2 and photos.other_readings and not asked.names:
-            raise InputError("the photos have under two classes, and their labels may be elsewhere")
-        return roles_in_words(preview(cache, settings)) if labels else "No photo has a label yet."
+        if not labels:  # nothing is lost: a rerun that finds labels reuses the features
+            return "\n".join(["No photo has a label yet.", *photos.other_readings])
+        if len(labels) == 1 and photos.other_readings and not asked.names:
+            raise InputError("all photos have one class, and their labels may be elsewhere")
+        return roles_in_words(preview(cache, settings))
 
     makes_a_study = passes(roles) and (rows["label"] != "").any()
     for remark in () if settings.splits.group else group_remarks(photos.extra):

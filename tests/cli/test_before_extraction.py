@@ -35,7 +35,6 @@ def test_a_dry_run_gives_classes_counts_and_roles_without_any_extra(tmp_path):
 @pytest.mark.parametrize(
     ("patterns", "cause"),
     [
-        (["cat.{}.jpg", "dog.{}.jpg"], "--labels filename reads 2 classes"),
         (["images/{}.jpg", "train.csv"], "such as .*train.csv, give that as the source"),
         (["Pets/cat/{}.jpg", "Pets/dog/{}.jpg"], "--labels leaf"),
         (["IMAGES/a_{}.jpg", "Validation_Images/a_{}.jpg"], "Validation_Images beside IMAGES"),
@@ -62,7 +61,8 @@ def test_what_makes_no_study_stops_before_the_backbone(tmp_path, patterns, cause
 
 
 def test_a_pile_without_labels_goes_ahead(tmp_path):
-    assert "No photo has a label" in said(tree(tmp_path, "IMG_{}.jpg"))
+    words = said(tree(tmp_path, "cat.{}.jpg", "dog.{}.jpg"))
+    assert "No photo has a label" in words and "--labels filename reads 2 classes" in words
 
 
 def test_a_study_file_or_no_check_is_the_way_on(tmp_path):
