@@ -39,7 +39,9 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-_STANDARD = {_plain(name): name for name in (*ROW_COLUMNS, *BOX_COLUMNS, "group", "true_label")}
+_STANDARD = {
+    _plain(name): name for name in (*ROW_COLUMNS, *BOX_COLUMNS, "group", "true_label", "chosen")
+}
 
 
 def column_name(cell: str) -> str:

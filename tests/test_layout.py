@@ -35,7 +35,17 @@ def test_folders_import_only_what_they_may(folder):
 
 
 def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
-    stages = ["settings", "threads", "memo", "rows", "fitted", "sections", "comparison", "report"]
+    stages = [
+        "settings",
+        "threads",
+        "memo",
+        "rows",
+        "fitted",
+        "sections",
+        "comparison",
+        "report",
+        "labelling",
+    ]
     for place, stage in enumerate(stages[3:], 3):
         for path in (ROOT / "study" / stage).glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):

@@ -90,8 +90,8 @@ class Pile:
             suggested[seen] = fitted.held_out.label
             uncertainty[seen] = 1 - fitted.held_out.confidence
 
-        covered = (self.holds & ~waiting) | skipped | study.data.train
-        covered[queue[:n_random]] = True
+        # Picks ignore the random photos. Otherwise each would lie in a gap, and test too hard.
+        covered = np.where(self.holds, self._pickable & (~waiting | skipped), study.data.train)
         picks = self._pick(pool, uncertainty, covered, count - n_random)
         rows = np.r_[picks, queue[~np.isin(queue, picks)][: count - len(picks)]]
         rows = rows[np.lexsort((uncertainty[rows], suggested[rows]))]

@@ -12,7 +12,6 @@ from lastlayer.analysis.calibration import CalibrationError
 from lastlayer.analysis.calibration_rows import Source
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.cache import EXAMPLE_STUDY, Cache
-from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.outputs import writing_folder
 
 from ..comparison import compare
@@ -35,7 +34,6 @@ from .photo_data import Saving
 
 def write_report(study: Study, out: str | Path) -> Written:
     """Write report.html, results.json and tables/*.csv into the folder `out`."""
-    _check_corrections_are_safe(study, Path(out))
     with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
         measured = measure_study(fitted := fit_study(study))
@@ -44,16 +42,6 @@ def write_report(study: Study, out: str | Path) -> Written:
         written = write_page(output.draft, page, _results(measured, page), frames)
         study.memo.prune()
     return written
-
-
-def _check_corrections_are_safe(study: Study, out: Path) -> None:
-    """tables/predictions.csv has a path and a label, so it would pass for a corrections file."""
-    file = study.settings.corrections
-    if file is not None and Path(file).resolve().parent == (out / "tables").resolve():
-        raise InputError(
-            f"the corrections file {file} lies among the tables that this command replaces. "
-            "Move it out of that folder; nothing was written"
-        )
 
 
 def _report_page(measured: Measured, out: Path) -> Page:
@@ -99,8 +87,6 @@ def compare_caches(
     """
     names = names or [f"cache {number}" for number in range(1, len(others) + 2)]
     studies = [one for one in (first, *others) if isinstance(one, Study)]
-    for study in studies:
-        _check_corrections_are_safe(study, Path(out))
     with writing_folder(Path(out), "compare", ["compare.html", "results.json"]) as output:
         evidence, verdicts = compare(first, others, names)
         sections = [replace(section, unfolded=True) for section in evidence + verdicts]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lastlayer.analysis.arrays import Ints, Mask, Rows
-from lastlayer.analysis.classifier import Classifier, Fit
+from lastlayer.analysis.classifier import Classifier
 from lastlayer.analysis.data import Data, OwnHead
 from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.intervals import rate
@@ -32,11 +32,11 @@ def section(fitted: Fitted) -> Section | None:
         absent = ~np.isin(split.labels[rows], kept)
         if (refitted := _refit(fitted, _only(data, rows[~absent], kept), kept)) is None:
             return None
-        classifier, fit = refitted
-        answers = classifier.layer_.answer(Rows(data.features, rows[absent]))
+        answers = refitted.layer_.answer(Rows(data.features, rows[absent]))
         accepted[absent] = answers.accepted
         eligible = answers.accepted & ~answers.rivalled
-        for target, cutoff in fit.cutoffs.final_fit.items():
+        # The served cut-offs, since the classes that are left may be too few to prove their own.
+        for target, cutoff in fitted.cutoffs.final_fit.items():
             sure = automatic.setdefault(target, np.zeros(len(rows), bool))
             sure[absent] = eligible & (answers.confidence >= cutoff.value)
     classes = split.labels[rows]  # as the groups: the next stranger will be of another class
@@ -65,7 +65,7 @@ def section(fitted: Fitted) -> Section | None:
     )
 
 
-def _refit(fitted: Fitted, rest: Data, kept: Ints) -> tuple[Classifier, Fit] | None:
+def _refit(fitted: Fitted, rest: Data, kept: Ints) -> Classifier | None:
     """None if the classes that are left have too few photos."""
     if not (rest.train.any() and rest.calibration.any()):
         return None
@@ -79,7 +79,7 @@ def _refit(fitted: Fitted, rest: Data, kept: Ints) -> tuple[Classifier, Fit] | N
         fit = classifier.fit_split(rest, names, head_kind=kind, run=fitted.study.memo)
     except DataError:
         return None
-    return (classifier, fit) if fit.source else None
+    return classifier if fit.source else None
 
 
 def _only(data: Data, rows: Ints, kept: Ints) -> Data:

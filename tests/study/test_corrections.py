@@ -34,7 +34,7 @@ def test_corrections_teach_and_change_no_label_that_is_scored(tmp_path, splits):
 
 def test_only_a_label_chosen_at_random_is_scored(tmp_path):
     lines = ["row 0,bee,random", "row 1,bee,picked", "row 2,,random", f"row 3,{NO_CLASS},random"]
-    text = "\n".join(["path,label,chosen", *lines])
+    text = "\n".join(["Path,Label,Chosen", *lines])
     split = corrected(tmp_path, text).split
     assert split.labels[:4].tolist() == [1, 0, 0, -1] and split.roles[3] == Role.OUTSIDE
     assert split.train_labels[:4].tolist() == [1, 1, 0, -1] and not split.dropped.any()
@@ -150,4 +150,4 @@ def test_the_file_is_never_replaced(tmp_path, capsys):
     assert run("report", tmp_path / "c.h5", "--out", tmp_path) == 0
     (tmp_path / "s.toml").write_text('cache = "c.h5"\ncorrections = "tables/predictions.csv"')
     assert run("report", tmp_path / "s.toml", "--out", tmp_path) == 1
-    assert "lies among the tables" in capsys.readouterr().err
+    assert "holds a model's answers" in capsys.readouterr().err
