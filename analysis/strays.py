@@ -15,7 +15,7 @@ from .splitting import rank_within
 
 _FAR = 0.02  # a row is far if only this share of the believable rows is farther
 # There are strays if unbelievable rows are far significantly more often than hard photos would be.
-_FAR_BY_CHANCE, _ALPHA, _LEAST_SHARE = 0.05, 0.005, 0.01
+_FAR_BY_CHANCE, _ALPHA, _LEAST_SHARE = 0.05, 0.01, 0.005
 _DOUBTFUL_PROBABILITY, _MAX_DOUBTFUL_SHARE = 0.5, 0.25
 
 
