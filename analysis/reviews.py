@@ -88,7 +88,8 @@ def _rare_classes(data: Data, rows: Ints) -> list[int]:
     """Far rarer than the largest class, with too few `rows` to show that they are not missed."""
 
     def independent(of: Ints) -> Floats:
-        return np.bincount(data.labels[of], 1 / data.group_sizes(of, by_class=True), data.n_classes)
+        weights = 1 / data.group_sizes(of, by_class=True)
+        return np.bincount(data.labels[of], weights, data.n_classes).astype(float)
 
     if not len(rows):
         return []

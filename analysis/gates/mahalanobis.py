@@ -22,7 +22,8 @@ class Mahalanobis(Gate):
     means: Floats
 
     def apply(self, x: Floats) -> Floats:
-        return np.sqrt(by_blocks(self.squared, x, len(self.centre)))
+        distance: Floats = np.sqrt(by_blocks(self.squared, x, len(self.centre)))
+        return distance
 
     def nodes(self, add: AddNode, x: str) -> str:
         return self.distance_nodes(add, self.whiten_nodes(add, x))
