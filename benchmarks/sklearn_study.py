@@ -113,7 +113,8 @@ def gate_scores(
 
     skill = balanced_accuracy_score(y[train], logits[train][:, columns].argmax(1), adjusted=True)
     blend = standardised(parts) @ [0.6, 0.4]
-    default = (1 - skill) * standardised(hybrid).mean(axis=1) + skill * blend
+    share = skill * unused.shape[1] / len(bias)
+    default = (1 - share) * standardised(hybrid).mean(axis=1) + share * blend
     return {
         "Mahalanobis": plain,
         "Mahalanobis++": hybrid[:, 0],

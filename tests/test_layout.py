@@ -55,7 +55,7 @@ def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
         assert ours <= {
             "cache",
             "analysis",
-            "serve_min" if stage in ("sections", "report") else "cache",
+            "serve_min" if stage in ("sections", "report", "labelling") else "cache",
         }
 
 

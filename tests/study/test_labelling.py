@@ -225,8 +225,9 @@ def test_the_benchmark_runs_and_picks_beat_chance():
     pytest.importorskip("onnx")
     benchmark = runpy.run_path(ROOT / "benchmarks" / "labelling.py")
     x, y = clusters(classes=12, each=20, noise=0.5)
-    trials = [next(benchmark["trial"](x.astype("f4"), y.astype(str), n, [1])) for n in range(3)]
-    assert np.mean([one["label"] - one["random"] for one in trials]) > 0.1
+    trials = [next(benchmark["trial"](x.astype("f4"), y.astype(str), n, [2])) for n in range(3)]
+    # Random labels miss some classes, and picks find them all.
+    assert min(one["label"] for one in trials) > 0.95 > np.mean([one["random"] for one in trials])
     benchmark["speed"](200, width=16, screenfuls=2)
 
 
