@@ -98,11 +98,14 @@ def _race(what: str, count: int, works: dict[str, Callable[[], Any]]) -> dict[st
     return results
 
 
-def _against(peer_name: str, peer: Callable[[], Any], model: str, photos: list[Path]) -> None:
+def _against(
+    peer_name: str, peer: Callable[[], Any], model: str, photos: list[Path], reduced: bool = True
+) -> None:
     """Loading and converting the model are left out: they do not grow with the photos."""
     device = choose_device(None, None, backbone := load_backbone(model))
     works = {peer_name: peer}
-    for precision in ("float32", "int8" if device == "cpu" else "float16"):
+    faster = ["int8" if device == "cpu" else "float16"] if reduced else []
+    for precision in ("float32", *faster):
         engine = make_engine(backbone, device, precision, Options.batch_size)
         works[precision] = lambda e=engine: np.vstack([block.features for block in e.run(photos)])
     torch.set_num_threads(usable_cpus())
@@ -143,7 +146,7 @@ def siglip2(folder: Path, count: int = 24) -> None:
     def peer() -> torch.Tensor:
         return torch.cat([embed(photos[start : start + 8]) for start in range(0, len(photos), 8)])
 
-    _against("transformers", peer, "siglip2", photos)
+    _against("transformers", peer, "siglip2", photos, reduced=False)  # int8 spoils its features
 
 
 def feed(folder: Path, count: int = 3000) -> None:

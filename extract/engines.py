@@ -1,7 +1,7 @@
 """Ways to run a backbone over photos: one a core on the CPU, in batches on accelerators."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, cast
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Converting to ONNX takes seconds, which its speed wins back only over this many photos.
 CONVERT_ABOVE = 256
+_LEAST_INT8_COSINE = 0.95
 
 
 class Engine(Protocol):
@@ -99,6 +100,23 @@ def converted_engine(backbone: Backbone, threads: int) -> PerCoreEngine:
         expected = backbone.features(trial)
     if np.linalg.norm(engine.features(trial) - expected) > 1e-4 * np.linalg.norm(expected):
         raise InputError(f"{backbone.name} gives other features once it is converted to ONNX")
+    return engine
+
+
+def checked_int8_engine(backbone: Backbone, threads: int, photos: Sequence[Photo]) -> Engine:
+    """Raises for a backbone whose features int8 spoils, as it does SigLIP 2's."""
+    engine = _onnx_engine(backbone, threads, "int8", "cpu")
+    rounded, exact = (
+        np.vstack([block.features for block in one.run(photos)])
+        for one in (engine, make_engine(backbone, "cpu", "float32", 1, False, threads))
+    )
+    lengths = np.linalg.norm(rounded, axis=1) * np.linalg.norm(exact, axis=1)
+    cosines = (rounded * exact).sum(axis=1) / lengths
+    if len(cosines) and (cosine := np.median(cosines)) < _LEAST_INT8_COSINE:
+        raise InputError(
+            f"int8 changes the features of {backbone.name} too much: their cosine with float32's "
+            f"is {cosine:.2f}, and {_LEAST_INT8_COSINE} is needed. Leave out --precision int8"
+        )
     return engine
 
 

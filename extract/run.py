@@ -32,6 +32,8 @@ from .sources import Photos, sample_of
 from .trained_with import parse_trained_with
 from .views import parse_view
 
+_TRIAL_PHOTOS = 8
+
 Say = Callable[[str], None]
 HeadCheck = Callable[[Outputs | None], None]
 
@@ -78,8 +80,7 @@ class _Run:
             resume.check_names_stay(self.out, protected, backbone.outputs, options)
         if check_head:
             check_head(backbone.outputs)
-        doubtful = options.check and not before and not backbone.known_to_export
-        converted = self._check_exports(backbone) if doubtful else None
+        converted = self._tried_engine(backbone, made) if options.check and not before else None
         resume.continue_journal(journal, self.out, made.recipe, options.overwrite)
         reusable = earlier and resume.is_reusable(earlier, made.recipe, options.compact)
         known = earlier if reusable else None
@@ -161,8 +162,14 @@ class _Run:
         digest = hashlib.sha256(listing.encode(errors="replace")).hexdigest()
         return replace(made, shard=[number or count, count], listing_digest=digest)
 
-    def _check_exports(self, backbone: Backbone) -> engines.Engine:
-        """Returns the engine that the trial made, to save converting again."""
+    def _tried_engine(self, backbone: Backbone, made: Provenance) -> engines.Engine | None:
+        """Stops at a backbone that could not ship. Its engine saves converting again."""
+        if made.recipe.precision == "int8":
+            files = self.photos.rows["file"]
+            some = files.sample(min(len(files), _TRIAL_PHOTOS), random_state=0).tolist()
+            return engines.checked_int8_engine(backbone, usable_cpus(), some)
+        if backbone.known_to_export:
+            return None
         try:
             return engines.converted_engine(backbone, usable_cpus())
         except InputError as error:
@@ -212,7 +219,10 @@ class _Run:
 
             job = Job(made.recipe, made.checkpoint, options.device, options.batch_size, convert)
             return ClusterEngine(options.scheduler, job, self.say)
-        if converted and convert and (made.device, precision) == ("cpu", "float32"):
+        in_onnx = precision == "int8" or (
+            convert and (made.device, precision) == ("cpu", "float32")
+        )
+        if converted and in_onnx:
             return converted
         return engines.make_engine(backbone, made.device, precision, options.batch_size, convert)
 

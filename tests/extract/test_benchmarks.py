@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("timm")
 
-from helpers import ROOT, write_photos
+from helpers import DATA, ROOT, needs_data, write_photos
 
 
 @pytest.fixture
@@ -28,10 +28,11 @@ def test_one_timm_family(benchmark_module):
 
 
 @pytest.mark.real
+@needs_data("sample")
 def test_those_with_real_weights(benchmark_module, tmp_path, capsys):
     speed, photos = benchmark_module("extraction_speed"), write_photos(tmp_path / "p", each=6)
     speed.extraction(photos, count=2)
-    speed.siglip2(photos, count=2)
+    speed.siglip2(DATA / "sample" / "oxford" / "images", count=2)
     benchmark_module("half_precision").main(tmp_path, photos, ["mobilenet"])
     printed = capsys.readouterr().out
-    assert printed.count("by CPU time") == 4 and "get the same label" in printed
+    assert printed.count("by CPU time") == 3 and "get the same label" in printed

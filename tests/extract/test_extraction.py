@@ -10,6 +10,7 @@ pytest.importorskip("timm")
 
 import timm
 import torch
+from onnx import numpy_helper
 from safetensors.torch import load_file
 
 from awkward_photos import BROKEN, READABLE
@@ -165,6 +166,25 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
     assert np.vstack([block.features for block in ours]) == pytest.approx(
         np.vstack([block.features for block in expected]), abs=1e-5
     )
+
+
+def test_int8_stops_where_it_spoils_the_features(tmp_path, monkeypatch, capsys):
+    def with_noisy_weights(graph):
+        for weights in graph.graph.initializer:
+            if (values := numpy_helper.to_array(weights)).ndim == 2 and values.dtype == "f4":
+                noise = np.random.default_rng(0).standard_normal(values.shape, "f4")
+                weights.CopyFrom(numpy_helper.from_array(values + noise, weights.name))
+        return graph
+
+    checkpoint = save_checkpoint(tmp_path / "v.safetensors", "test_vit")
+    command = ["extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5"]
+    command += ["--model", "test_vit", "--checkpoint", checkpoint, "--precision", "int8"]
+    with monkeypatch.context() as patch:
+        patch.setattr(engines, "to_int8", with_noisy_weights)
+        assert run(*command) != 0
+    assert "Leave out --precision int8" in capsys.readouterr().err
+    assert not (tmp_path / "c.h5").exists()
+    assert run(*command) == 0
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
