@@ -3,36 +3,15 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from .arguments import command
-
-if TYPE_CHECKING:
-    from lastlayer.study.auditing import Audit
-
-
-def add_commands(commands: Any) -> None:
-    summary = "say whether a model keeps its error target in use, from checked answers"
-    add = command(commands, "audit", audit, summary).add_argument
-    add("model", type=Path, metavar="DIR")
-    add(
-        "answers",
-        nargs="+",
-        type=Path,
-        metavar="ANSWERS.csv",
-        help="from predict --csv or serve --log, with a true_label where someone has checked",
-    )
-    add("--json", action="store_true", help="the verdict as one object")
+from lastlayer.serve_min.answer_table import drift_of_rows
+from lastlayer.serve_min.errors import ServingError
+from lastlayer.serve_min.model import Model
+from lastlayer.study.auditing import Audit, Verdict, audit_answers, distinct_answers, read_answers
 
 
 def audit(arguments: Namespace) -> int:
     """The exit code is 1 if the target is broken."""
-    from lastlayer.serve_min.answer_table import drift_of_rows
-    from lastlayer.serve_min.errors import ServingError
-    from lastlayer.serve_min.model import Model
-    from lastlayer.study.auditing import Verdict, audit_answers, distinct_answers, read_answers
-
     model, rows = Model(arguments.model), read_answers(arguments.answers)
     answers = distinct_answers(rows, model.id, model.classes)
     found = audit_answers(answers, model.classes, model.metadata.get("max_error"))
@@ -55,7 +34,7 @@ def audit(arguments: Namespace) -> int:
     return int(found.verdict is Verdict.BROKEN)
 
 
-def _in_words(found: "Audit", set_aside: int) -> Iterator[str]:
+def _in_words(found: Audit, set_aside: int) -> Iterator[str]:
     if found.target is None:
         yield "Undecided: this model was exported without a max_error, so it has no target to keep."
     else:

@@ -6,32 +6,22 @@ import threading
 import webbrowser
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from .arguments import command
+from lastlayer.cache import read_cache
+from lastlayer.cache.errors import InputError
+from lastlayer.extract.class_names import prompts_in
+from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest, writing_file
+from lastlayer.study import open_study, read_settings
+from lastlayer.study.labelling.pile import Pile, unlabelled
+from lastlayer.study.labelling.progress import DEFAULT_TARGET
+from lastlayer.study.labelling.server import LabelServer
+from lastlayer.study.rows.names import as_toml
+from lastlayer.study.rows.study import default_corrections
 
-if TYPE_CHECKING:
-    from lastlayer.study.labelling.pile import Pile
-
-_DEFAULT_COUNT = 48
-
-
-def add_commands(commands: Any) -> None:
-    summary = "label photos on a local page: those that teach most, and some at random"
-    add = command(commands, "label", label, summary).add_argument
-    add("study", type=Path, metavar="CACHE|STUDY.toml")
-    add("--names", type=Path, metavar="FILE", help="the classes to offer, one a line")
-    add("--add", type=Path, metavar="CSV", help="first take this file's labels, such as an audit's")
-    add("--port", type=int, default=0, help="of the page (default: any that is free)")
-    add("--csv", type=Path, metavar="FILE", help="no page: write the next photos here, to fill in")
-    add("--count", type=int, metavar="N", help=f"photos for --csv (default: {_DEFAULT_COUNT})")
+from .arguments import DEFAULT_LABEL_COUNT
 
 
 def label(arguments: Namespace) -> None:
-    from lastlayer.cache.errors import InputError
-    from lastlayer.extract.class_names import prompts_in
-    from lastlayer.study.labelling.pile import Pile
-
     if arguments.count is not None and (arguments.count < 1 or not arguments.csv):
         raise InputError("--count goes with --csv FILE, and must be at least 1")
     names = list(prompts_in(arguments.names)) if arguments.names else []
@@ -40,21 +30,13 @@ def label(arguments: Namespace) -> None:
         added = pile.add_corrections(arguments.add)
         print(f"The {added:,} labels in {arguments.add} are now in {pile.labels.file}.")
     if arguments.csv:
-        _write_batch(pile, arguments.csv, arguments.count or _DEFAULT_COUNT)
+        _write_batch(pile, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT)
     else:
         _serve(pile, arguments.port)
 
 
 def _study_file(given: Path) -> Path:
     """A bare cache gets one beside it."""
-    from lastlayer.cache import read_cache
-    from lastlayer.cache.errors import InputError
-    from lastlayer.study import open_study, read_settings
-    from lastlayer.study.labelling.pile import unlabelled
-    from lastlayer.study.labelling.progress import DEFAULT_TARGET
-    from lastlayer.study.rows.names import as_toml
-    from lastlayer.study.rows.study import default_corrections
-
     if given.suffix.casefold() == ".toml":
         return given
     if (file := given.with_suffix(".toml")).exists():
@@ -75,11 +57,8 @@ def _study_file(given: Path) -> Path:
     return file
 
 
-def _write_batch(pile: "Pile", sheet: Path, count: int) -> None:
+def _write_batch(pile: Pile, sheet: Path, count: int) -> None:
     """The labels in an earlier batch of that name are taken before it is replaced."""
-    from lastlayer.cache.errors import InputError
-    from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest, writing_file
-
     corrections = pile.labels.file
     if sheet.resolve() == corrections.resolve():
         raise InputError(f"{sheet} is the study's corrections file: give --csv another name")
@@ -93,7 +72,8 @@ def _write_batch(pile: "Pile", sheet: Path, count: int) -> None:
         batch.photos.to_csv(draft, index=False)
     for figure in batch.progress.figures:
         print(f"{figure.title}: {figure.value} ({figure.detail})")
-    print(*batch.progress.notes, sep="\n", end="\n" * bool(batch.progress.notes))
+    for note in batch.progress.notes:
+        print(note)
     if batch.photos.empty:
         print("Every photo has a label.")
     else:
@@ -103,9 +83,7 @@ def _write_batch(pile: "Pile", sheet: Path, count: int) -> None:
         )
 
 
-def _serve(pile: "Pile", port: int) -> None:
-    from lastlayer.study.labelling.server import LabelServer
-
+def _serve(pile: Pile, port: int) -> None:
     try:
         server = LabelServer(pile, port)
     except (OSError, OverflowError) as error:

@@ -7,10 +7,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from lastlayer.serve_min import commands as serving_commands
 
-from . import audit_command, cache_commands, export_command, label_command, study_commands
+from . import export_command
+from .arguments import add_audit_command, add_cache_commands, add_study_commands
 
 _EXTRAS = {
     **dict.fromkeys(("torch", "timm", "onnx", "onnx_ir", "onnxscript", "tqdm"), "extract"),
@@ -25,20 +27,17 @@ def build_parser() -> argparse.ArgumentParser:
         prog="lastlayer",
         description="Run an image backbone once; probe, calibrate, gate and serve its last layer.",
     )
+    parser.add_argument("--version", action="version", version=f"lastlayer {version('lastlayer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (
-        cache_commands,
-        label_command,
-        study_commands,
-        export_command,
-        serving_commands,
-        audit_command,
-    ):
-        module.add_commands(commands)
+    add_cache_commands(commands)
+    add_study_commands(commands)
+    export_command.add_commands(commands)
+    serving_commands.add_commands(commands)
+    add_audit_command(commands)
     return parser
 
 
-def _is_the_users(error: ValueError) -> bool:
+def _is_bad_input(error: ValueError) -> bool:
     from lastlayer.analysis.errors import DataError
     from lastlayer.cache.errors import InputError
     from lastlayer.serve_min.errors import ServingError
@@ -69,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except ValueError as error:
-        if not _is_the_users(error):
+        if not _is_bad_input(error):
             error.add_note("This is a bug in lastlayer, not a fault in your input.")
             raise
         message = str(error)

@@ -1,9 +1,10 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
-from helpers import ROOT, run, write_photos
+from helpers import ROOT, modules_after, run, write_photos
 
 
 def test_a_missing_extra_prints_the_install_line(tmp_path):
@@ -38,3 +39,14 @@ def test_a_missing_extra_prints_the_install_line(tmp_path):
 def test_bad_input_gets_one_message(arguments, cause, capsys):
     assert run(*arguments) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("--version")
+    assert capsys.readouterr().out == f"lastlayer {version('lastlayer')}\n"
+
+
+def test_the_parser_loads_no_numerical_library():
+    code = "from lastlayer.cli.main import build_parser\nbuild_parser()"
+    assert not modules_after(code) & {"numpy", "pandas", "h5py"}
