@@ -28,9 +28,10 @@ _DRIFT_SAMPLE = 50_000
 Row = Mapping[str, Any]
 
 
-def row_of(path: str, answer: Answer | ServingError, model: Model) -> Row:
-    if isinstance(answer, ServingError):
-        return {"path": path, "error": str(answer), "model": model.id}
+def row_of(path: str, answer: Answer | str) -> dict[str, Any]:
+    """`answer` is text for an input that could not be read."""
+    if isinstance(answer, str):
+        return {"path": path, "error": answer}
     return {
         "path": path,
         "decision": answer["decision"],
@@ -38,7 +39,7 @@ def row_of(path: str, answer: Answer | ServingError, model: Model) -> Row:
         "confidence": answer["confidence"],
         "prediction_set": " | ".join(answer["prediction_set"]),
         "gate_score": answer["gate"]["score"],
-        "model": model.id,
+        "model": answer["model"],
         "top_label": answer["top"][0]["label"],
         "top_probability": answer["top"][0]["probability"],
     }
@@ -67,12 +68,12 @@ class AnswerLog:
                 if file.read() != b"\n":
                     file.write(b"\r\n")
 
-    def add(self, upload: bytes, name: str | None, answer: Answer, model: Model) -> None:
+    def add(self, upload: bytes, name: str | None, answer: Answer) -> None:
         """The digest tells photos apart: many have no name, or are all called image.jpg."""
         path = f"sha256:{hashlib.sha256(upload).hexdigest()[:16]}" + (f"/{name}" if name else "")
         try:
             with self._lock, appending(self._table) as add_row:
-                add_row(row_of(path, answer, model))
+                add_row(row_of(path, answer))
         except OSError as error:  # a full disk must not cost the client its answer
             print(f"cannot write {self._table}: {error.strerror}", file=sys.stderr)
 

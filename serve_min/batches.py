@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ from .threads import in_parallel, usable_cpus
 
 _PROGRESS_SECONDS = 5
 
-Outcome = tuple[str, Answer | ServingError]
+# An input's name, and its answer or the reason why it has none.
+Outcome = tuple[str, Answer | str]
 
 
 class Batch:
@@ -34,41 +36,32 @@ class Batch:
     def _inputs(self, path: Path) -> list[Path]:
         if not path.is_dir():
             return [path]
-        photos = self.model.spec is not None
-        wanted = named_like_a_photo if photos else lambda file: file.suffix == ".npy"
+        wanted = named_like_a_photo if self.model.spec else lambda file: file.suffix == ".npy"
         if not (found := list(filter(wanted, files_under(path)))):
-            raise ServingError(f"{path} holds no {'photos' if photos else '.npy files'}")
+            raise ServingError(f"{path} holds no {'photos' if self.model.spec else '.npy files'}")
         return found
 
     def __iter__(self) -> Iterator[Outcome]:
-        outcomes: Iterator[Outcome] = (
-            outcome for file in self._files for outcome in self._rows(file)
-        )
-        if self.model.spec is not None:
-            outcomes = in_parallel(
-                lambda file: self._try(str(file), file),
-                self._files,
-                usable_cpus(),
-                4 * usable_cpus(),
-            )
-        told = time.monotonic()
+        if self.model.spec:
+            cpus, unit = usable_cpus(), f"of {len(self._files):,} files"
+            outcomes = in_parallel(lambda file: self._try(file, file), self._files, cpus, 4 * cpus)
+        else:
+            outcomes, unit = chain.from_iterable(map(self._rows, self._files)), "rows"
+        last_report = time.monotonic()
         for name, answer in outcomes:
-            if isinstance(answer, ServingError):
+            if isinstance(answer, str):
                 print(f"{name}: {answer}", file=sys.stderr)
-            self.tally[
-                "unreadable" if isinstance(answer, ServingError) else answer["decision"]
-            ] += 1
-            if self._progress and time.monotonic() - told >= _PROGRESS_SECONDS:
-                told = time.monotonic()
-                done = f"of {len(self._files):,} files" if self.model.spec else "rows"
-                print(f"{self.tally.total():,} {done}", file=sys.stderr)
+            self.tally["unreadable" if isinstance(answer, str) else answer["decision"]] += 1
+            if self._progress and time.monotonic() - last_report >= _PROGRESS_SECONDS:
+                last_report = time.monotonic()
+                print(f"{self.tally.total():,} {unit}", file=sys.stderr)
             yield name, answer
 
-    def _try(self, name: str, given: Input) -> Outcome:
+    def _try(self, name: str | Path, given: Input) -> Outcome:
         try:
-            return name, self.model.answer(given)
+            return str(name), self.model.answer(given)
         except ServingError as error:
-            return name, ServingError(str(error))  # without the traceback, which holds the photo
+            return str(name), str(error)
 
     def _rows(self, file: Path) -> Iterator[Outcome]:
         def mapped() -> np.ndarray:  # afresh for each block, or every page read would stay resident
@@ -85,7 +78,7 @@ class Batch:
                 except ServingError:  # one bad row must not cost the others
                     yield from map(self._try, names, block)
         except ServingError as error:
-            yield str(file), error
+            yield str(file), str(error)
 
 
 def predict(folder: Path, paths: list[Path], as_json: bool, table: Path | None) -> int:
@@ -97,11 +90,11 @@ def predict(folder: Path, paths: list[Path], as_json: bool, table: Path | None) 
             add_row = stack.enter_context(appending(draft))
         for name, answer in batch:
             if table:
-                add_row(row_of(name, answer, batch.model))
+                add_row(row_of(name, answer) | {"model": batch.model.id})
             if as_json:
-                fields = {"error": str(answer)} if isinstance(answer, ServingError) else answer
+                fields = {"error": answer} if isinstance(answer, str) else answer
                 print(json.dumps({**fields, "path": name}))
-            elif not (table or isinstance(answer, ServingError)):
+            elif not (table or isinstance(answer, str)):
                 print(f"{name}: {_in_words(answer)}")
     if table and not as_json:
         counts = (f"{count:,} {decision}" for decision, count in sorted(batch.tally.items()))
@@ -128,7 +121,7 @@ def _in_words(answer: Answer) -> str:
 def check_drift(folder: Path, paths: list[Path], as_json: bool) -> int:
     """The exit code is 1 if any input could not be read, whatever the verdict."""
     batch = Batch(folder, paths, progress=True)
-    rows = (row_of(name, answer, batch.model) for name, answer in batch)
+    rows = (row_of(name, answer) for name, answer in batch)
     drift, label_first = drift_of_rows(batch.model, rows)
     if as_json:
         print(json.dumps(drift.to_json() | {"label_first": label_first}))

@@ -1,8 +1,12 @@
-"""Errors that are not bugs. Each message names the cause."""
+"""Errors that are not bugs. Each message names the cause, and `status` is the server's reply."""
+
+from http import HTTPStatus
 
 
 class ServingError(ValueError):
     """A model or an input to it cannot be used."""
+
+    status = HTTPStatus.BAD_REQUEST
 
 
 class OutputError(ServingError):
@@ -16,7 +20,11 @@ class PhotoError(ServingError):
 class PhotoTooLargeError(PhotoError):
     """The photo is past the byte or pixel limit."""
 
+    status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+
 
 class BusyError(ServingError):
+    status = HTTPStatus.SERVICE_UNAVAILABLE
+
     def __init__(self) -> None:
         super().__init__("the server is busy; try again shortly")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pillow_heif
-from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from .errors import PhotoError, PhotoTooLargeError
 
@@ -37,13 +37,13 @@ logging.getLogger(TiffImagePlugin.__name__).addHandler(logging.NullHandler())
 
 def read_photo_bytes(path: Path) -> bytes:
     try:
-        check_byte_count(path.stat().st_size)
+        _check_byte_count(path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise PhotoError(error.strerror or str(error)) from error
 
 
-def check_byte_count(count: int) -> None:
+def _check_byte_count(count: int) -> None:
     if count > MAX_BYTES:
         raise PhotoTooLargeError(f"{count:,} bytes is above the limit of {MAX_BYTES:,}")
 
@@ -52,7 +52,7 @@ def open_photo(data: bytes) -> ImageFile.ImageFile:
     """Read the header alone and check the limits."""
     if not data:
         raise PhotoError("the file is empty")
-    check_byte_count(len(data))
+    _check_byte_count(len(data))
     with blaming_the_file(data):
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     count = image.width * image.height
@@ -64,6 +64,13 @@ def open_photo(data: bytes) -> ImageFile.ImageFile:
     if image.format == "PPM":
         _keep_deep_samples(image)
     return image
+
+
+def load_upright(image: Image.Image) -> None:
+    """Decode an open image and apply its EXIF orientation. Broken EXIF is ignored."""
+    image.load()
+    with contextlib.suppress(PhotoError), blaming_the_file():
+        ImageOps.exif_transpose(image, in_place=True)
 
 
 def tiff_tags(image: Image.Image) -> Mapping[int, Any]:

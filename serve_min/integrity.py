@@ -8,36 +8,20 @@ import hashlib
 from pathlib import Path
 
 SEAL_KEY = "lastlayer.sha256"
-
-
-def _field(number: int, content: bytes) -> bytes:
-    """A length-delimited protobuf field, of a number below 16 and fewer than 128 bytes."""
-    return bytes([number << 3 | 2, len(content)]) + content
-
-
-def _seal_for(digest: str) -> bytes:
-    return _field(14, _field(1, SEAL_KEY.encode()) + _field(2, digest.encode()))
+# Field 14 of 84 bytes, which holds field 1, the key of 16 bytes, and field 2, a value of 64.
+_BEFORE_DIGEST = b"\x72\x54\x0a\x10" + SEAL_KEY.encode() + b"\x12\x40"
+_SEAL_BYTES = len(_BEFORE_DIGEST) + 64
 
 
 def seal(graph: bytes) -> bytes:
     """A serialised ONNX model with its digest. Save the result as it is."""
-    return graph + _seal_for(hashlib.sha256(graph).hexdigest())
+    return graph + _BEFORE_DIGEST + hashlib.sha256(graph).hexdigest().encode()
 
 
 def read_digest(path: Path) -> tuple[str, bool]:
     """The SHA-256 of the graph, and whether the file ends in a seal that agrees with it."""
-    digest = hashlib.sha256()
-    left = path.stat().st_size - len(_seal_for(digest.hexdigest()))
-    with path.open("rb") as file:
-        while left > 0 and (block := file.read(min(left, 2**20))):
-            digest.update(block)
-            left -= len(block)
-        ending = file.read()
-    if not (sealed := ending == _seal_for(digest.hexdigest())):
-        digest.update(ending)
-    return digest.hexdigest(), sealed
-
-
-def short_id(digest: str) -> str:
-    """The prefix keeps a spreadsheet from reading it as a number."""
-    return f"m-{digest[:10]}"
+    content = memoryview(path.read_bytes())
+    digest = hashlib.sha256(content[:-_SEAL_BYTES]).hexdigest()
+    if content[-_SEAL_BYTES:] == _BEFORE_DIGEST + digest.encode():
+        return digest, True
+    return hashlib.sha256(content).hexdigest(), False

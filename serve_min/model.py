@@ -14,7 +14,8 @@ from PIL import Image
 
 from . import pixels
 from .errors import ServingError
-from .integrity import SEAL_KEY, read_digest, short_id
+from .formats import MAX_BYTES, read_photo_bytes
+from .integrity import SEAL_KEY, read_digest
 from .memory import PROCESS_BUDGET
 from .runtime import open_session
 
@@ -25,7 +26,7 @@ TOP = 5
 BLOCK_ROWS = 256  # of features in one run of the graph, whose memory grows with them
 
 Decision = Literal["answer", "review", "refuse"]
-Input = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+Input = str | os.PathLike[str] | pixels.Picture
 AnyInput = TypeVar("AnyInput", bound=Input)
 
 
@@ -58,20 +59,21 @@ class Model:
         path = Path(folder) if Path(folder).is_file() else Path(folder, GRAPH_NAME)
         if not path.exists():
             raise ServingError(f"{folder} holds no {GRAPH_NAME}; make one with `lastlayer export`")
+        digest, sealed = read_digest(path)
         try:
-            self._session = open_session(path, threads)
+            self.session = open_session(path, threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ServingError(f"{path} cannot be loaded: {error}") from error
-        digest, sealed = read_digest(path)
-        self.id, self.metadata = short_id(digest), _checked_metadata(path, self._session, sealed)
+        self.id = f"m-{digest[:10]}"  # the prefix keeps a spreadsheet from reading it as a number
+        self.metadata = _checked_metadata(path, self.session, sealed)
         self.classes: list[str] = self.metadata["classes"]
         fields = self.metadata["preprocessing"]
         self.spec = None if fields is None else pixels.Preprocessing.from_json(fields)
         self.threshold: float | None = self.metadata["threshold"]
         self.reviews_everything: bool = self.metadata.get("min_confidence", 0) > 1
         self.budget = PROCESS_BUDGET
-        self._input = self._session.get_inputs()[0]
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._input = self.session.get_inputs()[0]
+        self._outputs = [output.name for output in self.session.get_outputs()]
 
     def about(self) -> dict[str, Any]:
         """What the upload page needs to know: the contents of about.json."""
@@ -80,12 +82,12 @@ class Model:
             "classes": self.classes,
             "takes_photos": self.spec is not None,
             "reviews_everything": self.reviews_everything,
-            "max_bytes": pixels.MAX_BYTES,
+            "max_bytes": MAX_BYTES,
         }
 
     def run(self, batch: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
         """Every output of the graph for a batch of pixels or features."""
-        values = self._session.run(None, {self._input.name: batch})
+        values = self.session.run(self._outputs, {self._input.name: batch})
         return dict(zip(self._outputs, values, strict=True))
 
     @overload
@@ -110,7 +112,7 @@ class Model:
 
     def _answer_one(self, given: object) -> Answer:
         if isinstance(given, str | os.PathLike):
-            given = pixels.read_photo_bytes(Path(given))
+            given = read_photo_bytes(Path(given))
         if isinstance(given, bytearray | memoryview):
             given = bytes(given)
         if not isinstance(given, bytes | Image.Image | np.ndarray):
@@ -127,14 +129,10 @@ class Model:
             raise ServingError(f"give one row of features at a time, not {len(rows)}")
         return self.answer_features(rows)[0]
 
-    def answer_photo(
-        self, photo: bytes | Image.Image | NDArray[Any], preview: bool = False
-    ) -> Answer:
-        """preview: for bytes, add a small upright picture from the same decoding."""
+    def answer_photo(self, photo: pixels.Picture, preview: bool = False) -> Answer:
+        """preview: add a small upright picture from the same decoding."""
         if (spec := self.spec) is None:
             raise ServingError("this model takes features as .npy, not photos")
-        if not isinstance(photo, bytes):
-            return self._answers(pixels.preprocess_image(photo, spec))[0]
         with pixels.decoding(photo, max(spec.resize_to), spec, self.budget) as decoded:
             crop, picture = pixels.crop(decoded.image, spec), preview and decoded.preview()
         del decoded  # its memory is no longer reserved

@@ -11,19 +11,18 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from . import bit_depth
 from .errors import PhotoError as PhotoError
 from .errors import PhotoTooLargeError, ServingError
-from .formats import MAX_BYTES as MAX_BYTES
-from .formats import blaming_the_file, decodes_in_strips, open_photo, tiff_tags
+from .formats import blaming_the_file, decodes_in_strips, load_upright, open_photo, tiff_tags
 from .formats import read_photo_bytes as read_photo_bytes
 from .memory import PROCESS_BUDGET, MemoryBudget
 from .transparency import flatten
 
 Fit = Literal["crop", "pad", "squash"]
-Opened = tuple[ImageFile.ImageFile, tuple[int, int]]
+Picture = bytes | Image.Image | NDArray[Any]
 FIRST_RULES, CURRENT_RULES = 1, 2
 SCALED_DECODING_ABOVE = 4_000_000
 # Scaled decoding keeps this much more than the resize needs, so the model's filter finishes.
@@ -31,7 +30,8 @@ SCALED_DECODING_MARGIN = 1.5
 _MAX_RESIZED_PIXELS = 4_000_000
 _BLANK_SPREAD = 4
 _PREVIEW_SIDE = 640
-# Above the peaks of Pillow and its decoders, for an ordinary photo and for the costliest kinds.
+# Above the peaks of Pillow and its decoders. The higher rate alone would refuse a phone's
+# 48-megapixel HEIC, and the lower alone would let a WebP take the server past 1 GB.
 _BYTES_A_PIXEL, _BYTES_A_COSTLY_PIXEL = 12.5, 22
 _THINNEST = 16  # a thin strip's resize weights take as much memory as this many rows would
 _DEEP_AV1 = re.compile(rb"av1C\x81.[\x40-\x7f]", re.DOTALL)  # Pillow does not tell an AVIF's depth
@@ -40,15 +40,6 @@ _WHEN_NOT_RECORDED: dict[str, Any] = {
     "fit": "crop",
     "white_levels": {},
     "floor_margins": False,
-}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
 }
 
 
@@ -136,42 +127,46 @@ def decode(data: bytes, at_least: int, spec: Preprocessing | None = None) -> Pho
 
 @contextlib.contextmanager
 def decoding(
-    data: bytes,
+    given: Picture,
     at_least: int,
     spec: Preprocessing | None = None,
     budget: MemoryBudget = PROCESS_BUDGET,
 ) -> Iterator[Photo]:
-    """`decode`, with the photo counted against `budget` until the block ends."""
-    with reserved_for(data, at_least, budget) as opened:
-        yield _load(data, at_least, spec, opened)
+    """`decode`, with the photo's memory counted against `budget` until the block ends."""
+    if not isinstance(given, bytes):
+        image = _upright_rgb(_as_new_image(given), b"", spec)
+        yield Photo(image, *image.size)
+        return
+    with reserved_for(given, at_least, budget) as full_size:
+        image = _upright_rgb(_scaled(open_photo(given), at_least), given, spec)
+        yield Photo(image, *sorted(full_size, reverse=image.width > image.height))
 
 
 @contextlib.contextmanager
 def reserved_for(
     data: bytes, at_least: int, budget: MemoryBudget = PROCESS_BUDGET
-) -> Iterator[Opened | None]:
-    """Wait for the memory that this photo needs, and hold it until the block ends.
+) -> Iterator[tuple[int, int]]:
+    """Wait for the memory that this photo needs, hold it in the block, and yield the photo's size.
 
-    An RGB JPEG is handed on, open. Holding on to other kinds would cost a copy of them.
+    The photo is not kept open while it waits, since some decoders hold a copy of the file.
     """
-    with budget.decoding(to_open := 3 * len(data)):  # some decoders copy the file to read its size
-        image, size = _open_scaled(data, at_least)
-        needed = _memory_needed(image, size, data)
-        opened = (image, size) if image.format == "JPEG" and image.mode == "RGB" else None
-        del image
+    with budget.decoding(to_open := 3 * len(data)):
+        needed, full_size = _read_header(data, at_least)
     if budget.strict and needed + len(data) > budget.total:
         raise PhotoTooLargeError(
             f"decoding this photo would take {(needed + len(data)) / 1e6:,.0f} MB, above the limit "
             f"of {budget.total / 1e6:,.0f} MB: send it smaller, or as a JPEG"
         )
     with budget.decoding(max(needed, to_open)):
-        yield opened
+        yield full_size
 
 
-def _memory_needed(image: ImageFile.ImageFile, full_size: tuple[int, int], data: bytes) -> int:
-    """The pixels that will be decoded, at a flat rate."""
-    scaled = image.size != full_size and decodes_in_strips(image, data)
-    shorter, longer = sorted(image.size if scaled else full_size)
+def _read_header(data: bytes, at_least: int) -> tuple[int, tuple[int, int]]:
+    """The most bytes that decoding takes, and the photo's full size."""
+    image = open_photo(data)
+    decoded_size = full_size = image.size
+    if _scaled(image, at_least).size != full_size and decodes_in_strips(image, data):
+        decoded_size = image.size
     with blaming_the_file(data):  # a damaged header holds values of any type
         costly = (
             image.format == "WEBP"
@@ -182,62 +177,52 @@ def _memory_needed(image: ImageFile.ImageFile, full_size: tuple[int, int], data:
         )
     rate = _BYTES_A_COSTLY_PIXEL if costly else _BYTES_A_PIXEL
     copied = len(data) if image.format in ("AVIF", "HEIF", "WEBP") else 0
-    return int(rate * longer * max(shorter, _THINNEST)) + copied
+    return int(rate * max(decoded_size) * max(min(decoded_size), _THINNEST)) + copied, full_size
 
 
-def _open_scaled(data: bytes, at_least: int) -> Opened:
-    """The image, set to decode at a fraction of its size where it can, and its full size."""
-    image = open_photo(data)
-    size = image.size
+def _scaled(image: Image.Image, at_least: int) -> Image.Image:
+    """The open image, set to decode at a fraction of its size if it is a large JPEG."""
     if image.width * image.height > SCALED_DECODING_ABOVE:
         side = math.ceil(at_least * SCALED_DECODING_MARGIN)
-        with blaming_the_file(data):
+        with blaming_the_file():
             image.draft(None, (side, side))
-    return image, size
+    return image
 
 
-def _load(data: bytes, at_least: int, spec: Preprocessing | None, opened: Opened | None) -> Photo:
-    # Each step rebinds `image`, which frees the copy before it.
-    image: Image.Image
-    image, size = opened or _open_scaled(data, at_least)
+def _as_new_image(given: Image.Image | NDArray[Any]) -> Image.Image:
+    """Float arrays are refused: they may be 0 to 1, 0 to 255, normalised, or not pixels at all."""
+    if 0 in (given.size if isinstance(given, Image.Image) else given.shape):
+        raise PhotoError("the image has no pixels")
+    if isinstance(given, Image.Image):
+        with blaming_the_file():
+            return given.copy()
+    array = given[..., 0] if given.shape[2:] == (1,) else given
+    grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
+    if not (grey or (array.shape[2:] in ((3,), (4,)) and array.dtype == np.uint8)):
+        raise PhotoError(
+            "an image array is uint8 RGB or RGBA of shape (height, width, channels), or uint8 or "
+            f"uint16 grey, not {array.dtype} of shape {array.shape}"
+        )
+    return Image.fromarray(array)
+
+
+def _upright_rgb(image: Image.Image, data: bytes, spec: Preprocessing | None) -> Image.Image:
+    """Each step rebinds `image`, which frees the copy before it unless the caller holds that."""
     first_rules = spec is not None and spec.rules == FIRST_RULES and _read_by_first_rules(image)
-    image, orientation = _eight_bits(image, data, first_rules, spec.white_levels if spec else {})
-    image = _opaque(image, first_rules)
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
-    return Photo(image, *(size[::-1] if orientation >= 5 else size))
+    if bit_depth.is_deep_grey(image) or (not first_rules and bit_depth.is_deep_colour(image)):
+        white_levels = spec.white_levels if spec else {}
+        image = bit_depth.read_deep(image, data).to_eight_bits(white_levels, first_rules)
+    with blaming_the_file(data):
+        load_upright(image)
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    return flatten(image, always_white=first_rules) if mode == "RGBA" else image
 
 
 def _read_by_first_rules(image: Image.Image) -> bool:
     """Format 1 could not open PPM or big-endian WhiteIsZero, so those follow the current rules."""
     white_is_zero = tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
     return image.format != "PPM" and not (image.mode == "I;16B" and white_is_zero)
-
-
-def _eight_bits(
-    image: ImageFile.ImageFile, data: bytes, first_rules: bool, white_levels: dict[str, int]
-) -> tuple[Image.Image, int]:
-    """The decoded picture, and its EXIF orientation."""
-    if bit_depth.is_deep_grey(image) or (not first_rules and bit_depth.is_deep_colour(image)):
-        samples = bit_depth.read_deep(image, data)
-        return bit_depth.to_eight_bits(samples, white_levels, first_rules), _orientation(image)
-    with blaming_the_file(data):
-        image.load()
-    return image, _orientation(image)
-
-
-def _opaque(image: Image.Image, first_rules: bool) -> Image.Image:
-    with blaming_the_file():
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        image = image if image.mode == mode else image.convert(mode)
-    return flatten(image, always_white=first_rules) if mode == "RGBA" else image
-
-
-def _orientation(loaded: Image.Image) -> int:
-    with contextlib.suppress(Exception):  # broken EXIF must not cost a good image
-        if (orientation := loaded.getexif().get(ExifTags.Base.Orientation)) in _UPRIGHT:
-            return int(orientation)
-    return 1
 
 
 def crop(image: Image.Image, spec: Preprocessing) -> NDArray[np.uint8]:
@@ -285,37 +270,7 @@ def normalise(crops: NDArray[np.uint8], spec: Preprocessing) -> NDArray[np.float
     return pixels
 
 
-def preprocess(data: bytes, spec: Preprocessing) -> NDArray[np.float32]:
-    """One photo's bytes to a batch of one."""
-    with decoding(data, max(spec.resize_to), spec) as photo:
+def preprocess(given: Picture, spec: Preprocessing) -> NDArray[np.float32]:
+    """One photo as a batch of one."""
+    with decoding(given, max(spec.resize_to), spec) as photo:
         return normalise(crop(photo.image, spec)[None], spec)
-
-
-def preprocess_image(image: Image.Image | NDArray[Any], spec: Preprocessing) -> NDArray[np.float32]:
-    """`preprocess` for a picture that is already decoded, which is left as it is."""
-    if isinstance(image, np.ndarray):
-        image = _from_array(image)
-    if not (image.width and image.height):
-        raise PhotoError("the image has no pixels")
-    with blaming_the_file():
-        image.load()
-    orientation, first_rules = _orientation(image), spec.rules == FIRST_RULES
-    if bit_depth.is_deep_grey(image):
-        image = bit_depth.to_eight_bits(bit_depth.of_image(image), spec.white_levels, first_rules)
-    image = _opaque(image, first_rules)
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
-    return normalise(crop(image, spec)[None], spec)
-
-
-def _from_array(array: NDArray[Any]) -> Image.Image:
-    """Floats are refused: they may be 0 to 1, 0 to 255, normalised, or not pixels at all."""
-    if array.shape[2:] == (1,):
-        array = array[..., 0]
-    grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
-    if not (grey or (array.shape[2:] in ((3,), (4,)) and array.dtype == np.uint8)):
-        raise PhotoError(
-            "an image array is uint8 RGB or RGBA of shape (height, width, channels), or uint8 or "
-            f"uint16 grey, not {array.dtype} of shape {array.shape}"
-        )
-    return Image.fromarray(array)

@@ -23,10 +23,11 @@ from pathlib import Path
 from typing import Any
 
 from .answer_table import AnswerLog
-from .errors import BusyError, PhotoTooLargeError, ServingError
+from .errors import BusyError, ServingError
 from .memory import MemoryBudget, limit_freed_memory, release_frames
 from .model import Answer, Model
 from .origins import cross_origin_headers, origin_of
+from .runtime import SharedSession
 from .threads import usable_cpus
 from .uploads import MAX_HEAD_BYTES, DeadlineReader, RequestError, Upload, declared_length
 
@@ -72,9 +73,10 @@ class Server(socketserver.ThreadingTCPServer):
             "/healthz": (b'{"status": "ok"}', _JSON),
         }
         model.budget = MemoryBudget(self.limits.memory, self.limits.upload_memory, strict=True)
+        model.session = SharedSession(model.session)
         self._queue = threading.Semaphore(self.limits.queue)
         self._connections = threading.Semaphore(self.limits.connections)
-        # A second worker decodes while the first runs the model; more would only add memory.
+        # Each worker takes memory for the model's activations, outside the budget.
         self._workers = ThreadPoolExecutor(min(usable_cpus(), 2))
         self.stop_time = math.inf
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -95,7 +97,7 @@ class Server(socketserver.ThreadingTCPServer):
         finally:
             self._queue.release()
         if self._log:
-            self._log.add(data, name, answer, self.model)
+            self._log.add(data, name, answer)
         return answer
 
     def process_request(self, request: Any, client_address: Any) -> None:
@@ -187,7 +189,7 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 answer = self._predict()
                 self._send_json(HTTPStatus.OK, answer, _for_the_log(answer))
-        except RequestError as error:
+        except ServingError as error:
             release_frames(error)
             self._send_json(error.status, {"error": str(error)})
 
@@ -212,10 +214,7 @@ class Handler(BaseHTTPRequestHandler):
             if time.monotonic() > self.server.stop_time:
                 raise RequestError(HTTPStatus(503), "the server is stopping") from error
             raise RequestError(HTTPStatus.REQUEST_TIMEOUT, "the upload stalled") from error
-        except ServingError as error:
-            status = {PhotoTooLargeError: 413, BusyError: 503}.get(type(error), 400)
-            raise RequestError(HTTPStatus(status), str(error)) from error
-        except (RequestError, ConnectionError):
+        except (ServingError, ConnectionError):
             raise
         except Exception as error:  # our own bug or a lack of memory; the next request may succeed
             traceback.print_exc()

@@ -11,7 +11,7 @@ from email.message import Message
 from http import HTTPStatus
 from typing import Any
 
-from .errors import BusyError
+from .errors import BusyError, ServingError
 from .formats import MAX_BYTES
 from .memory import MemoryBudget
 
@@ -21,7 +21,7 @@ _MAX_LINE = 4096
 _POLL_SECONDS = 0.25
 
 
-class RequestError(Exception):
+class RequestError(ServingError):
     def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
         self.status = status

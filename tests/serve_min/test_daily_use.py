@@ -16,7 +16,7 @@ from lastlayer.analysis.last_layer import ACCEPT_ALL
 from lastlayer.serve_min import batches
 from lastlayer.serve_min.errors import PhotoError, ServingError
 from lastlayer.serve_min.model import Model
-from lastlayer.serve_min.pixels import preprocess, preprocess_image
+from lastlayer.serve_min.pixels import preprocess
 from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.settings import Confidence
 
@@ -106,7 +106,8 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, command):
         "main(sys.argv[1:]); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     call, peaks = [sys.executable, "-c", code, *command, ROOT / "tests/stored/model-2.onnx"], []
-    for rows in (2000, 40_000):  # the second file has 5 MB
+    # The second file has 5 MB more. Both are larger than the 2 MB that Linux may map at once.
+    for rows in (20_000, 60_000):
         np.save(tmp_path / "f.npy", np.random.default_rng(0).random((rows, 16)))
         printed = subprocess.check_output([*call, "f.npy"], cwd=tmp_path, text=True)
         assert f"n = {rows:,}" in printed or (tmp_path / "a.csv").read_text().count("\n") > rows
@@ -119,7 +120,8 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, command):
 def test_an_image_follows_the_rules_of_its_file(name):
     data = READABLE[name][0]
     image = Image.open(io.BytesIO(data))
-    assert np.array_equal(preprocess_image(image, SPEC), preprocess(data, SPEC))
+    assert np.array_equal(preprocess(image, SPEC), preprocess(data, SPEC))
+    assert image.tobytes() == Image.open(io.BytesIO(data)).tobytes()  # left as it was
 
 
 def test_format_1_answers_with_a_decision():

@@ -64,7 +64,7 @@ print(json.dumps(peaks))
 
 
 def needs(data, at_least):
-    return pixels._memory_needed(*pixels._open_scaled(data, at_least), data)
+    return pixels._read_header(data, at_least)[0]
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc")

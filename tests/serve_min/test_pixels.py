@@ -10,6 +10,7 @@ from PIL import Image
 from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import SPEC, encoded, picture
 from lastlayer.serve_min import pixels
+from lastlayer.serve_min.formats import MAX_BYTES
 from lastlayer.serve_min.threads import usable_cpus
 
 
@@ -100,7 +101,7 @@ def test_limits_are_checked_before_decoding(side):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.jpg").open("wb") as file:
-        file.truncate(pixels.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     tracemalloc.start()
     with pytest.raises(pixels.PhotoTooLargeError):
         pixels.read_photo_bytes(tmp_path / "huge.jpg")

@@ -22,11 +22,12 @@ import pytest
 from PIL import Image
 
 from awkward_photos import BROKEN, READABLE, tiff_of
-from helpers import command, encoded, json_lines, modules_after, picture, run
+from helpers import SPEC, command, encoded, json_lines, modules_after, picture, run
 from lastlayer.serve_min import commands, pixels
 from lastlayer.serve_min.answer_table import AnswerLog
+from lastlayer.serve_min.formats import MAX_BYTES
 from lastlayer.serve_min.model import Model
-from lastlayer.serve_min.pixels import MAX_BYTES
+from lastlayer.serve_min.runtime import SharedSession, open_session
 from lastlayer.serve_min.server import Limits, Server
 
 GREEN = encoded(picture("green", 77))
@@ -213,7 +214,7 @@ def test_upload_memory_is_bounded_and_given_back(start_server):
 def test_a_photo_that_needs_too_much_memory_is_refused_undecoded(start_server, monkeypatch):
     webp = bytearray(encoded(Image.new("RGB", (8, 8)), "WEBP", lossless=True))
     webp[21:25] = (7999 << 14 | 7999).to_bytes(4, "little")
-    monkeypatch.delattr(pixels, "_load")
+    monkeypatch.delattr(pixels, "_upright_rgb")
     response, body = post(start_server(), bytes(webp))
     assert response.status == 413 and "above the limit of 660 MB" in body["error"]
 
@@ -314,11 +315,11 @@ def test_a_log_is_never_appended_to_another_file_and_may_be_moved(colour_model, 
         assert (tmp_path / "mine").read_bytes() == content
     log, model = AnswerLog(table := tmp_path / "log.csv"), Model(colour_model)
     table.unlink()
-    log.add(GREEN, None, model.answer(GREEN), model)
+    log.add(GREEN, None, model.answer(GREEN))
     assert [row["label"] for row in csv.DictReader(table.read_text().splitlines())] == ["green"]
     table.unlink()
     table.mkdir()
-    log.add(GREEN, None, model.answer(GREEN), model)
+    log.add(GREEN, None, model.answer(GREEN))
     assert "cannot write" in capsys.readouterr().err
 
 
@@ -357,6 +358,17 @@ def test_threads_follow_a_one_cpu_limit(colour_model):
         "print(session.get_session_options().intra_op_num_threads)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_overlapping_runs_give_what_a_lone_run_gives(colour_model, threads):
+    session = SharedSession(open_session(colour_model / "model.onnx", threads))
+    inputs = {"pixels": pixels.preprocess(GREEN, SPEC)}
+    alone = session.run(["logits"], inputs)
+    with session._first_run:
+        assert np.array_equal(session.run(["logits"], inputs), alone)
+        with pytest.raises(Exception, match="invalid dimensions"):
+            session.run(["logits"], {"pixels": inputs["pixels"][:, :2].copy()})
 
 
 def test_predict_takes_folders_and_goes_on_past_a_bad_photo(colour_model, tmp_path, capsys):
