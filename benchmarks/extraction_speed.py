@@ -66,7 +66,7 @@ def _extract_for_free(source: Path, precision: str) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch("lastlayer.extract.run.load_backbone", _FreeBackbone),
-        mock.patch("lastlayer.extract.engines.CONVERT_ABOVE", sys.maxsize),
+        mock.patch("lastlayer.extract.run.CONVERT_ABOVE", sys.maxsize),
     ):
         extract(source, Path(folder, "c.h5"), precision=precision, check=False, say=lambda _: None)
 

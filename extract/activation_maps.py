@@ -1,7 +1,6 @@
 """The evidence for a class in each place of a timm model's last grid."""
 
 import math
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -12,46 +11,33 @@ from torch import Tensor
 from lastlayer.cache.errors import InputError
 
 from .backbones.timm_models import TimmBackbone
+from .backbones.torch_networks import recording
 
 
 def top_class_map(
     backbone: TimmBackbone, weight: NDArray[Any], bias: NDArray[Any], batch: NDArray[np.float32]
 ) -> tuple[int, NDArray[np.float32], NDArray[np.float32]]:
-    """The head's top class for one photo, the photo's features, and the class's map."""
-    layers, features = _forward(backbone, torch.from_numpy(batch).requires_grad_())
-    logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
-    top = int(logits.argmax())
-    coarse = _coarse_map(backbone, layers, logits[top] - logits.mean())
-    return top, features.detach().numpy(), coarse
+    """The head's top class for one photo, the photo's features, and the class's map.
 
-
-def _forward(backbone: TimmBackbone, batch: Tensor) -> tuple[list[Tensor], Tensor]:
-    """The activations that a map might be read from, latest first, and the features."""
-    model, attended = backbone.network.model, []
-    with ExitStack() as hooks:
-        # A class token takes nothing from the final patches, only from what its last attention
-        # reads, and timm calls the layer before every attention norm1.
-        for name, layer in model.named_modules():
-            if name.endswith(".norm1"):
-                hooks.enter_context(
-                    layer.register_forward_hook(lambda *call: attended.append(call[-1]))
-                )
-        unpooled = model.forward_features(batch)
-    one_branch = isinstance(unpooled, Tensor)
-    return [unpooled, *attended[-1:]] if one_branch else [], backbone.network.pool(unpooled)
-
-
-def _coarse_map(backbone: TimmBackbone, layers: list[Tensor], score: Tensor) -> NDArray[np.float32]:
-    """Activation times gradient (HiResCAM), in the first grid whose places affect `score`.
-
+    The map is activation times gradient (HiResCAM), in the last grid whose places affect the class.
     Under average pooling this is Grad-CAM. Under attention, Grad-CAM's one gradient for all places
     would light up background that the model ignores.
     """
-    for layer in layers:
-        (gradient,) = torch.autograd.grad(score, layer, retain_graph=True)
+    model = backbone.network.model
+    # A class token takes nothing from the final patches, only from what its last attention reads,
+    # and timm calls the layer before every attention norm1.
+    norms = {name: layer for name, layer in model.named_modules() if name.endswith(".norm1")}
+    with recording(norms) as attended:
+        unpooled = model.forward_features(torch.from_numpy(batch).requires_grad_())
+    features = backbone.network.pool(unpooled)
+    logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
+    top = int(logits.argmax())
+    has_one_branch = isinstance(unpooled, Tensor)
+    for layer in [unpooled, *list(attended.values())[-1:]] if has_one_branch else []:
+        (gradient,) = torch.autograd.grad(logits[top] - logits.mean(), layer, retain_graph=True)
         maps, slopes = (_as_grid(backbone, values[0].detach()) for values in (layer, gradient))
         if maps is not None and slopes is not None and slopes.any():
-            return (maps * slopes).sum(dim=2).clamp(min=0).numpy()
+            return top, features.detach().numpy(), (maps * slopes).sum(dim=2).clamp(min=0).numpy()
     raise InputError(f"{backbone.name} has no spatial layer that explain knows how to read")
 
 

@@ -132,7 +132,8 @@ def fast_crop(image: Image.Image, spec: Preprocessing) -> Crop:
     unusual = min(margins) < 0 or width * height > _MOST_RESIZED_PIXELS  # padded, or a thin strip
     if unusual or spec.interpolation not in ("bilinear", "bicubic"):
         return pixels.crop(image, spec)
-    planes = torch.from_numpy(np.array(image)[None]).permute(0, 3, 1, 2)
+    # With NumPy's new axis torch would not see channels last, and would reorder them twice.
+    planes = torch.from_numpy(np.array(image)).unsqueeze(0).permute(0, 3, 1, 2)
     resized = interpolate(planes, (height, width), mode=spec.interpolation, antialias=True)
     left, top = (margin // 2 if spec.floor_margins else round(margin / 2) for margin in margins)
     return resized[0].permute(1, 2, 0).numpy()[top : top + spec.height, left : left + spec.width]

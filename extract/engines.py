@@ -1,11 +1,12 @@
 """Ways to run a backbone over photos: one a core on the CPU, in batches on accelerators."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from lastlayer.cache.errors import InputError
@@ -13,7 +14,7 @@ from lastlayer.serve_min import pixels
 from lastlayer.serve_min.runtime import open_session
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
-from .backbones import Backbone
+from .backbones import Backbone, trial_input
 from .backbones.onnx_models import move_to_cuda
 from .decoding import Block, Cropper, Photo
 from .quantise import to_int8
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 # Converting to ONNX takes seconds, which its speed wins back only over this many photos.
 CONVERT_ABOVE = 256
-_LEAST_INT8_COSINE = 0.95
+_INT8_TRIAL_PHOTOS, _LEAST_INT8_COSINE = 8, 0.95
 
 
 class Engine(Protocol):
@@ -52,7 +53,7 @@ class PerCoreEngine:
         return Block([info], self.features(pixels.normalise(crop[None], spec)), self.name)
 
     def run(self, photos: Iterable[Photo]) -> Iterator[Block]:
-        with self.backbone.on_threads(1):
+        with self.backbone.on_one_thread():
             yield from in_parallel(self._one, photos, self.threads, ahead=4 * self.threads)
 
 
@@ -93,39 +94,43 @@ def make_engine(
 
 def converted_engine(backbone: Backbone, threads: int) -> PerCoreEngine:
     """Raises for the few architectures that do not convert to ONNX, or not exactly."""
-    engine = _onnx_engine(backbone, threads, "float32", "cpu")
-    shape = (1, 3, backbone.spec.height, backbone.spec.width)
-    trial = np.random.default_rng(0).standard_normal(shape, np.float32)
-    with backbone.on_threads(threads):
+    engine, trial = _onnx_engine(backbone, threads, "float32", "cpu"), trial_input(backbone.spec)
+    with backbone.on_one_thread():
         expected = backbone.features(trial)
     if np.linalg.norm(engine.features(trial) - expected) > 1e-4 * np.linalg.norm(expected):
         raise InputError(f"{backbone.name} gives other features once it is converted to ONNX")
     return engine
 
 
-def checked_int8_engine(backbone: Backbone, threads: int, photos: Sequence[Photo]) -> Engine:
-    """Raises for a backbone whose features int8 spoils, as it does SigLIP 2's."""
-    engine = _onnx_engine(backbone, threads, "int8", "cpu")
-    rounded, exact = (
-        np.vstack([block.features for block in one.run(photos)])
-        for one in (engine, make_engine(backbone, "cpu", "float32", 1, False, threads))
-    )
-    lengths = np.linalg.norm(rounded, axis=1) * np.linalg.norm(exact, axis=1)
-    cosines = (rounded * exact).sum(axis=1) / lengths
-    if len(cosines) and (cosine := np.median(cosines)) < _LEAST_INT8_COSINE:
-        raise InputError(
-            f"int8 changes the features of {backbone.name} too much: their cosine with float32's "
-            f"is {cosine:.2f}, and {_LEAST_INT8_COSINE} is needed. Leave out --precision int8"
-        )
-    return engine
+def check_exports(backbone: Backbone, precision: str, files: pd.Series) -> None:
+    """Stops at a backbone that does not convert to ONNX, or whose features int8 spoils."""
+    if precision == "int8":
+        some = files.sample(min(len(files), _INT8_TRIAL_PHOTOS), random_state=0)
+        engines = (make_engine(backbone, "cpu", one, 1, False) for one in ("int8", "float32"))
+        rounded, exact = (np.vstack([block.features for block in e.run(some)]) for e in engines)
+        lengths = np.linalg.norm(rounded, axis=1) * np.linalg.norm(exact, axis=1)
+        cosines = (rounded * exact).sum(axis=1) / lengths
+        if len(cosines) and (cosine := np.median(cosines)) < _LEAST_INT8_COSINE:
+            raise InputError(
+                f"int8 changes the features of {backbone.name} too much: their cosine with "
+                f"float32's is {cosine:.2f}, and {_LEAST_INT8_COSINE} is needed. Leave out "
+                "--precision int8"
+            )
+    elif not backbone.known_to_export:
+        try:
+            converted_engine(backbone, threads=1)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nSo `export` could not ship this model, and no photo was extracted. For "
+                "a report alone, add --no-check."
+            ) from error
 
 
 def _onnx_engine(backbone: Backbone, threads: int, precision: str, device: str) -> PerCoreEngine:
     graph = to_int8(backbone.to_onnx()) if precision == "int8" else backbone.to_onnx()
-    trial = np.zeros((1, 3, backbone.spec.height, backbone.spec.width), np.float32)
     try:
         session = open_session(graph.SerializeToString(), threads=1)
-        session.run(None, {"pixels": trial})
+        session.run(None, {"pixels": trial_input(backbone.spec)})
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise InputError(f"ONNX Runtime cannot run {backbone.name}: {error}") from error
     if device == "cuda":

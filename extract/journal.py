@@ -11,12 +11,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from lastlayer.cache import Recipe
+from lastlayer.cache import Cache, Provenance, Recipe
+from lastlayer.cache.matrices import Lazy
 
 from .decoding import Block
 
@@ -42,19 +45,28 @@ class Journal:
         self._connection.execute("INSERT INTO recipe VALUES (?)", (json.dumps(asdict(recipe)),))
         self.commit()
 
-    def sizes(self) -> dict[str, tuple[int, int]]:
-        rows = self._connection.execute("SELECT digest, width, height FROM photos")
-        return {digest: (width, height) for digest, width, height in rows}
+    def contents(self) -> Cache | None:
+        """The work held here, if there is any. Its rows have only digest, width and height."""
+        if (recipe := self.recipe()) is None:
+            return None
+        select = self._connection.execute
+        found = select("SELECT digest, width, height FROM photos").fetchall()
+        rows = pd.DataFrame(found, columns=["digest", "width", "height"])
 
-    def blank_digests(self) -> list[str]:
-        return [digest for (digest,) in self._connection.execute("SELECT digest FROM blank")]
+        def read(places: slice | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+            query = "SELECT features FROM photos WHERE digest = ?"
+            stored = (select(query, (one,)).fetchone()[0] for one in rows["digest"].iloc[places])
+            return np.stack([np.frombuffer(features, "<f4") for features in stored])
 
-    def engines(self) -> list[str]:
-        return [name for (name,) in self._connection.execute("SELECT name FROM engines")]
-
-    def features(self, digest: str) -> NDArray[np.float32]:
-        query = "SELECT features FROM photos WHERE digest = ?"
-        return np.frombuffer(self._connection.execute(query, (digest,)).fetchone()[0], "<f4")
+        return Cache(
+            rows,
+            Lazy((len(rows), read(slice(1)).shape[1]), read, read),
+            sources=[],
+            provenance=Provenance(
+                recipe, engines=[one for (one,) in select("SELECT * FROM engines")]
+            ),
+            blank_digests=[digest for (digest,) in select("SELECT * FROM blank")],
+        )
 
     def add(self, block: Block) -> None:
         photos = [photo for photo in block.photos if not photo.failure]

@@ -1,7 +1,7 @@
 """What an extraction is asked to do."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,6 +19,7 @@ FLOAT16_ON_CUDA = [SHORT_NAMES[name] for name in ("convnext", "dinov2", "mobilen
 FITS = ("crop", "pad", "squash")
 LabelsFrom = Literal["folder", "leaf", "filename"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
+Say = Callable[[str], None]  # receives each message for the user
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A backbone's ONNX graph with int8 arithmetic, for a faster extraction."""
 
-import logging
 import math
 import tempfile
 from pathlib import Path
@@ -9,6 +8,8 @@ import onnx
 
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.runtime import quantization
+
+from .backbones import quietly
 
 
 def to_int8(graph: onnx.ModelProto) -> onnx.ModelProto:
@@ -27,15 +28,11 @@ def to_int8(graph: onnx.ModelProto) -> onnx.ModelProto:
         )
     tools = quantization()
     options = {"per_channel": True, "reduce_range": True, "weight_type": tools.QuantType.QInt8}
-    logging.disable(logging.WARNING)
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-            onnx.save(graph, source)
-            tools.quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
-            quantised = onnx.load(target)
-    finally:
-        logging.disable(logging.NOTSET)
+    with quietly(), tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph, source)
+        tools.quantize_dynamic(source, target, op_types_to_quantize=["MatMul"], **options)
+        quantised = onnx.load(target)
     del quantised.graph.value_info[:]
     for value in (*quantised.graph.input, *quantised.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 1

@@ -5,33 +5,83 @@ from pathlib import Path
 
 import pandas as pd
 
-from lastlayer.cache import Cache, Outputs, Provenance, Recipe, read_cache
+from lastlayer.cache import Cache, Outputs, Provenance, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import photo_files
 
 from .journal import Journal
 from .options import Options
+from .sources import Photos
 
 _WAY_OUT = "choose another --out, or replace it with --overwrite"
 # A source may lose this many rows, or this share of them, without being asked.
 _ROUTINE_LOSS, _ROUTINE_SHARE = 5, 0.1
 
 
-def earlier_cache(out: Path, overwrite: bool) -> Cache | None:
-    try:
-        return read_cache(out) if out.exists() and out.stat().st_size else None
-    except InputError as error:
-        if overwrite:
-            return None
-        raise InputError(f"{error}; {_WAY_OUT}") from error
+class EarlierWork:
+    """The `cache` at `out`, and the `journal` of a run that did not finish.
+
+    protected: the cache, unless the user has asked to overwrite it.
+    recipe: how the protected or unfinished features were made, which this run must follow.
+    reusable: the cache, once `continue_with` has found that its features are this run's.
+    """
+
+    def __init__(self, out: Path, journal: Journal, options: Options) -> None:
+        self._out, self.journal, self._options = out, journal, options
+        self.cache: Cache | None = None
+        self.reusable: Cache | None = None
+        try:
+            if out.exists() and out.stat().st_size:
+                self.cache = read_cache(out)
+        except InputError as error:
+            if not options.overwrite:
+                raise InputError(f"{error}; {_WAY_OUT}") from error
+        self.protected = None if options.overwrite else self.cache
+        unfinished = None if options.overwrite else journal.recipe()
+        self.recipe = self.protected.provenance.recipe if self.protected else unfinished
+
+    def continue_with(self, made: Provenance, outputs: Outputs | None) -> None:
+        """Stops if this run's features or output names differ from the protected ones."""
+        if self.protected:
+            _check_made_alike(self._out, self.protected, made, self._options.compact)
+            if not (self._options.classes or self._options.names):
+                _check_names_stay(self._out, self.protected, outputs)
+        unfinished = self.journal.recipe()
+        if unfinished != made.recipe:
+            if unfinished and not self._options.overwrite:
+                differences = "; ".join(unfinished.differences(made.recipe))
+                raise InputError(
+                    f"an unfinished {self._out} was made another way ({differences}); {_WAY_OUT}"
+                )
+            self.journal.restart(made.recipe)
+        if self.cache and self.cache.provenance.recipe == made.recipe:
+            self.reusable = self.cache if self._options.compact or not self.cache.compact else None
+
+    def stores(self) -> list[Cache]:
+        """Where the features that are known so far can be read."""
+        return [store for store in (self.reusable, self.journal.contents()) if store]
+
+    def check_rows_stay(self, photos: Photos, rows: pd.DataFrame) -> None:
+        """Stops if a cache of these `rows` would lack rows, columns or classes of the protected."""
+        if self.protected:
+            # A file that --sample or --shard leaves out this time is no loss.
+            unchosen = set(filter(os.path.exists, photos.rows["file"].drop(rows.index)))
+            _check_photos_stay(self._out, self.protected, rows[rows["reason"] == ""], unchosen)
+            _check_columns_stay(self._out, self.protected, photos)
+            _check_classes_stay(self._out, self.protected, photos.rows)
+
+    def check_unfinished_rows_stay(self, rows: pd.DataFrame) -> None:
+        if not self._options.overwrite and (unfinished := self.journal.contents()):
+            lost = ~unfinished.rows["digest"].isin(rows["digest"])
+            if not _is_routine(lost):
+                raise InputError(
+                    f"this command would drop {lost.sum():,} of the {len(lost):,} photos computed "
+                    f"for an unfinished {self._out}. Mount their disk or repeat the earlier "
+                    f"command, {_WAY_OUT}"
+                )
 
 
-def is_reusable(earlier: Cache, recipe: Recipe, compact: bool) -> bool:
-    """Whether its features are those that this run would store."""
-    return earlier.provenance.recipe == recipe and (compact or not earlier.compact)
-
-
-def check_made_alike(out: Path, earlier: Cache, made: Provenance, compact: bool) -> None:
+def _check_made_alike(out: Path, earlier: Cache, made: Provenance, compact: bool) -> None:
     before = earlier.provenance
     differences = before.recipe.differences(made.recipe)
     if before.shard != made.shard:
@@ -44,23 +94,48 @@ def check_made_alike(out: Path, earlier: Cache, made: Provenance, compact: bool)
         raise InputError(f"{out} was made another way ({'; '.join(differences)}); {_WAY_OUT}")
 
 
-def check_names_stay(out: Path, earlier: Cache, outputs: Outputs | None, options: Options) -> None:
+def _check_names_stay(out: Path, earlier: Cache, outputs: Outputs | None) -> None:
     """Names that a file gave. Those that a text tower took from the labels follow the labels."""
-    before = earlier.outputs
-    if before is None or options.classes or options.names:
-        return
-    renamed = any(before.names) and outputs and outputs.names != before.names
-    if "--names" in earlier.provenance.read_with if before.zero_shot else renamed:
-        raise InputError(
-            f"{out} has names for the head's outputs, which this command would drop; give them "
-            f"again with {'--names' if before.zero_shot else '--classes'}, {_WAY_OUT}"
-        )
+    if before := earlier.outputs:
+        renamed = any(before.names) and outputs and outputs.names != before.names
+        if "--names" in earlier.provenance.read_with if before.zero_shot else renamed:
+            raise InputError(
+                f"{out} has names for the head's outputs, which this command would drop; give "
+                f"them again with {'--names' if before.zero_shot else '--classes'}, {_WAY_OUT}"
+            )
 
 
-def check_columns_stay(out: Path, earlier: Cache, rows: pd.DataFrame, extra: pd.DataFrame) -> None:
-    boxes = rows["box_fraction"].fillna(rows["box_area"])
-    now = _filled(rows[["label", "split"]].assign(box_fraction=boxes)) + _filled(extra)
-    before = _filled(earlier.rows[["label", "split", "box_fraction", *earlier.extra_columns]])
+def _check_photos_stay(
+    out: Path, earlier: Cache, usable: pd.DataFrame, unchosen: set[Path]
+) -> None:
+    """A row stays if its content or its file is among the `usable` rows, or its file `unchosen`."""
+    rows, files = earlier.rows, unchosen | set(usable["file"])
+    before = pd.Series(photo_files(rows, earlier.sources), rows.index, object)
+    lost = ~rows["digest"].isin(usable["digest"]) & ~before.isin(files)
+    for source, gone in lost.groupby(rows["source"], sort=False):
+        classes = gone.groupby(rows["label"]).all()
+        emptied = [str(label) for label in classes.index[classes] if label]
+        if emptied or gone.all() or not _is_routine(gone):
+            example = before[gone.index[gone]].iloc[0]
+            whole = f", with all of the class {', '.join(emptied[:5])}" if emptied else ""
+            raise InputError(
+                f"this command would drop {gone.sum():,} of the {len(gone):,} rows of {source!r} "
+                f"from {out}{whole}: photos such as {example} are absent, unreadable "
+                f"or no longer listed. Mount their disk or add their source, {_WAY_OUT}"
+            )
+
+
+def _is_routine(lost: pd.Series) -> bool:
+    return bool(lost.sum() <= max(_ROUTINE_LOSS, _ROUTINE_SHARE * len(lost)))
+
+
+def _check_columns_stay(out: Path, earlier: Cache, photos: Photos) -> None:
+    def filled(table: pd.DataFrame) -> list[str]:
+        return list(table.columns[(table.notna() & (table != "")).any()])
+
+    boxes = photos.rows["box_fraction"].fillna(photos.rows["box_area"])
+    now = filled(photos.rows[["label", "split"]].assign(box_fraction=boxes).join(photos.extra))
+    before = filled(earlier.rows[["label", "split", "box_fraction", *earlier.extra_columns]])
     if lost := [name for name in before if name not in now]:
         raise InputError(
             f"{out} has the column {', '.join(lost)}, which this command would drop; give it "
@@ -68,7 +143,7 @@ def check_columns_stay(out: Path, earlier: Cache, rows: pd.DataFrame, extra: pd.
         )
 
 
-def check_classes_stay(out: Path, earlier: Cache, rows: pd.DataFrame) -> None:
+def _check_classes_stay(out: Path, earlier: Cache, rows: pd.DataFrame) -> None:
     """If the same files in class folders now give fewer classes, --labels must have changed."""
     in_folders = [source.name for source in earlier.sources if source.layout == "class folders"]
     both = earlier.rows[["source", "path", "label"]].merge(rows, on=["source", "path"])
@@ -80,68 +155,27 @@ def check_classes_stay(out: Path, earlier: Cache, rows: pd.DataFrame) -> None:
             )
 
 
-def _filled(table: pd.DataFrame) -> list[str]:
-    return [name for name in table.columns if (table[name].notna() & (table[name] != "")).any()]
-
-
-def check_rows_stay(out: Path, earlier: Cache, usable: pd.DataFrame, unchosen: set[Path]) -> None:
-    """A row stays if its photo's content or its file is among the `usable` rows.
-
-    A file that --sample or --shard leaves `unchosen` this time is no loss either.
-    """
-    rows, files = earlier.rows, unchosen | set(usable["file"])
-    before = pd.Series(photo_files(rows, earlier.sources), rows.index, object)
-    lost = ~rows["digest"].isin(usable["digest"]) & ~before.map(files.__contains__).astype(bool)
-    for source, gone in lost.groupby(rows["source"], sort=False):
-        classes = gone.groupby(rows["label"]).all()
-        emptied = [str(label) for label in classes.index[classes] if label]
-        if emptied or gone.all() or not _is_routine(gone.sum(), len(gone)):
-            example = before[gone.index[gone]].iloc[0]
-            whole = f", with all of the class {', '.join(emptied[:5])}" if emptied else ""
-            raise InputError(
-                f"this command would drop {gone.sum():,} of the {len(gone):,} rows of {source!r} "
-                f"from {out}{whole}: photos such as {example} are absent, unreadable "
-                f"or no longer listed. Mount their disk or add their source, {_WAY_OUT}"
-            )
-
-
-def check_unfinished_work_stays(out: Path, journal: Journal, usable: pd.DataFrame) -> None:
-    computed = set(journal.sizes())
-    if not _is_routine(lost := len(computed.difference(usable["digest"])), len(computed)):
+def present_rows(rows: pd.DataFrame, earlier: Cache | None) -> pd.DataFrame:
+    """The rows whose photo exists, or is in the `earlier` cache and only unmounted."""
+    exists = rows["file"].map(os.path.exists)
+    present = rows[exists | rows.index.isin(unmounted(rows["file"][~exists], earlier).index)]
+    if present.empty:
         raise InputError(
-            f"this command would drop {lost:,} of the {len(computed):,} photos computed for an "
-            f"unfinished {out}. Mount their disk or repeat the earlier command, {_WAY_OUT}"
+            f"none of the {len(rows):,} listed photos exists, such as {rows['file'].iloc[0]}. If "
+            "they lie elsewhere, name their folder with --photo-folder"
         )
+    return present
 
 
-def _is_routine(lost: int, held: int) -> bool:
-    return lost <= max(_ROUTINE_LOSS, _ROUTINE_SHARE * held)
-
-
-def unreachable(earlier: Cache | None, unread: pd.Series) -> pd.Series:
-    """The earlier digests of those `unread` files that seem unmounted rather than deleted."""
-    if earlier is None or unread.empty:
-        return unread[:0]
-    known = dict(
-        zip(photo_files(earlier.rows, earlier.sources), earlier.rows["digest"], strict=True)
-    )
-    return unread.map(
-        lambda file: known[file] if file in known and _seems_unmounted(file) else None
-    ).dropna()
+def unmounted(files: pd.Series, earlier: Cache | None) -> pd.Series:
+    """The `earlier` digests of those `files` that seem unmounted rather than deleted."""
+    if earlier is None or files.empty:
+        return files[:0]
+    known = zip(photo_files(earlier.rows, earlier.sources), earlier.rows["digest"], strict=True)
+    return files[files.map(_seems_unmounted)].map(dict(known)).dropna()
 
 
 def _seems_unmounted(file: Path) -> bool:
     """A link that leads nowhere, or a file whose folder is missing too."""
     # Not Path's methods, which raise where a mount has gone stale.
     return not os.path.exists(file) and (os.path.islink(file) or not os.path.isdir(file.parent))  # noqa: PTH110, PTH112, PTH114
-
-
-def continue_journal(journal: Journal, out: Path, recipe: Recipe, overwrite: bool) -> None:
-    held = journal.recipe()
-    differences = held.differences(recipe) if held else []
-    if differences and not overwrite:
-        raise InputError(
-            f"an unfinished {out} was made another way ({'; '.join(differences)}); {_WAY_OUT}"
-        )
-    if differences or not held:
-        journal.restart(recipe)

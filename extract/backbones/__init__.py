@@ -1,7 +1,9 @@
 """One family of models a file, each with a `load` that turns a `Request` into a `Backbone`."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from importlib import import_module
@@ -14,8 +16,8 @@ from numpy.typing import NDArray
 from lastlayer.cache import Cache, Outputs, Recipe
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import located
-from lastlayer.extract.options import SHORT_NAMES
-from lastlayer.extract.pixel_rules import with_recorded_rules
+from lastlayer.extract.options import SHORT_NAMES, Say
+from lastlayer.extract.pixel_rules import earlier_rules
 from lastlayer.extract.trained_with import PREPROCESSING, TrainedWith, preprocessing_as
 from lastlayer.extract.views import View
 from lastlayer.serve_min.pixels import Preprocessing
@@ -45,7 +47,6 @@ class Backbone(Protocol):
     revision: str = ""
     checkpoint: Path | None = None  # where the user's own weights are
     licence: str = ""  # as the model's own files state it
-    remarks: Sequence[str] = ()  # what was chosen for the user in loading it
     known_to_export: bool = False  # so that no conversion need be tried before an extraction
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -57,8 +58,8 @@ class Backbone(Protocol):
     def accelerators(self) -> list[str]:
         """The devices other than the CPU that it can run on here, the best first."""
 
-    def on_threads(self, count: int) -> AbstractContextManager[None]:
-        """Within this block, a call of `features` uses at most `count` threads."""
+    def on_one_thread(self) -> AbstractContextManager[None]:
+        """Within this block, a call of `features` uses only its own thread."""
         return nullcontext()
 
     def recipe(self, precision: str) -> Recipe:
@@ -73,6 +74,7 @@ class Request:
     classes: names for the outputs of the model's own head.
     prompts: for an image-text model, each class's name and the text that describes it.
     earlier: the recipe of the rows that these features will join or be compared with.
+    say: is told what was chosen for the user.
     """
 
     model: str
@@ -82,6 +84,8 @@ class Request:
     trained_with: TrainedWith = field(default_factory=dict)
     earlier: Recipe | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)
+    int8: bool = False
+    say: Say = lambda message: None
 
     def settings(self, defaults: TrainedWith, *also_usable: str) -> TrainedWith:
         """The user's settings, over those of the earlier rows or else over `defaults`."""
@@ -97,7 +101,10 @@ class Request:
 
     def path(self, prefix: str = "") -> Path:
         """The file or folder that the model names, or where --checkpoint says it has moved."""
-        return (self.checkpoint or located(self.model.removeprefix(prefix), Path())).resolve()
+        path = (self.checkpoint or located(self.model.removeprefix(prefix), Path())).resolve()
+        if not path.exists():
+            raise InputError(f"{path} does not exist; if it moved, name it with --checkpoint")
+        return path
 
     def name_and_revision(self) -> tuple[str, str | None]:
         """Of a model on the hub: NAME@REVISION as given, or else the earlier rows' revision."""
@@ -125,7 +132,7 @@ def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
 def backbone_for(recipe: Recipe, checkpoint: Path | None) -> Backbone:
     backbone = load_backbone(recipe.model, checkpoint, view=recipe.view, earlier=recipe)
     backbone.name = recipe.model  # a moved file may have been renamed; its digest decides
-    backbone.spec = with_recorded_rules(backbone.spec, recipe.preprocessing or {})
+    backbone.spec = earlier_rules(backbone.spec, recipe)
     if differences := recipe.differences(backbone.recipe(recipe.precision)):
         raise InputError(f"these are not the weights that made the cache: {'; '.join(differences)}")
     return backbone
@@ -136,3 +143,31 @@ def check_weights_fit(name: str, size: int) -> None:
         raise InputError(
             f"{name} has {size / 1e9:.1f} GB of weights, and one ONNX file holds at most 2 GB"
         )
+
+
+def trial_input(spec: Preprocessing, count: int = 1) -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal((count, 3, spec.height, spec.width), np.float32)
+
+
+@contextmanager
+def loading(what: object) -> Iterator[None]:
+    """Whatever a library raises on a model is the model's fault. Its errors share no base class."""
+    try:
+        yield
+    except (InputError, ModuleNotFoundError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400].rstrip(".")
+        raise InputError(f"cannot use {what}: {cause}. {OTHER_WAYS}") from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the logs and warnings that libraries write for their own developers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

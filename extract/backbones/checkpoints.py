@@ -4,7 +4,6 @@ import argparse
 import json
 import pickle
 import re
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,10 @@ import timm
 import torch
 
 from lastlayer.cache.errors import InputError
+from lastlayer.extract.options import Say
 from lastlayer.extract.trained_with import TrainedWith, checked
+
+from . import quietly
 
 _TIMM_ARGUMENTS = {
     **{name: name for name in ("mean", "std", "crop_pct")},
@@ -36,45 +38,38 @@ class Checkpoint:
     trained_with: TrainedWith
 
     def weights_for(
-        self, keys: Collection[str], asked: str | None
-    ) -> tuple[dict[str, torch.Tensor], list[str]]:
-        """The copy to run of a model with these `keys`, and remarks on that choice."""
+        self, keys: Collection[str], asked: str | None, say: Say
+    ) -> dict[str, torch.Tensor]:
+        """The copy to run of a model with these `keys`. `asked` is the start of its prefix."""
         copies, name = self._prefixes_of(keys), self.path.name
         wanted = [one for one in copies if asked is None or one.startswith(f"{asked.rstrip('.')}.")]
         listed = ", ".join(one.rstrip(".") for one in copies)
         if copies and not wanted:
             raise InputError(f"{self.path} has no weights under {asked!r}, only under {listed}")
-        prefix, remarks = wanted[0] if wanted else "", []
+        prefix = wanted[0] if wanted else ""
         if len(copies) > 1:
-            remarks.append(
+            say(
                 f"{name} holds weights under {listed}: using {prefix.rstrip('.')}. "
                 "--trained-with weights=NAME chooses"
             )
         matrices = [k for k, v in self.tensors.items() if v.ndim == 2 and k.endswith(".weight")]
         if copies and (apart := [key for key in matrices if not key.startswith(tuple(copies))]):
-            remarks.append(
+            say(
                 f"{name} also holds {', '.join(apart[:3])}, outside the model and not used. "
                 "To run a head of your own, save the whole model as ONNX"
             )
-        own = {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
-        return own, remarks
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
 
     def _prefixes_of(self, keys: Collection[str]) -> list[str]:
         """The prefixes under which most of a model's `keys` are found, any moving average first."""
         first = next(iter(keys))
-        prefixes = [key.removesuffix(first) for key in self.tensors if _ends_with(key, first)]
+        prefixes = [k.removesuffix(first) for k in self.tensors if f".{k}".endswith(f".{first}")]
         held = {prefix: sum(prefix + key in self.tensors for key in keys) for prefix in prefixes}
         fullest = [prefix for prefix in held if held[prefix] == max(held.values())]
         return sorted(fullest, key=lambda prefix: not _IS_AVERAGE.search(prefix))
 
 
-def _ends_with(key: str, name: str) -> bool:
-    return f".{key}".endswith(f".{name}")
-
-
 def read_checkpoint(path: Path) -> Checkpoint:
-    if not path.is_file():
-        raise InputError(f"the checkpoint {path} does not exist; name it with --checkpoint")
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"  # its header, after eight bytes of length
     try:
@@ -96,11 +91,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _load_weights_only(path: Path) -> object:
-    with (
-        path.open("rb") as file,
-        warnings.catch_warnings(action="ignore"),
-        torch.serialization.safe_globals([argparse.Namespace]),  # plain data, which timm saves
-    ):
+    plain_data: list[Any] = [argparse.Namespace]  # which timm saves
+    with path.open("rb") as file, quietly(), torch.serialization.safe_globals(plain_data):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 

@@ -3,9 +3,7 @@
 import ast
 import contextlib
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
 
-from . import OTHER_WAYS, Backbone, Request, check_weights_fit
+from . import Backbone, Request, check_weights_fit, loading, trial_input
 from .heads import Layer, named_outputs, reproduces
 from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of, with_open_batch
 
@@ -50,9 +48,7 @@ class OnnxBackbone(Backbone):
     def __init__(self, request: Request) -> None:
         self.checkpoint = path = request.path()
         self.name, self.view = path.name, request.view
-        if not path.is_file():
-            raise InputError(f"there is no file {path}; if it moved, name it with --checkpoint")
-        with _blaming(path):
+        with loading(f"{path} as an ONNX model"):
             model = onnx.load(path, format="protobuf")
             check_weights_fit(self.name, sum(len(one.raw_data) for one in model.graph.initializer))
             metadata = {one.key.casefold(): one.value for one in model.metadata_props}
@@ -62,19 +58,17 @@ class OnnxBackbone(Backbone):
             self.weights_digest = hashlib.sha256(model.graph.SerializeToString()).hexdigest()
             layer = self._cut(model, entry)
         if recorded and _preprocessing(recorded, entry) != _preprocessing(self.trained_with, entry):
-            self.remarks = [
+            request.say(
                 f"Warning: {self.name} calls for {recorded}, and runs with other settings. To "
                 "follow the file, leave out --trained-with and add --overwrite"
-            ]
+            )
         self.licence = next((metadata[key] for key in _LICENCE_KEYS if key in metadata), "")
         own_names = _literal(metadata.get("names", ""))
         self.outputs = named_outputs(layer, request.classes, own_names) if layer else None
 
     def _cut(self, model: onnx.ModelProto, entry: _Input) -> Layer | None:
         """Build our graph, and compare it with the user's own on one input."""
-        sides = [self.spec.height, self.spec.width]
-        trial = np.random.default_rng(0).standard_normal((2, 3, *sides), np.float32)
-        mixing = _channel_mixing(entry, self.trained_with)
+        trial, mixing = trial_input(self.spec, 2), _channel_mixing(entry, self.trained_with)
         theirs = np.einsum("oc,nchw->nohw", mixing, trial[:1]).repeat(entry.batch or 1, axis=0)
         theirs = theirs.transpose(0, 2, 3, 1) if entry.channels_last else theirs
         source, logits, layer = _last_layer(model, {entry.name: theirs})
@@ -97,13 +91,11 @@ class OnnxBackbone(Backbone):
     ) -> None:
         """From `pixels` to `features`. `copies` of a photo fill a batch that cannot be opened."""
         before, source = _adapter(_input_of(model), mixing, copies), model.graph.output[0].name
-        after = [helper.make_node("Flatten", [source], ["features"])]
-        if copies > 1:
-            after[0].output[0] = "backbone/copies"
-            after.append(helper.make_node("Constant", [], ["backbone/first"], value_ints=[0]))
-            after.append(
-                helper.make_node("Gather", ["backbone/copies", "backbone/first"], ["features"])
-            )
+        parts = ["features", *(f"backbone/copy {number}" for number in range(1, copies))]
+        after = [
+            helper.make_node("Flatten", [source], ["backbone/flat"]),
+            helper.make_node("Split", ["backbone/flat"], parts, num_outputs=copies),
+        ]
         shapes = {"pixels": [3, self.spec.height, self.spec.width], "features": [self.width]}
         pixels, features = (
             helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
@@ -144,17 +136,6 @@ load = OnnxBackbone
 def move_to_cuda(session: Any) -> bool:
     session.set_providers([(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"])
     return _CUDA in session.get_providers()
-
-
-@contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # protobuf, onnx and ONNX Runtime share no narrower base
-        cause = " ".join(str(error).split())[:400].rstrip(".")
-        raise InputError(f"cannot use {path} as an ONNX model: {cause}. {OTHER_WAYS}") from error
 
 
 def _input_of(model: onnx.ModelProto) -> _Input:

@@ -13,16 +13,14 @@ from lastlayer.extract.options import DEFAULT_MODEL
 from lastlayer.extract.trained_with import TrainedWith, preprocessing_as
 from lastlayer.serve_min.pixels import Preprocessing
 
-from . import OTHER_WAYS, Backbone, Request, torchvision_models
+from . import OTHER_WAYS, Backbone, Request, loading, torchvision_models, trial_input
 from .checkpoints import Checkpoint, read_checkpoint
 from .heads import Layer, named_outputs, reproduces
 from .torch_networks import (
     TorchBackbone,
     downloaded_commit,
     layer_of,
-    model_folder,
     take_off_head,
-    trial_input,
     with_imagenet_names,
 )
 
@@ -38,7 +36,7 @@ def load(request: Request) -> Backbone:
         request = replace(request, model="", checkpoint=request.path())
     if not request.checkpoint or request.model.startswith(LOCAL_MODEL):
         return TimmBackbone(replace(request, model=request.model or DEFAULT_MODEL), None)
-    saved = read_checkpoint(request.checkpoint.resolve())
+    saved = read_checkpoint(request.path())
     if torchvision_models.fits(request.model, saved):
         return torchvision_models.TorchvisionBackbone(request, saved)
     return TimmBackbone(request, saved)
@@ -65,9 +63,7 @@ class TimmBackbone(TorchBackbone):
 
     def __init__(self, request: Request, saved: Checkpoint | None) -> None:
         self.view = request.view
-        model = (
-            self._from_checkpoint(request, saved) if saved else self._published(request)
-        ).eval()
+        model = self._from_checkpoint(request, saved) if saved else self._published(request)
         config = timm.data.resolve_model_data_config(model)
         _, height, width = config["input_size"]
         resizing = config["crop_pct"], config["crop_mode"], config["interpolation"]
@@ -75,12 +71,13 @@ class TimmBackbone(TorchBackbone):
         self.spec = spec = request.viewed(preprocessing_as(self.trained_with, spec))
         self.identify(model)
         self.network = Features(model).eval()
+        trial = torch.from_numpy(trial_input(spec))
         try:
             if "size" in self.view | self.trained_with and hasattr(model, "set_input_size"):
                 model.set_input_size(img_size=(spec.height, spec.width))
             # Not inference mode: some models keep what they compute, and explain needs gradients.
             with torch.no_grad():
-                layer = self._find_head(model.forward_features(trial_input(spec)), request)
+                layer = self._find_head(model.forward_features(trial), request)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"{self.name} cannot run on {spec.width}x{spec.height} RGB: {error}"
@@ -99,19 +96,17 @@ class TimmBackbone(TorchBackbone):
         self.name, revision = request.name_and_revision()
         source, options = self.name, {"global_pool": self.trained_with.get("pool")}
         if self.name.startswith(LOCAL_MODEL):
-            self.checkpoint = folder = model_folder(request.path(LOCAL_MODEL))
+            self.checkpoint = folder = request.path(LOCAL_MODEL)
             if not (folder / "model.safetensors").exists():
                 raise InputError(f"{folder} has no model.safetensors, and pickles are not loaded")
             self.name, source, revision = LOCAL_MODEL + folder.name, f"{LOCAL_MODEL}{folder}", None
-        try:
+        with loading(f"{source} with timm"):
             if revision and timm.is_model(source):
                 repository = timm.get_pretrained_cfg(source).hf_hub_id
                 options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
             elif revision:
                 source += f"@{revision}"
             model = timm.create_model(source, True, **options)
-        except Exception as error:  # timm and the hub client raise many types
-            raise InputError(f"cannot load {source} with timm: {error}. {OTHER_WAYS}") from error
         if repository := model.pretrained_cfg.get("hf_hub_id"):
             self.revision = downloaded_commit(repository.partition("@")[0], revision)
         self.licence = model.pretrained_cfg.get("license") or ""
@@ -123,7 +118,7 @@ class TimmBackbone(TorchBackbone):
         keywords = settings.get("model_kwargs", {})
         try:
             plain = timm.create_model(self.name, **keywords | {"num_classes": 0})
-            state, remarks = saved.weights_for(plain.state_dict(), settings.get("weights"))
+            state = saved.weights_for(plain.state_dict(), settings.get("weights"), request.say)
             settings = _size_in(state, plain) | settings
             last = plain.pretrained_cfg.get("classifier")
             head = state.get(f"{last[0] if isinstance(last, tuple) else last}.weight", ())
@@ -147,17 +142,17 @@ class TimmBackbone(TorchBackbone):
         model.pretrained_cfg.pop("label_names", None)  # they name other weights' outputs
         unsaid = [key for key in ("pool", "size", "mean", "std") if key not in settings]
         if unsaid and not saved.model:
-            remarks.append(
+            request.say(
                 f"{saved.path.name} does not record its {', '.join(unsaid)}, so those of "
                 f"{self.name} apply. If it was trained otherwise, say so, as in --trained-with "
                 "pool=max"
             )
         if keywords != (recorded := saved.trained_with.get("model_kwargs", {})):
-            remarks.append(
+            request.say(
                 f"Warning: {saved.path.name} was trained with {recorded}, which the cache was "
                 "made without. --overwrite computes it again with them"
             )
-        self.trained_with, self.remarks = settings, remarks
+        self.trained_with = settings
         return model
 
     def _find_head(self, unpooled: torch.Tensor, request: Request) -> Layer | None:

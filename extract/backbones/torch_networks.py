@@ -1,11 +1,10 @@
 """What the families that run in torch share."""
 
 import contextlib
+import functools
 import hashlib
 import io
-import logging
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET
 
-from . import MAX_WEIGHT_BYTES, Backbone, check_weights_fit
+from . import MAX_WEIGHT_BYTES, Backbone, check_weights_fit, quietly
 from .heads import Layer
 
 _KNOWN_TO_EXPORT = (
@@ -50,7 +49,11 @@ class TorchBackbone(Backbone):
         self.known_to_export = small_enough and type(model).__name__ in _KNOWN_TO_EXPORT
 
     def to_onnx(self) -> onnx.ModelProto:
-        """The graph is the same, byte for byte, wherever it is made."""
+        return self._graph
+
+    @functools.cached_property
+    def _graph(self) -> onnx.ModelProto:
+        """The same, byte for byte, wherever it is made."""
         check_weights_fit(self.name, self._weight_bytes)
         # With gradients, an attention bias gets a memory layout that the converter cannot follow.
         self.network.requires_grad_(False)
@@ -76,9 +79,9 @@ class TorchBackbone(Backbone):
             return np.asarray(self.network(torch.from_numpy(pixels)))
 
     @contextlib.contextmanager
-    def on_threads(self, count: int) -> Iterator[None]:
+    def on_one_thread(self) -> Iterator[None]:
         before = torch.get_num_threads()
-        torch.set_num_threads(count)
+        torch.set_num_threads(1)
         try:
             yield
         finally:
@@ -88,7 +91,7 @@ class TorchBackbone(Backbone):
 def _convert(network: nn.Module, spec: Preprocessing, optimise: bool) -> onnx.ModelProto:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # a second to import
 
-    with _quiet():
+    with quietly(), contextlib.redirect_stderr(io.StringIO()):
         program: Any = torch.onnx.export(
             network,
             (torch.zeros(2, 3, spec.height, spec.width),),  # a batch of one would be fixed
@@ -110,22 +113,6 @@ def _convert(network: nn.Module, spec: Preprocessing, optimise: bool) -> onnx.Mo
     return graph
 
 
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The converter's remarks are for torch's developers; callers compare real outputs."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
-
-
-def trial_input(spec: Preprocessing) -> Tensor:
-    return torch.randn(1, 3, spec.height, spec.width, generator=torch.Generator().manual_seed(0))
-
-
 def downloaded_commit(repository: str, revision: str | None) -> str:
     """The commit that `revision` led to when the model was loaded, read from the hub's cache."""
     with contextlib.suppress(FileNotFoundError):  # timm also keeps weights in a cache of its own
@@ -134,12 +121,6 @@ def downloaded_commit(repository: str, revision: str | None) -> str:
         )
         return Path(folder).name
     return ""
-
-
-def model_folder(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}; if it moved, name it with --checkpoint")
-    return folder
 
 
 def layer_of(linear: nn.Linear | nn.Conv2d) -> Layer:
@@ -169,20 +150,27 @@ class _Slot(nn.Module):
         return inputs if self.count == 1 else nn.functional.pad(self.count * inputs, self.padding)
 
 
+@contextlib.contextmanager
+def recording(layers: Mapping[str, nn.Module]) -> Iterator[dict[str, Tensor]]:
+    """Collects the outputs of these `layers`, in the order in which they run."""
+    outputs: dict[str, Tensor] = {}
+    with contextlib.ExitStack() as hooks:
+        for name, layer in layers.items():
+            hook = layer.register_forward_hook(
+                lambda *call, name=name: outputs.update({name: call[-1]})
+            )
+            hooks.enter_context(hook)
+        yield outputs
+
+
 def take_off_head(model: Any, run: Callable[[], Tensor]) -> Layer | None:
     """Remove the last linear layer, so that `run` gives features instead of logits, and return it.
 
     Several layers whose logits are averaged are returned as one. If the logits come from anything
     else, the model is left as it is.
     """
-    results: dict[str, Tensor] = {}
-    with contextlib.ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if isinstance(module, nn.Linear):
-                hook = module.register_forward_hook(
-                    lambda *call, name=name: results.update({name: call[-1]})
-                )
-                hooks.enter_context(hook)
+    linear = {name: one for name, one in model.named_modules() if isinstance(one, nn.Linear)}
+    with recording(linear) as results:
         logits = run()
     names = [name for name, result in results.items() if result.shape == logits.shape]
     while names:
@@ -191,7 +179,7 @@ def take_off_head(model: Any, run: Callable[[], Tensor]) -> Layer | None:
         del names[0]  # an inner layer that happens to be as wide
     else:
         return None
-    weights, biases = zip(*(layer_of(model.get_submodule(name)) for name in names), strict=True)
+    weights, biases = zip(*(layer_of(linear[name]) for name in names), strict=True)
     for place, name in enumerate(names):
         model.set_submodule(name, _Slot([weight.shape[1] for weight in weights], place))
     return np.hstack(weights) / len(names), np.mean(biases, axis=0)

@@ -7,10 +7,10 @@ from torchvision import models  # type: ignore[import-untyped]
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.trained_with import stated_preprocessing
 
-from . import Request
+from . import Request, trial_input
 from .checkpoints import Checkpoint
 from .heads import named_outputs
-from .torch_networks import TorchBackbone, take_off_head, trial_input
+from .torch_networks import TorchBackbone, take_off_head
 
 # Whether these rescale their input depends on how training began, which weights do not show.
 _AMBIGUOUS = ("googlenet", "inception_v3")
@@ -22,7 +22,7 @@ def fits(name: str, saved: Checkpoint) -> bool:
         return False
     keys = models.get_model(name).state_dict().keys()
     is_timms = timm.is_model(name) and timm.create_model(name).state_dict().keys() == keys
-    return not is_timms and saved.weights_for(keys, None)[0].keys() >= keys
+    return not is_timms and saved.weights_for(keys, None, lambda message: None).keys() >= keys
 
 
 class TorchvisionBackbone(TorchBackbone):
@@ -39,9 +39,9 @@ class TorchvisionBackbone(TorchBackbone):
         spec = stated_preprocessing(stock | settings, f"{saved.path.name} records no resize")
         self.spec = request.viewed(spec)
         keys = list(models.get_model(self.name).state_dict())
-        state, remarks = saved.weights_for(keys, settings.get("weights"))
+        state = saved.weights_for(keys, settings.get("weights"), request.say)
         self.network = model = models.get_model(self.name, num_classes=len(state[keys[-1]])).eval()
-        trial = trial_input(self.spec)
+        trial = torch.from_numpy(trial_input(self.spec))
         try:
             model.load_state_dict(state)
             self.identify(model)
@@ -52,8 +52,7 @@ class TorchvisionBackbone(TorchBackbone):
             raise InputError(f"{saved.path} does not fit {self.name}: {error}") from error
         self.outputs = named_outputs(layer, request.classes) if layer else None
         if assumed := {name: value for name, value in stock.items() if name not in settings}:
-            remarks.append(
+            request.say(
                 f"{saved.path.name} records no preprocessing, so torchvision's applies: {assumed}. "
                 "If it was trained otherwise, say so with --trained-with"
             )
-        self.remarks = remarks

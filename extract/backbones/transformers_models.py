@@ -1,9 +1,9 @@
 """A Hugging Face transformers classifier, encoder or image-text model."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,18 @@ from PIL import Image
 
 from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.paths import located
+from lastlayer.extract.options import Say
 from lastlayer.extract.trained_with import crop_fraction, preprocessing_as, stated_preprocessing
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.pixels import Preprocessing
 
-from . import OTHER_WAYS, Request
+from . import Request, loading, quietly, trial_input
 from .heads import Layer, named_outputs
 from .torch_networks import (
     TorchBackbone,
     downloaded_commit,
-    model_folder,
     take_off_head,
-    trial_input,
     with_imagenet_names,
 )
 
@@ -32,6 +32,8 @@ PREFIX = "hf:"
 _IMAGE_TEXT_TYPES = ("siglip", "clip")
 # Recorded, because earlier caches hold the image tower's output before it is made unit length.
 _JOINT_SPACE = {"features": "unit image-text embedding"}
+# Recorded, because int8 rounds differently with and without it.
+_SCALED_TOKENS = {"int8": "tokens scaled"}
 _PROMPTS_A_BATCH = 32
 _LEVELS_OF_ROUNDING = 1.5  # some processors resize floats, where Pillow rounds after each axis
 
@@ -57,16 +59,31 @@ class Features(torch.nn.Module):
         return torch.nn.functional.normalize(features) if self.joint_space else features
 
 
+class _TokenScaledLinear(torch.nn.Module):
+    """A linear layer that brings each token within 1 before the product, and scales it back after.
+
+    int8 has one step size for all tokens, and a few of SigLIP 2's are a thousand times the rest.
+    """
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        scale = tokens.abs().amax(dim=-1, keepdim=True).clamp(min=1)
+        return torch.nn.functional.linear(tokens / scale, self.weight) * scale + self.bias
+
+
 class TransformersBackbone(TorchBackbone):
     libraries = ("torch", "transformers")
 
     def __init__(self, request: Request) -> None:
         self.view, (self.name, revision) = request.view, request.name_and_revision()
-        if request.checkpoint or request.path(PREFIX).is_dir():
-            self.checkpoint = model_folder(request.path(PREFIX))
+        if request.checkpoint or located(request.model.removeprefix(PREFIX), Path()).is_dir():
+            self.checkpoint = request.path(PREFIX)
             self.name, revision = PREFIX + self.checkpoint.name, None
         source = str(self.checkpoint or self.name.removeprefix(PREFIX))
-        with _loading(source):
+        with loading(PREFIX + source), quietly():  # it would list each weight that is left out
             self._load(request, source, {"revision": revision, "trust_remote_code": False})
         self.revision = "" if self.checkpoint else downloaded_commit(source, revision)
 
@@ -75,7 +92,8 @@ class TransformersBackbone(TorchBackbone):
         saved_as = (config.architectures or [""])[0]
         classifies = "ForImageClassification" in saved_as
         reads_text = config.model_type in _IMAGE_TEXT_TYPES and not classifies
-        self.trained_with = request.settings(_JOINT_SPACE if reads_text else {}, "channels")
+        defaults = _JOINT_SPACE | (_SCALED_TOKENS if request.int8 else {})
+        self.trained_with = request.settings(defaults if reads_text else {}, "channels")
         joint_space, kind = "features" in self.trained_with, transformers.AutoModel
         if classifies:
             kind = getattr(transformers, saved_as, transformers.AutoModelForImageClassification)
@@ -83,10 +101,14 @@ class TransformersBackbone(TorchBackbone):
             config = getattr(config, "vision_config", config)
         model, self.outputs = _pretrained(kind, source, config, how), None
         if joint_space:
-            if request.prompts and (tokenizer := self._tokenizer(source, how)):
+            if request.prompts and (tokenizer := _tokenizer(source, how, request.say)):
                 self.outputs = _zero_shot_head(model, tokenizer, request.prompts)
             model.text_model = model.text_projection = None
         self.identify(model)
+        if "int8" in self.trained_with:
+            for name, layer in list(model.named_modules()):
+                if isinstance(layer, torch.nn.Linear) and ".encoder." in name:
+                    model.set_submodule(name, _TokenScaledLinear(layer))
 
         processor = transformers.AutoImageProcessor.from_pretrained(source, backend="pil", **how)
         if own := _preprocessing(processor):
@@ -100,46 +122,30 @@ class TransformersBackbone(TorchBackbone):
             blue_first = self.trained_with.get("channels") == "bgr"
         self.spec = request.viewed(spec)
         self.network = Features(model, resized, blue_first, joint_space).eval()
-        trial = trial_input(self.spec)
+        trial = torch.from_numpy(trial_input(self.spec))
         with torch.no_grad():
-            if classifies and (layer := take_off_head(model, lambda: self.network(trial))):
-                self.outputs = _labelled_head(layer, request, config.id2label)
+            if classifies and (head := take_off_head(model, lambda: self.network(trial))):
+                self.outputs = _labelled_head(head, request, config.id2label)
             features = self.network(trial)
             if not torch.allclose(features, self.network(trial), atol=1e-4):
                 raise ValueError("it gives other features each time, as it masks at random")
         self.width = features.shape[1]
 
-    def _tokenizer(self, source: str, how: dict[str, Any]) -> Any:
-        """None if there is none to be had: the image tower is still of use."""
-        try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, **how)
-            if len(tokenizer) > len(tokenizer.added_tokens_decoder):
-                return tokenizer
-            cause = "its files are missing"
-        except (ImportError, OSError, ValueError, TypeError) as error:
-            cause = str(error).strip().partition(". ")[0]
-        self.remarks = [f"{self.name} reads no class names without its tokenizer: {cause}"]
-        return None
-
 
 load = TransformersBackbone
 
 
-@contextlib.contextmanager
-def _loading(source: str) -> Iterator[None]:
-    """Quietly: transformers would list every weight of a text tower that is left out."""
-    log: Any = transformers.logging
-    verbosity = log.get_verbosity()
-    log.set_verbosity_error()
+def _tokenizer(source: str, how: dict[str, Any], say: Say) -> Any:
+    """None if there is none to be had: the image tower is still of use."""
     try:
-        yield
-    except (InputError, ModuleNotFoundError):
-        raise
-    except Exception as error:  # transformers and the hub client raise many types
-        cause = " ".join(str(error).split())[:400].rstrip(".")
-        raise InputError(f"cannot use {PREFIX}{source}: {cause}. {OTHER_WAYS}") from error
-    finally:
-        log.set_verbosity(verbosity)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **how)
+        if len(tokenizer) > len(tokenizer.added_tokens_decoder):
+            return tokenizer
+        cause = "its files are missing"
+    except (ImportError, OSError, ValueError, TypeError) as error:
+        cause = str(error).strip().partition(". ")[0]
+    say(f"{PREFIX}{source} reads no class names without its tokenizer: {cause}")
+    return None
 
 
 def _pretrained(kind: Any, source: str, config: Any, how: dict[str, Any]) -> Any:

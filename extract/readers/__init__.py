@@ -11,10 +11,11 @@ from .listing import Listing, Reading
 READERS = (tabular, stanford, oxford, parquet, imagefolder, folders)
 
 
-def read_source(path: Path, name: str, reading: Reading) -> list[Listing]:
+def read_source(path: Path, name: str, reading: Reading) -> Listing:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     for reader in READERS:
         if reader.recognises(path):
-            return list(reader.read(path, name, reading))
+            listing: Listing = reader.read(path, name, reading)
+            return listing
     raise InputError(f"{path} is not a folder of photos or a table. {folders.advice_for([path])}")

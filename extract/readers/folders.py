@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import compress, filterfalse
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pandas as pd
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import TABLE_SUFFIXES
-from lastlayer.extract.options import LabelsFrom
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 
 from .listing import Listing, Reading
@@ -19,7 +17,7 @@ from .split_folders import Folders, are_parts, find_splits, is_filler, splits_am
 
 recognises = Path.is_dir
 _DOCUMENTS = {"license", "licence", "copying", "readme", "notice", "makefile", "dockerfile"}
-_NUMBERED = re.compile(r"(.*?)[\W_]*\d+\W*")
+_NUMBERED = r"^(.*?)[\W_]*\d+\W*$"
 _ADVICE = {
     (".dcm", ".dicom", ".nii", ".nii.gz"): "Convert the scans to PNG files, of 16 bits if need be",
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack the archives first",
@@ -29,23 +27,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class _Place:
-    """A folder of photos: its split, and the folders in its path that may name a class."""
-
-    split: str
-    classes: Folders
-
-    def label(self, photo: Path, labels: LabelsFrom | None) -> str:
-        if labels == "filename":
-            return found[1] if (found := _NUMBERED.fullmatch(photo.stem)) else ""
-        if not self.classes:
-            return ""
-        deeper = [name for name in self.classes[1:] if labels == "leaf" and not is_filler(name)]
-        return [self.classes[0], *deeper][-1]
-
-
-def read(root: Path, name: str, reading: Reading) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> Listing:
     files = [file.relative_to(root) for file in files_under(root)]
     photos, others = list(filter(_is_photo, files)), list(filterfalse(_is_photo, files))
     suffixes = sorted(Counter(file.suffix or file.name for file in others).items())
@@ -54,30 +36,39 @@ def read(root: Path, name: str, reading: Reading) -> list[Listing]:
         found = f", only other files ({kinds})" if others else ""
         raise InputError(f"{root} holds no photos{found}. {advice_for(others)}")
     photos = list(compress(photos, ~reading.masks(name, pd.Series(map(Path.as_posix, photos)))))
-    places = _places(root, {photo.parts[:-1] for photo in photos}, reading)
-    placed = {photo: places[photo.parts[:-1]] for photo in photos if photo.parts[:-1] in places}
-    table = pd.DataFrame(
-        [(p.as_posix(), at.split, at.label(p, reading.labels)) for p, at in placed.items()],
-        columns=["path", "split", "label"],
-    )
     if others:
         reading.say(f"{name}: passed over files that are not named like photos ({kinds})")
-    if beside := [photo for photo in photos if photo not in placed]:
+    places = _places(root, {photo.parts[:-1] for photo in photos}, reading)
+    if beside := [photo for photo in photos if photo.parts[:-1] not in places]:
         tops = sorted({"/".join(photo.parts[:-1][:2]) for photo in beside})
         reading.say(
             f"{name}: passed over {len(beside):,} photos that lie beside the split folders, in "
             f"{_some(tops)}. To use them, give their folder as a further source"
         )
-    source = Source(name, "class folders" if table["label"].any() else "flat folder", root)
-    if reading.labels or reading.outside:
-        return [Listing(source, table)]
-    tables = [root / f for f in others if f.suffix in TABLE_SUFFIXES and len(f.parts) <= 2]
-    ways = _other_readings(name, placed, tables)
-    _refuse_a_class_of_images(root, table, ways)
-    _refuse_a_numbered_series(root, placed)
-    for note in _nesting(name, placed):
-        reading.say(note)
-    return [Listing(source, table, other_readings=ways)]
+    table = pd.DataFrame(
+        [(p.as_posix(), p.stem, *places[p.parts[:-1]]) for p in photos if p.parts[:-1] in places],
+        columns=["path", "stem", "split", "folders"],
+    )
+    readings = {
+        "folder": table["folders"].map(lambda folders: _leaf(folders[:1])),
+        "leaf": table["folders"].map(_leaf),
+        "filename": table["stem"].str.extract(_NUMBERED)[0].fillna(""),
+    }
+    rows = table[["path", "split"]].assign(label=readings[reading.labels or "folder"])
+    if not (reading.labels or reading.outside):
+        classes = {way: sorted(set(labels) - {""}) for way, labels in readings.items()}
+        _check_nesting(root, name, set(table["folders"]), classes, reading)
+        if 2 <= len(named := classes["filename"]) <= len(rows) / 2:
+            reading.label_hints.append(
+                f"{name}: --labels filename reads {len(named):,} classes from the photos' names "
+                f"({_some(named)})"
+            )
+        if tables := [root / f for f in others if f.suffix in TABLE_SUFFIXES and len(f.parts) <= 2]:
+            reading.label_hints.append(
+                f"{name}: if the labels are in a table such as {tables[0]}, give that as the source"
+            )
+        _refuse_a_class_of_images(root, rows, reading.label_hints)
+    return Source(name, "class folders" if rows["label"].any() else "flat folder", root), rows
 
 
 def advice_for(files: list[Path]) -> str:
@@ -93,8 +84,13 @@ def _is_photo(file: Path) -> bool:
     return named_like_a_photo(file) and file.name.casefold() not in _DOCUMENTS
 
 
-def _places(root: Path, folders: set[Folders], reading: Reading) -> dict[Folders, _Place]:
-    """Leaves out the folders that lie beside the splits, unless the whole source is outside."""
+def _places(
+    root: Path, folders: set[Folders], reading: Reading
+) -> dict[Folders, tuple[str, Folders]]:
+    """Each folder's split, and the folders in its path that may name a class.
+
+    Leaves out the folders that lie beside the splits, unless the whole source is outside.
+    """
     splits = find_splits(root, folders)
     whole = splits_among([root.name]).get(root.name, "")
     # Splits under several folders make those the classes: cat/train, dog/train.
@@ -104,10 +100,10 @@ def _places(root: Path, folders: set[Folders], reading: Reading) -> dict[Folders
         below = {folder: folder[len(top) :] for folder in folders if folder[: len(top)] == top}
         wrappers = _wrappers(list(below.values()), top[-1] if top else root.name, reading)
         for folder, rest in below.items():
-            places[folder] = _Place(split, top[:-1] if classes_first else rest[wrappers:])
+            places[folder] = split, top[:-1] if classes_first else rest[wrappers:]
     for folder in folders - places.keys():
         if not folder or reading.outside or classes_first:
-            places[folder] = _Place("" if folder else whole, folder)
+            places[folder] = "" if folder else whole, folder
     return places
 
 
@@ -131,52 +127,35 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
 
 
-def _classes(placed: dict[Path, _Place], labels: LabelsFrom) -> list[str]:
-    return sorted({place.label(photo, labels) for photo, place in placed.items()} - {""})
+def _leaf(folders: Folders) -> str:
+    """The deepest folder that says what its photos show."""
+    return [*folders[:1], *filterfalse(is_filler, folders[1:])][-1] if folders else ""
 
 
-def _nesting(name: str, placed: dict[Path, _Place]) -> list[str]:
-    tops, leaves = _classes(placed, "folder"), _classes(placed, "leaf")
-    note = (
-        f"{name}: the classes are the {len(tops):,} top folders. With --labels leaf they would be "
-        f"the {len(leaves):,} folders that hold the photos ({_some(leaves)})"
-    )
-    return [note] if len(leaves) > len(tops) or _repeated_subfolders(placed) else []
-
-
-def _repeated_subfolders(placed: dict[Path, _Place]) -> list[str]:
-    """The names of the folders within the class folders, if several of those use the same ones."""
-    nested = {place.classes[:2] for place in placed.values() if len(place.classes) > 1}
-    inside = [folders[1] for folders in nested if not is_filler(folders[1])]
-    names = sorted(set(inside))
-    return names if 1 < len(names) < len(inside) and not are_parts(names) else []
-
-
-def _refuse_a_numbered_series(root: Path, placed: dict[Path, _Place]) -> None:
-    """In site1/sick, site1/well, site2/sick and site2/well, either level could be the classes."""
-    tops, names = _classes(placed, "folder"), _repeated_subfolders(placed)
-    if names and len({re.sub(r"\d+", "", top) for top in tops}) == 1:
+def _check_nesting(
+    root: Path, name: str, folders: set[Folders], classes: dict[str, list[str]], reading: Reading
+) -> None:
+    """Points out that deeper folders could be the classes, and stops if they are as likely."""
+    tops, leaves = classes["folder"], classes["leaf"]
+    pairs = {path[:2] for path in folders if len(path) > 1 and not is_filler(path[1])}
+    inner = sorted({pair[1] for pair in pairs})
+    repeated = 1 < len(inner) < len(pairs) and not are_parts(inner)
+    # As in site1/sick, site1/well, site2/sick and site2/well.
+    if repeated and len({re.sub(r"\d+", "", top) for top in tops}) == 1:
         raise InputError(
             f"in {root}, the classes could be the folders {_some(tops)} or the folders in them, "
-            f"{_some(names)}. Add --labels folder for the former, or --labels leaf for the latter"
+            f"{_some(inner)}. Add --labels folder for the former, or --labels leaf for the latter"
         )
-
-
-def _other_readings(name: str, placed: dict[Path, _Place], tables: list[Path]) -> list[str]:
-    ways, named = _nesting(name, placed), _classes(placed, "filename")
-    if 2 <= len(named) <= len(placed) / 2:
-        ways.append(
-            f"{name}: --labels filename reads {len(named):,} classes from the photos' names "
-            f"({_some(named)})"
+    if repeated or len(leaves) > len(tops):
+        hint = (
+            f"{name}: the classes are the {len(tops):,} top folders. With --labels leaf they would "
+            f"be the {len(leaves):,} folders that hold the photos ({_some(leaves)})"
         )
-    if tables:
-        ways.append(
-            f"{name}: if the labels are in a table such as {tables[0]}, give that as the source"
-        )
-    return ways
+        reading.say(hint)
+        reading.label_hints.append(hint)
 
 
-def _refuse_a_class_of_images(root: Path, table: pd.DataFrame, ways: list[str]) -> None:
+def _refuse_a_class_of_images(root: Path, table: pd.DataFrame, hints: list[str]) -> None:
     """Tiny ImageNet's val/images holds photos of every class."""
     for split, labels in table[table["split"] != ""].groupby("split")["label"]:
         if labels.nunique() == 1 and is_filler(labels.iloc[0]):
@@ -186,4 +165,4 @@ def _refuse_a_class_of_images(root: Path, table: pd.DataFrame, ways: list[str]) 
                 "them into class folders, list them with their labels in a CSV, or give only the "
                 "folder that has class folders as the source"
             )
-            raise InputError("\n".join([cause, *ways]))
+            raise InputError("\n".join([cause, *hints]))

@@ -8,7 +8,7 @@ import pandas as pd
 from lastlayer.cache.headers import with_one_spelling
 
 from . import folders, tabular
-from .listing import LISTED_COLUMNS, Listing, Reading
+from .listing import Listing, Reading
 
 _TABLE_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 
@@ -23,23 +23,19 @@ def recognises(root: Path) -> bool:
     return root.is_dir() and bool(_metadata(root))
 
 
-def read(root: Path, name: str, reading: Reading) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> Listing:
     """The folders give the photos and their splits, unless the tables say otherwise."""
-    (tree,) = folders.read(root, name, replace(reading, labels=reading.labels or "folder"))
-    ways, tables = [], []
+    source, found = folders.read(root, name, replace(reading, labels=reading.labels or "folder"))
+    tables = []
     for file in _metadata(root):
-        for part in tabular.read(file, name, replace(reading, photo_folder=None)):
-            rows = part.rows.drop(columns="source").join(part.extra)
-            start = file.parent.relative_to(root)
-            tables.append(rows.assign(path=[(start / path).as_posix() for path in rows["path"]]))
-            ways += part.other_readings
-    listed = pd.concat(tables).drop_duplicates("path").set_index("path")
-    found = tree.rows.set_index("path")
+        _, rows = tabular.read(file, name, replace(reading, photo_folder=None))
+        start = file.parent.relative_to(root)
+        tables.append(rows.assign(path=[(start / path).as_posix() for path in rows["path"]]))
+    listed = pd.concat(tables).drop(columns="source").drop_duplicates("path").set_index("path")
     if (listed["label"] != "").any():
         found["label"] = ""  # where a table labels the photos, their folders are only storage
-    rows = listed.mask(listed == "").combine_first(found).reset_index()
-    rows = rows.fillna({"label": "", "split": ""})
-    rows["label"] = with_one_spelling(rows["label"])
-    own = [column for column in listed.columns if column not in LISTED_COLUMNS]
-    source = replace(tree.source, layout="imagefolder")
-    return [Listing(source, rows.drop(columns=own), rows[own], ways)]
+    rows = listed.mask(listed == "").combine_first(found.set_index("path"))[listed.columns]
+    rows = rows.reset_index().fillna({"label": "", "split": ""})
+    return replace(source, layout="imagefolder"), rows.assign(
+        label=with_one_spelling(rows["label"])
+    )

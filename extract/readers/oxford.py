@@ -32,7 +32,7 @@ def recognises(root: Path) -> bool:
     return (root / "annotations" / "list.txt").exists() and (root / "images").is_dir()
 
 
-def read(root: Path, name: str, reading: Reading) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> Listing:
     annotations = root / "annotations"
     test = set(_listed(annotations / "test.txt"))
     rows = [
@@ -47,7 +47,7 @@ def read(root: Path, name: str, reading: Reading) -> list[Listing]:
     source = Source(
         name, LAYOUT, root, beside=stanford.LAYOUT, aliases=_STANFORD_NAMES, unseen=_NOT_IN_STANFORD
     )
-    return [Listing(source, pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"]))]
+    return source, pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"])
 
 
 def _listed(path: Path) -> list[str]:

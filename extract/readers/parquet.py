@@ -33,7 +33,7 @@ def recognises(path: Path) -> bool:
     return sum(file.suffix == ".parquet" for file in files) >= max(photos, 1)
 
 
-def read(path: Path, name: str, reading: Reading) -> list[Listing]:
+def read(path: Path, name: str, reading: Reading) -> Listing:
     root = path if path.is_dir() else path.parent
     files = [f for f in files_under(path) if f.suffix == ".parquet"] if path.is_dir() else [path]
     folders = (file.relative_to(root).parent.parts for file in files if _split_of(file, root))
@@ -57,8 +57,8 @@ def read(path: Path, name: str, reading: Reading) -> list[Listing]:
                     print(json.dumps(row, default=str), file=lines)
             stamp.write_text(state)
     headers = {**reading.headers, "path": "path"}
-    listings = tabular.read(table, name, replace(reading, headers=headers, photo_folder=None))
-    return [replace(one, source=replace(one.source, layout="parquet")) for one in listings]
+    source, rows = tabular.read(table, name, replace(reading, headers=headers, photo_folder=None))
+    return replace(source, layout="parquet"), rows
 
 
 def _split_of(file: Path, root: Path) -> str:

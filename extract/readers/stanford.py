@@ -22,14 +22,14 @@ def recognises(root: Path) -> bool:
     )
 
 
-def read(root: Path, name: str, reading: Reading) -> list[Listing]:
+def read(root: Path, name: str, reading: Reading) -> Listing:
     rows = [
         (f"Images/{file}", split, file.split("/")[0], _box_fraction(root / "Annotation" / file))
         for split in ("train", "test")
         for file in _listed(root / f"{split}_list.mat")
     ]
-    table = pd.DataFrame(rows, columns=["path", "split", "label", "box_fraction"])
-    return [Listing(Source(name, LAYOUT, root), table)]
+    columns = ["path", "split", "label", "box_fraction"]
+    return Source(name, LAYOUT, root), pd.DataFrame(rows, columns=columns)
 
 
 def _listed(path: Path) -> list[str]:

@@ -16,6 +16,7 @@ from lastlayer.cache.tables import (
     number_column,
     read_table,
 )
+from lastlayer.extract.options import Say
 
 from .listing import Listing, Reading
 from .locating import composed, paths_on_disk
@@ -25,55 +26,47 @@ def recognises(path: Path) -> bool:
     return path.is_file() and path.suffix.casefold() in TABLE_SUFFIXES
 
 
-def read(path: Path, name: str, reading: Reading) -> list[Listing]:
-    """One listing, or one for each value of a `source` column."""
+def read(path: Path, name: str, reading: Reading) -> Listing:
     root = reading.photo_folder or path.parent
     if not root.is_dir():
         raise InputError(f"the --photo-folder {root} is not a folder")
     table = read_table(path, "path", reading.headers, reading.say)
     check_filled(table, "path", path)
     check_filled(table, "source", path)
-    ways = []
     if "label" not in table:
         missing = f"{path.name} has no label column, only {', '.join(table.columns)}"
         reading.say(missing)
-        ways.append(
+        reading.label_hints.append(
             f"{missing}. Name it with --header label=COLUMN. Columns of 0 and 1 are classes if "
             "rows have one 1 each: lastlayer does not take several labels for one photo"
         )
-    extra = table.drop(columns=[*ROW_COLUMNS, *BOX_COLUMNS], errors="ignore")
     defaults = {"source": name, "label": "", "split": ""}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
     table["path"] = paths_on_disk(table, root, path, reading)
     check_paths_differ(table, path)
     table = table[~reading.masks(name, table["path"], table["source"] + "/" + table["label"])]
-    listed = table[["source", "path", "split", "label"]].copy()
     if "box_fraction" in table:
-        listed["box_fraction"] = number_column(table, "box_fraction", path, most=1)
+        table = table.assign(box_fraction=number_column(table, "box_fraction", path, most=1))
+        table = table.drop(columns=list(BOX_COLUMNS), errors="ignore")
     elif any(side in table for side in BOX_COLUMNS):
-        listed["box_area"] = _box_area(table, path)
-    return [
-        Listing(Source(str(source), "csv", root), rows, extra, ways)
-        for source, rows in listed.groupby("source", sort=False)
-    ]
+        table = table.assign(**_box_corners(table, path))
+    return Source(name, "csv", root), table
 
 
-def _box_area(table: pd.DataFrame, path: Path) -> pd.Series:
+def _box_corners(table: pd.DataFrame, path: Path) -> dict[str, pd.Series]:
     if missing := [side for side in BOX_COLUMNS if side not in table]:
         raise InputError(f"{path}: a box also needs the columns {', '.join(missing)}")
-    x0, y0, x1, y1 = (number_column(table, side, path) for side in BOX_COLUMNS)
+    corners = {side: number_column(table, side, path) for side in BOX_COLUMNS}
+    x0, y0, x1, y1 = corners.values()
     if (backwards := (x1 < x0) | (y1 < y0)).any():
         raise InputError(f"{path}, line {backwards.idxmax()}: the box ends before it begins")
     if x1.max() <= 1 and y1.max() <= 1:
         raise InputError(f"{path}: boxes are in pixels, but none exceeds 1; give box_fraction")
-    area: pd.Series = (x1 - x0) * (y1 - y0)
-    return area
+    return corners
 
 
-def joined_columns(
-    rows: pd.DataFrame, sources: list[Source], path: Path
-) -> tuple[pd.DataFrame, str]:
-    """The CSV's own columns for `rows`, and a line that says what was joined.
+def joined_columns(rows: pd.DataFrame, sources: list[Source], path: Path, say: Say) -> pd.DataFrame:
+    """The CSV's own columns for `rows`.
 
     A path in the CSV may start at the source, at the source's name or at the CSV's folder.
     """
@@ -100,8 +93,8 @@ def joined_columns(
             f"no path in {path} names a photo: it has {table['path'].iloc[0]!r}, "
             f"and the sources have {rows['path'].iloc[0]!r}"
         )
-    joined = table[names].reset_index(drop=True).reindex(found, fill_value="").set_index(rows.index)
     note = f"joined {', '.join(names)} to {matched:,} of {len(rows):,} listed photos"
     if unused := [name for name in ROW_COLUMNS if name in table and name not in ("path", "source")]:
         note += f"; {', '.join(unused)} still come from the sources"
-    return joined, note
+    say(note)
+    return table[names].reset_index(drop=True).reindex(found, fill_value="").set_index(rows.index)

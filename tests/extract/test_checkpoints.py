@@ -40,8 +40,8 @@ def test_lightning_with_a_moving_average(tmp_path):
     state = under("model._orig_mod.", plain) | under("model_ema.module.", average)
     state["my_head.weight"] = torch.ones(2, 3)
     torch.save({"epoch": 3, "state_dict": state}, path := tmp_path / "last.ckpt")
-    assert_runs_as(backbone := load_backbone(TINY_MODEL, path), average)
-    remarks = " ".join(backbone.remarks)
+    assert_runs_as(load_backbone(TINY_MODEL, path, say=(said := []).append), average)
+    remarks = " ".join(said)
     assert "using state_dict.model_ema" in remarks and "my_head.weight, outside" in remarks
     assert "does not record its pool, size, mean, std" in remarks
     asked = {"weights": "state_dict.model"}
@@ -72,8 +72,10 @@ def test_the_recorded_model_and_its_keywords_apply(tmp_path):
         assert_runs_as(backbone := load_backbone(*asked), model)
     recipe = backbone.recipe("float32")
     assert_runs_as(backbone_for(recipe, path), model)
-    without = backbone_for(replace(recipe, trained_with={}), path)  # as 0.3.0 recorded it
-    assert "--overwrite" in without.remarks[-1]
+    earlier, said = replace(recipe, trained_with={}), []  # as 0.3.0 recorded it
+    without = backbone_for(earlier, path)
+    load_backbone(earlier.model, path, earlier=earlier, say=said.append)
+    assert "--overwrite" in said[-1]
     pixels = np.ones((1, 3, 160, 160), np.float32)
     assert not np.allclose(without.features(pixels), backbone.features(pixels))
 

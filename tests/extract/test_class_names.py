@@ -17,6 +17,8 @@ from lastlayer.cache.errors import InputError
 from lastlayer.extract import extract
 from lastlayer.extract.backbones import backbone_for, backbone_of, load_backbone
 from lastlayer.extract.class_names import prompts_for, prompts_in
+from lastlayer.extract.quantise import to_int8
+from lastlayer.serve_min.runtime import open_session
 
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 SMALL |= {"num_attention_heads": 2}
@@ -102,6 +104,24 @@ def test_an_earlier_cache_keeps_the_image_towers_raw_output(tmp_path):
     features = backbone_for(raw.recipe("float32"), tmp_path).features(pixels)
     assert (length := np.linalg.norm(features)) > 2
     assert features / length == pytest.approx(unit.features(pixels), abs=1e-6)
+
+
+def test_int8_survives_one_huge_token_and_earlier_rows_keep_their_rounding(tmp_path):
+    name = save_model(tmp_path)[0]
+    scaled = load_backbone(name, int8=True)
+    plain = load_backbone(name, earlier=load_backbone(name).recipe("int8"), int8=True)
+    assert scaled.recipe("int8") != plain.recipe("int8")
+    assert backbone_for(scaled.recipe("int8"), tmp_path).trained_with == scaled.trained_with
+    pixels = np.random.default_rng(0).standard_normal((1, 3, 32, 32), np.float32)
+    assert scaled.features(pixels) == pytest.approx(plain.features(pixels), abs=1e-5)
+    tokens = torch.randn(1, 4, 16) * torch.tensor([[1], [1], [1], [1000]])
+    errors = []
+    for backbone in (scaled, plain):
+        layer = backbone.network.model.vision_model.encoder.layers[0].mlp.fc2
+        graph = torch.onnx.export(layer, (tokens,), input_names=["x"]).model_proto
+        rounded = open_session(to_int8(graph).SerializeToString()).run(None, {"x": tokens.numpy()})
+        errors.append(np.abs(rounded[0] - layer(tokens).detach().numpy())[0, :3].max())
+    assert errors[0] < errors[1] / 20
 
 
 def test_prompts_are_plain_words(tmp_path):

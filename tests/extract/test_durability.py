@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,10 +16,8 @@ pytest.importorskip("timm")
 from helpers import TINY_MODEL, run, write_photos
 from interrupted import extract_committing_often, extract_until_killed, extract_with_file_limit
 from lastlayer.cache import read_cache
+from lastlayer.extract import extract
 from lastlayer.extract.journal import Journal, open_journal
-from lastlayer.extract.options import Options
-from lastlayer.extract.run import extract_photos
-from lastlayer.extract.sources import list_photos
 from lastlayer.serve_min.outputs import sole_writer
 
 
@@ -149,7 +146,7 @@ def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_
     photos = [write_photos(tmp_path / "p", each=1)]
     with (photos[0] / "red" / "0.jpg").open("ab") as large:
         large.write(bytes(11_000_000))
-    options = Options(TINY_MODEL, checkpoint, view=["size=32"], fit="pad")
+    options = {"model": TINY_MODEL, "checkpoint": checkpoint, "view": "size=32", "fit": "pad"}
     local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
     with distributed.LocalCluster(n_workers=0, processes=False, **local) as cluster:
         said, late = [], threading.Timer(30, cluster.scale, [1])  # so that silence fails, not hangs
@@ -160,17 +157,12 @@ def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_
                 cluster.scale(1)
 
         late.start()
-        remote = replace(options, scheduler=cluster.scheduler_address)
-        done = extract_photos(
-            list_photos(photos), tmp_path / "c.h5", remote, start_a_worker_when_told
-        )
+        remote = options | {"scheduler": cluster.scheduler_address}
+        done = extract(photos, tmp_path / "c.h5", say=start_a_worker_when_told, **remote)
         late.cancel()
     assert sum("no workers" in remark for remark in said) == 1
     assert done.provenance.engines == ["torch"]
-    assert (
-        done.features[:]
-        == extract_photos(list_photos(photos), tmp_path / "d.h5", options, print).features
-    ).all()
+    assert (done.features[:] == extract(photos, tmp_path / "d.h5", **options).features).all()
 
 
 def test_a_cluster_survives_a_killed_worker(job, tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ def test_the_whole_job_chooses_the_engine_and_it_is_recorded(
     photos = write_photos(tmp_path / "p")
     monkeypatch.setattr(TimmBackbone, "to_onnx", lambda _: graph)
     small = extract("small")
-    monkeypatch.setattr(engines, "CONVERT_ABOVE", 5)
+    monkeypatch.setattr("lastlayer.extract.run.CONVERT_ABOVE", 5)
     whole, shard = extract("whole"), extract("shard", "--shard", "1/2")
     assert [one.provenance.engines for one in (small, whole, shard)] == [
         ["torch"],
@@ -89,13 +89,13 @@ def test_float16_is_the_default_only_on_cuda_and_reruns_keep_a_precision(
     tmp_path, checkpoint, monkeypatch
 ):
     def precision(name, device, **options):
-        monkeypatch.setattr(engines, "choose_device", lambda *_: device)
+        monkeypatch.setattr("lastlayer.extract.run.choose_device", lambda *_: device)
         options |= {"model": TINY_MODEL, "checkpoint": checkpoint, "view": "size=32"}
         return extract(photos, tmp_path / name, **options).provenance.recipe.precision
 
     photos, make_engine = write_photos(tmp_path / "p", each=1), engines.make_engine
     monkeypatch.setattr(
-        engines, "make_engine", lambda one, _, *rest: make_engine(one, "cpu", *rest)
+        "lastlayer.extract.run.make_engine", lambda one, _, *rest: make_engine(one, "cpu", *rest)
     )
     assert precision("unmeasured", "cuda") == "float32"
     monkeypatch.setattr("lastlayer.extract.run.FLOAT16_ON_CUDA", [TINY_MODEL])

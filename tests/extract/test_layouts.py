@@ -10,8 +10,8 @@ from helpers import encoded, picture, run
 from lastlayer.cache import from_arrays, import_files, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_class_list
-from lastlayer.extract.readers.listing import Reading
-from lastlayer.extract.sources import list_photos
+from lastlayer.extract import sources
+from lastlayer.extract.options import Options
 from lastlayer.study import open_study
 
 
@@ -21,8 +21,12 @@ def touch(root, *names):
         (root / name).touch()
 
 
-def read(source, say=print, **reading):
-    rows = list_photos([source], say=say, reading=Reading(**reading)).rows
+def list_photos(paths, say=print, **options):
+    return sources.list_photos(paths, Options(**options), say)
+
+
+def read(source, say=print, **options):
+    rows = list_photos([source], say, **options).rows
     return {
         path: f"{split}:{label}" for path, split, label in rows[["path", "split", "label"]].values
     }
@@ -100,12 +104,10 @@ def test_two_readings_stop_and_options_choose(tmp_path):
     with pytest.raises(InputError, match=r"'class' or 'category'.*--header label="):
         read(table)
     with pytest.raises(InputError, match="no column named 'kind'"):
-        read(table, headers={"label": "kind"})
+        read(table, header=["label=kind"])
     with pytest.raises(InputError, match=r"line 2: 1 could be .*--photo-folder"):
-        read(table, headers={"label": "category"})
-    assert read(table, headers={"label": "Category"}, photo_folder=tmp_path / "img") == {
-        "1.jpg": ":b"
-    }
+        read(table, header=["label=category"])
+    assert read(table, header=["label=Category"], photo_folder=tmp_path / "img") == {"1.jpg": ":b"}
 
 
 def test_several_marks_in_a_row_are_not_one_hot(tmp_path):
@@ -361,7 +363,7 @@ def test_mostly_valid_may_mean_usable(tmp_path):
     (table := tmp_path / "t.csv").write_text("path,label,is_valid\n1,a,1\n2,a,1\n3,b,0")
     with pytest.raises(InputError, match='--header split="is_valid"'):
         read(table)
-    assert list(read(table, headers={"split": "is_valid"}).values()) == ["val:a"] * 2 + ["train:b"]
+    assert list(read(table, header=["split=is_valid"]).values()) == ["val:a"] * 2 + ["train:b"]
 
 
 @pytest.mark.parametrize(

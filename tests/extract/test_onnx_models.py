@@ -49,10 +49,8 @@ def save(path, body=GEMM, shape="N,3,16,16", opset=17, kind="float", metadata=()
     return path
 
 
-def load(path, *settings, classes=None):
-    return load_backbone(
-        str(path), classes=classes, trained_with=parse_trained_with([*PLAIN, *settings])
-    )
+def load(path, *settings, **more):
+    return load_backbone(str(path), trained_with=parse_trained_with([*PLAIN, *settings]), **more)
 
 
 def theirs(path, batch):
@@ -140,10 +138,11 @@ def test_a_batch_whose_opening_does_not_even_load_falls_back_to_one(tmp_path):
 def test_an_ultralytics_classifier_brings_its_preprocessing_and_licence(tmp_path):
     metadata = {"author": "Ultralytics", "task": "classify", "imgsz": "[16, 16]"}
     path = save(tmp_path / "m.onnx", metadata=metadata | {"license": "AGPL-3.0 License"})
-    backbone = load_backbone(str(path))
+    backbone = load_backbone(str(path), say=(said := []).append)
     assert backbone.spec == Preprocessing(16, 16, 1, "center", "bilinear", (0,) * 3, (1,) * 3)
-    assert backbone.licence == "AGPL-3.0 License" and not backbone.remarks
-    assert "runs with other settings" in load(path).remarks[0]
+    assert backbone.licence == "AGPL-3.0 License" and not said
+    load(path, say=said.append)
+    assert "runs with other settings" in said[0]
 
 
 def test_weights_past_one_file_are_named(tmp_path, monkeypatch):

@@ -1,14 +1,26 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from awkward_photos import png_of, tiff_of
 from helpers import SPEC, encoded, picture
+from lastlayer.cache import Recipe, Source
 from lastlayer.extract import pixel_rules
-from lastlayer.extract.pixel_rules import choose_pixel_rules
+from lastlayer.extract.sources import Photos
 
 ORDINARY, LONG = encoded(picture()), encoded(picture(size=(200, 50)))
+
+
+def choose_pixel_rules(spec, files, fit=None, earlier=None):
+    rows = [(name, file) for name in files for file in files[name]]
+    table, said = pd.DataFrame(rows, columns=["source", "file"]), []
+    photos = Photos([Source(name, "flat folder") for name in files], table, pd.DataFrame(), [])
+    recipe = earlier and Recipe("model", preprocessing=earlier)
+    chosen = pixel_rules.choose_pixel_rules(spec, photos, fit, recipe, said.append)
+    return SimpleNamespace(spec=chosen, remarks=said)
 
 
 def deep(brightest):

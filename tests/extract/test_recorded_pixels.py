@@ -13,7 +13,6 @@ from lastlayer.cache import read_cache
 from lastlayer.extract import run as running
 from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
-from lastlayer.extract.pixel_rules import PixelRules
 from lastlayer.serve_min.pixels import FIRST_RULES
 
 
@@ -78,9 +77,7 @@ def test_a_cache_under_the_first_rules_keeps_them_and_its_rows(tmp_path, tiny, c
     command = ["extract", tmp_path / "p", "--out", out := tmp_path / "c.h5", *tiny, "--no-check"]
     with monkeypatch.context() as patch:
         patch.setattr(
-            running,
-            "choose_pixel_rules",
-            lambda spec, *_: PixelRules(replace(spec, rules=FIRST_RULES), []),
+            running, "choose_pixel_rules", lambda spec, *_: replace(spec, rules=FIRST_RULES)
         )
         assert run(*command) == 0
     before = read_cache(out)

@@ -4,12 +4,13 @@ import scipy.io
 from PIL import Image
 
 from helpers import write_photos
+from lastlayer.extract.options import Options
 from lastlayer.extract.sources import list_photos
 from lastlayer.study.rows.names import ClassIndex
 
 
-def listed(*paths, columns=("path", "split", "label"), **options):
-    return list_photos(paths, **options).rows[list(columns)].to_numpy().tolist()
+def listed(*paths, columns=("path", "split", "label"), say=print):
+    return list_photos(paths, Options(), say).rows[list(columns)].to_numpy().tolist()
 
 
 def test_litter_is_passed_over_and_photos_are_read(tmp_path):
@@ -55,7 +56,7 @@ def test_split_levels_and_a_class_called_train(tmp_path):
 def test_csv_source_and_joined_columns(tmp_path):
     (tmp_path / "p.csv").write_text("path;Label;box fraction;site\nb.jpg;NA;0,25;x\na.jpg;007;;y\n")
     (tmp_path / "more.csv").write_text("path,camera,label\np/b.jpg,wide,ignored\n")
-    photos = list_photos([tmp_path / "p.csv"], columns=[tmp_path / "more.csv"])
+    photos = list_photos([tmp_path / "p.csv"], Options(columns=[tmp_path / "more.csv"]), print)
     rows = photos.rows.join(photos.extra)
     assert rows[["label", "site", "camera"]].to_numpy().tolist() == [
         ["007", "y", ""],
