@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from lastlayer.analysis.arrays import Floats
+from lastlayer.analysis.arrays import Floats, take
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import photo_files
 from lastlayer.serve_min import pixels
@@ -17,19 +15,42 @@ from lastlayer.serve_min.finding import files_under, named_like_a_photo
 from lastlayer.study import Study
 from lastlayer.study.rows.split import Role
 
+INT8_MIN_PHOTOS = 50
+# Equal arithmetic shows on a few photos; agreement between precisions is a rate.
+_FEW_PHOTOS, _MANY_PHOTOS = 24, 300
 _GENERATED_SIDES = (1, 2, 4, 16, 64, 256)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One input to the graph, and the cache's row for it or -1."""
+    """An input to the graph, with its features and held-out class if the cache has them."""
 
     name: str
-    batch: NDArray[np.float32]
-    row: int = -1
+    batch: Floats
+    cached: Floats | None = None
+    label: int = -1
 
 
-def find_photos(paths: Sequence[Path]) -> list[Path]:
+def choose_photos(study: Study, given: Sequence[Path], int8: bool) -> list[Path]:
+    """Those given, or else the cache's own. Requests that cannot be met fail here, at once."""
+    recipe = study.cache.provenance.recipe
+    if recipe.view.keys() - {"size", "filter"}:
+        raise InputError(f"the cache holds altered photos ({recipe.view}); export the plain cache")
+    if recipe.precision == "int8" and not int8:
+        raise InputError(
+            "the cache was extracted in int8, so serving what was measured needs --int8"
+        )
+    most = _MANY_PHOTOS if int8 or recipe.precision != "float32" else _FEW_PHOTOS
+    files = _find_photos(given) if given else _cached_photos(study, most)
+    if int8 and len(files) < INT8_MIN_PHOTOS:
+        raise InputError(
+            f"int8 is accepted only when verified on at least {INT8_MIN_PHOTOS} photos, and "
+            f"{len(files)} were found: add --photos FOLDER"
+        )
+    return files
+
+
+def _find_photos(paths: Sequence[Path]) -> list[Path]:
     found: list[Path] = []
     for path in paths:
         if not path.exists():
@@ -40,7 +61,7 @@ def find_photos(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def photos_at_hand(study: Study, most: int) -> list[Path]:
+def _cached_photos(study: Study, most: int) -> list[Path]:
     """Some of the cache's own photos that are still where they were: one in five is outside."""
     split, found = study.split, list[Path]()
     for rows, count in (
@@ -65,19 +86,23 @@ def generated_images(spec: pixels.Preprocessing) -> Iterator[Trial]:
     """Random colours, from one flat field to fine noise."""
     random = np.random.default_rng(0)
     for side in _GENERATED_SIDES:
-        image = Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8))
-        batch = pixels.normalise(pixels.crop(image, spec)[None], spec)
-        yield Trial(f"a generated {side}x{side} image", batch)
+        image = random.integers(0, 256, (side, side, 3), np.uint8)
+        yield Trial(f"a generated {side}x{side} image", pixels.preprocess(image, spec))
 
 
 def photos(
     paths: Iterable[Path], study: Study, spec: pixels.Preprocessing, skip: Callable[[str], None]
 ) -> Iterator[Trial]:
     row_of = {digest: row for row, digest in enumerate(study.cache.rows["digest"])}
+    held_out = study.split.has(Role.TEST, Role.SHIFTED) & ~study.data.train
     for path in paths:
         try:
             batch = pixels.preprocess(data := pixels.read_photo_bytes(path), spec)
         except pixels.PhotoError as error:
             skip(f"Skipped {path}: {error}")
             continue
-        yield Trial(str(path), batch, row_of.get(hashlib.sha256(data).hexdigest(), -1))
+        if (row := row_of.get(hashlib.sha256(data).hexdigest())) is None:
+            yield Trial(str(path), batch)
+        else:
+            label = study.split.labels[row] if held_out[row] else -1
+            yield Trial(str(path), batch, take(study.features, np.array([row])), label)

@@ -51,9 +51,9 @@ def has_site(folder: Path) -> bool:
     return about_file in Manifest(folder / MANIFEST_NAME).files and (folder / about_file).exists()
 
 
-def fetch_runtime(folder: Path | None = None) -> dict[str, bytes]:
+def fetch_runtime(folder: Path) -> dict[str, bytes]:
     """ONNX Runtime Web's files by name: from the site in an exported `folder`, or else from npm."""
-    if folder and has_site(folder):
+    if has_site(folder):
         with contextlib.suppress(FileNotFoundError):  # it has another version
             return {name: (folder / SITE_NAME / name).read_bytes() for name in _RUNTIME_FILES}
     registry = os.environ.get("npm_config_registry") or os.environ.get("NPM_CONFIG_REGISTRY")  # noqa: SIM112
@@ -79,7 +79,7 @@ def fetch_runtime(folder: Path | None = None) -> dict[str, bytes]:
         }
 
 
-def write_site(folder: Path, metadata: dict[str, Any], runtime: dict[str, bytes]) -> None:
+def write_site(folder: Path, runtime: dict[str, bytes]) -> None:
     """Add the site to an exported `folder`. It is the server's page, with another answerer.js."""
     site, model = folder / SITE_NAME, Model(folder, threads=1)
     site.mkdir()
@@ -94,7 +94,7 @@ def write_site(folder: Path, metadata: dict[str, Any], runtime: dict[str, bytes]
     facts = model.about() | {
         "threshold": model.threshold,
         "top": TOP,
-        "pixels": pixel_rules(pixels.Preprocessing.from_json(metadata["preprocessing"])),
+        "pixels": pixel_rules(pixels.Preprocessing.from_json(model.metadata["preprocessing"])),
         "script": _SCRIPT,
         "downloads": {"engine": [_download(site / _ENGINE)], "graph": list(map(_download, parts))},
     }

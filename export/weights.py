@@ -1,12 +1,13 @@
 """A backbone's weights stored in 8 bits, while its arithmetic stays in float32."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
+
+from .graph import Builder
 
 _LONGEST_BLOCK, _SHORTEST_BLOCK = 64, 8
 # The first layers are tiny, and rounding them costs a ResNet more than all the others together.
@@ -22,14 +23,14 @@ def with_int8_weights(network: onnx.ModelProto) -> onnx.ModelProto:
     """
     chosen, smaller = _worth_rounding(network.graph), onnx.ModelProto()
     smaller.CopyFrom(network)
-    graph = smaller.graph
-    del graph.initializer[:], graph.node[:]
+    del smaller.graph.initializer[:], smaller.graph.node[:]
+    add = Builder(smaller.graph)
     for tensor in network.graph.initializer:
         if tensor.name in chosen:
-            _add_rounded(graph, tensor)
+            _add_rounded(add, tensor)
         else:
-            graph.initializer.append(tensor)
-    graph.node.extend(network.graph.node)
+            smaller.graph.initializer.append(tensor)
+    smaller.graph.node.extend(network.graph.node)
     return smaller
 
 
@@ -51,27 +52,15 @@ def _worth_rounding(graph: onnx.GraphProto) -> set[str]:
     return {name for name, end in zip(in_order, ends, strict=True) if end > in_float}
 
 
-def _add_rounded(graph: onnx.GraphProto, tensor: TensorProto) -> None:
+def _add_rounded(add: Builder, tensor: TensorProto) -> None:
     """Add constants and nodes that give `tensor` back, under its own name."""
     weight = numpy_helper.to_array(tensor)
     columns = _largest(weight, axis=0)
     blocks = (weight / columns).reshape(-1, _block_length(tensor))
     scales = _largest(blocks, axis=1) / np.float32(127)
     steps = _rounded_without_bias(blocks / scales).clip(-127, 127).astype(np.int8)
-
-    def constant(part: str, array: NDArray[Any]) -> str:
-        graph.initializer.append(numpy_helper.from_array(array, f"{tensor.name}/{part}"))
-        return f"{tensor.name}/{part}"
-
-    def node(operator: str, *inputs: str, last: bool = False, **attributes: Any) -> str:
-        output = tensor.name if last else f"{tensor.name}/{operator}"
-        graph.node.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
-    value = node("Cast", constant("steps", steps), to=TensorProto.FLOAT)
-    value = node("Mul", value, constant("scales", scales))
-    value = node("Reshape", value, constant("shape", np.array(weight.shape, np.int64)))
-    node("Mul", value, constant("columns", columns), last=True)
+    restored = add("Mul", add("Cast", steps, to=TensorProto.FLOAT), scales)
+    add("Mul", add("Reshape", restored, weight.shape), columns, name=tensor.name)
 
 
 def _rounded_without_bias(blocks: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -17,8 +17,10 @@ from lastlayer.analysis.temperature import Temperature
 from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.export import export_model
 from lastlayer.export import run as exporter
-from lastlayer.export.verify import Pairing, check_alike
+from lastlayer.export.comparison import Comparison
+from lastlayer.export.trials import Trial
 from lastlayer.serve_min.model import Model
+from lastlayer.serve_min.runtime import onnxruntime
 from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Confidence, Gate
@@ -222,7 +224,7 @@ def test_int8_needs_photos_and_is_verified(tmp_path, photos, capsys, monkeypatch
     )
     assert "--photos" in capsys.readouterr().err
     with monkeypatch.context() as patch:
-        patch.setattr("lastlayer.export.verify.LEAST_SAME", 1.01)
+        patch.setattr("lastlayer.export.comparison.LEAST_SAME", 1.01)
         assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 1
     assert "changes too much" in capsys.readouterr().err and not (tmp_path / "m").exists()
     assert run("export", study, "--out", tmp_path / "m", "--int8", "--photos", photos) == 0
@@ -320,8 +322,24 @@ def test_the_export_and_the_card_say_what_training_data_they_hold(tmp_path, meth
 
 def test_a_change_of_precision_may_not_move_the_gates_decisions():
     x, y = clusters(each=50)
-    answers = Classifier().fit(x, y).answer(x)
-    names, refusing = ["a photo"] * 200, replace(answers, accepted=np.arange(200) >= 10)
-    check_alike(Pairing(names, y, answers, answers), "int8", "")
+    layer = Classifier().fit(x, y).layer_
+    same = {name: getattr(layer.answer(x), name) for name in ("logits", "accepted")}
+    refusing = same | {"accepted": np.arange(200) >= 10}
+    Comparison(layer, [(Trial("a photo", x), same, x)]).check_alike("int8", "")
     with pytest.raises(ValueError, match="changes too much"):
-        check_alike(Pairing(names, y, refusing, answers), "int8", "")
+        Comparison(layer, [(Trial("a photo", x), refusing, x)]).check_alike("int8", "")
+
+
+def test_gelu_is_written_in_the_order_that_onnx_runtime_fuses(tmp_path, photos):
+    graph = export_model(
+        open_study(read_cache(extracted(tmp_path, photos, "test_vit"))), tmp_path / "m"
+    ).graph
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(graph, options)
+    written, fused = (
+        {node.op_type for node in onnx.load(path).graph.node}
+        for path in (graph, tmp_path / "fused.onnx")
+    )
+    assert "Erf" in written - fused

@@ -165,7 +165,7 @@ def publish(colour_model, tmp_path, monkeypatch):
         (tmp_path / "model.onnx").write_bytes(graph)
         runtime = stand_in(len(graph) if starts else 0)
         shutil.rmtree(tmp_path / "web", ignore_errors=True)
-        web.write_site(tmp_path, Model(tmp_path).metadata, runtime)
+        web.write_site(tmp_path, runtime)
         parts = sorted(tmp_path.glob("web/*.bin"), key=lambda part: (len(part.name), part))
         assert b"".join(map(Path.read_bytes, parts)) == graph
         assert len(parts) > 2 and all(part.stat().st_size <= 500 for part in parts)
@@ -234,7 +234,7 @@ def test_the_site_answers_as_the_server_and_keeps_its_model(
     model = Model(colour_model)
     shutil.copy(colour_model / "model.onnx", tmp_path)
     monkeypatch.setattr(web, "PART_BYTES", 1000)
-    web.write_site(tmp_path, model.metadata, web.fetch_runtime())
+    web.write_site(tmp_path, web.fetch_runtime(tmp_path))
     assert max(file.stat().st_size for file in tmp_path.glob("web/*")) < 25 * 2**20
     page.goto((tmp_path / "web/index.html").as_uri())
     page.get_by_text("will not run this page from a file").wait_for()

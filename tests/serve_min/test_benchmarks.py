@@ -56,12 +56,11 @@ def test_drift(benchmark_module, tmp_path):
 def test_browser_agreement(benchmark_module, colour_model, photos, tmp_path, browser):
     """Its runtime is a stand-in that calls every photo red, which half of them are."""
     from lastlayer.export import web
-    from lastlayer.serve_min.model import Model
     from web_runtime import stand_in
 
     shutil.copy(colour_model / "model.onnx", tmp_path)
     runtime = stand_in((tmp_path / "model.onnx").stat().st_size)
-    web.write_site(tmp_path, Model(tmp_path).metadata, runtime)
+    web.write_site(tmp_path, runtime)
     compare = benchmark_module("browser_agreement").compare
     with ThreadPoolExecutor(1) as thread:  # Playwright allows one session a thread
         table = thread.submit(compare, tmp_path, sorted(photos.rglob("*.jpg")), "chromium").result()
