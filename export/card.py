@@ -11,7 +11,8 @@ from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.risk_control import NEVER
 from lastlayer.study.fitted import Fitted
 from lastlayer.study.sections import find_warnings
-from lastlayer.study.sections.headline import TITLES, measure_study
+from lastlayer.study.sections.columns import TITLES
+from lastlayer.study.sections.headline import measure_study
 from lastlayer.study.sections.privacy import public_recipe
 from lastlayer.study.sections.promises import served_in_words
 from lastlayer.study.sections.roles import leak_notes

@@ -42,7 +42,7 @@ def compare(
     if len(bases) > 1:
         common = np.flatnonzero(in_all(bases))
         fits = [_refit(base.on(common), first, first.split.select(common)) for base in bases]
-        ranking = Ranking(first, bases, names, fits)
+        ranking = Ranking(bases, names, fits)
         sections, verdicts = ranking.sections(), [ranking.choice_section()]
         backbones = [
             Pairing(base.name, fits[0], fitted, fitted.split.all_rows)

@@ -14,13 +14,18 @@ from ..rows.joining import Joined
 from ..rows.photo_names import label_names, with_source
 from ..rows.split import Role
 from ..sections.corrections import corrected_label_names
-from ..sections.document import Gallery, Photo, Row, Section, Table
+from ..sections.document import Gallery, Photo, Row, Section
 from ..sections.galleries import MOST_IN_GALLERY
 from ..sections.headline import measure_study
-from ..sections.subsets import ENOUGH_PHOTOS
-from ..sections.words import counted, joined, listed, percent, verdict_word
+from ..sections.subsets import ENOUGH_PHOTOS, Subset
+from ..sections.words import counted, joined, listed, percent
 
 Names = NDArray[np.object_]
+_FINDINGS = {
+    Verdict.ABOVE: "significantly better",
+    Verdict.TIE: "not clearly better or worse",
+    Verdict.BELOW: "significantly worse",
+}
 
 
 class Pairing(NamedTuple):
@@ -44,26 +49,19 @@ def data_section(
     first: Cache, first_file: str, backbones: list[Joined], revisions: list[Pairing]
 ) -> Section | None:
     """Backbones are compared by their labels as given, and revisions after their corrections."""
+    out, rows = Section("data_changes", "What differs in the photos"), []
     given = first.rows["label"].to_numpy(object)
     others = [(one, given, one.cache.rows["label"].to_numpy(object)) for one in backbones]
-    others += [
-        (
-            Joined(one.file, one.other.study.cache, one.places),
-            corrected_label_names(one.first.study),
-            corrected_label_names(one.other.study),
-        )
-        for one in revisions
-    ]
-    changes = [_data_changes(first, *other) for other in others]
-    if not (rows := [row for _, some in changes for row in some]):
-        return None
-    headings = {"other_photo": "There", "other_label": "Label there"}
-    return Section(
-        "data_changes",
-        "What differs in the photos",
-        " ".join(f"Against {first_file}, {text}" for text, some in changes if some),
-        tables=[Table("data_changes", "Photo by photo", rows, headings=headings)],
-    )
+    for one in revisions:
+        before, after = (corrected_label_names(fit.study) for fit in (one.first, one.other))
+        others.append((Joined(one.file, one.other.study.cache, one.places), before, after))
+    for other in others:
+        text, changes = _data_changes(first, *other)
+        if changes:
+            out.say(f"Against {first_file}, {text}")
+            rows += changes
+    out.add_table("data_changes", "Photo by photo", rows)
+    return out if rows else None
 
 
 def _data_changes(
@@ -79,11 +77,8 @@ def _data_changes(
         "moved": ours[(before != after).any(axis=1)],
         "relabelled": ours[labels[ours] != other_labels[theirs]],
     }
-    counts = [
-        f"{counted(len(rows))} {word}"
-        for word, rows in {"added": added, **changed}.items()
-        if len(rows)
-    ]
+    every = {"added": added, **changed}.items()
+    counts = [f"{counted(len(rows))} {word}" for word, rows in every if len(rows)]
     text = f"{other.name} has {joined(counts)}."
     if new := sorted(set(other_labels) - set(labels) - {""}):
         text += f" New classes: {listed(new)}."
@@ -108,34 +103,31 @@ def _data_changes(
 
 
 def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
-    rows: list[Row] = []
-    sentences, galleries = [], []
+    out = Section("changed_answers", "Answers that changed")
+    table = out.add_table("changed_answers", "As a table")
     for one in pairings:
         ours, theirs = one.shared_rows()
         # A training row may have no held-out gate score, and then no refusal can be compared.
-        gated = ~np.isnan(
-            one.first.held_out.gate_score[ours] + one.other.held_out.gate_score[theirs]
-        )
+        gated = ~np.isnan(one.first.held_out.gate_score[ours])
+        gated &= ~np.isnan(one.other.held_out.gate_score[theirs])
         before, after = _answers(one.first, ours, gated), _answers(one.other, theirs, gated)
         labels = _labels(one.other)[theirs]
         paths = with_source(one.other.study.cache.rows).to_numpy()
         changed = np.flatnonzero(before != after).tolist()
         changed.sort(key=lambda at: (before[at] != labels[at], after[at] != labels[at]))
-        sentences.append(
+        out.say(
             f"{one.file} answers {len(changed):,} of {counted(len(ours), 'shared photo')} "
             f"differently from {first_file}."
         )
         photos = []
         for at in changed:
             answers: Row = {"label": labels[at], "before": before[at], "after": after[at]}
-            rows.append({"file": one.file, "photo": paths[theirs[at]], **answers})
+            table.add(file=one.file, photo=paths[theirs[at]], **answers)
             labelled = f"Labelled {labels[at]}: " if labels[at] else ""
             photos.append(Photo(int(theirs[at]), f"{labelled}{before[at]} → {after[at]}"))
         title = f"From {first_file} to {one.file}, new mistakes first"
-        galleries.append(Gallery(title, photos[:MOST_IN_GALLERY], len(photos), one.other.study))
-    table = Table("changed_answers", "As a table", rows)
-    title, sentence = "Answers that changed", " ".join(sentences)
-    return Section("changed_answers", title, sentence, galleries=galleries, tables=[table])
+        out.galleries.append(Gallery(title, photos[:MOST_IN_GALLERY], len(photos), one.other.study))
+    return out
 
 
 def _answers(fitted: Fitted, rows: Ints, gated: Mask) -> Names:
@@ -150,58 +142,49 @@ def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
         for title, rate in measure_study(fitted).leading.items():
             by_figure.setdefault(title, []).append({"figure": title, "file": file, "value": rate})
     rows = [row for same_figure in by_figure.values() for row in same_figure]
-    sentences = [text for one in revisions for text in _which_is_better(first_file, one)]
-    return Section(
-        "revisions",
-        "Before and after",
-        " ".join([*sentences, "They share a backbone, so speed and size hardly differ."]),
-        tables=[
-            Table("revisions", "Each fitted and measured on its own photos", rows, unfolded=True)
-        ],
-    )
+    out = Section("revisions", "Before and after")
+    out.add_table("revisions", "Each fitted and measured on its own photos", rows, unfolded=True)
+    for revision in revisions:
+        out.say(_which_is_better(first_file, revision))
+    out.say("They share a backbone, so speed and size hardly differ.")
+    return out
 
 
-def _which_is_better(first_file: str, revision: Pairing) -> list[str]:
+def _which_is_better(first_file: str, revision: Pairing) -> str:
     """On the source that is in use, which is the last one with labels, and then on all photos."""
     first, other, file = revision.first, revision.other, revision.file
     ours, theirs = revision.shared_rows()
+    later, trials = Subset.of(other.study, Role.SHIFTED).by_source(), {}
+    if names := [one.name for one in other.study.cache.sources if one.name in later]:
+        rows = later[names[-1]].rows
+        if len(rows) >= ENOUGH_PHOTOS and first.takes_features:
+            # The first model may never have met these photos, but it shares their backbone.
+            answers = np.empty(len(other.data), object)
+            answers[rows] = first.layer.answer(Rows(other.study.features, rows)).label
+            answers[theirs] = first.held_out.label[ours]
+            trials[f"of {names[-1]}"] = rows, answers[rows] == _labels(other)[rows]
     scored = _labels(first)[ours] == _labels(other)[theirs]
     scored &= first.split.has(Role.TEST, Role.SHIFTED)[ours]
     scored &= other.split.has(Role.TEST, Role.SHIFTED)[theirs]
-    trials = {
-        "that both were tested on under one label": (
-            theirs[scored],
-            first.held_out.correct[ours[scored]],
-        )
+    if scored.any():
+        which = "that both were tested on under one label"
+        trials[which] = theirs[scored], first.held_out.correct[ours[scored]]
+    if not trials:
+        return f"{file} and {first_file} share no test photo, so neither is shown better."
+    advice = {
+        Verdict.ABOVE: f"Use {file}.",
+        Verdict.TIE: "Use whichever has the photos and classes that you want.",
+        Verdict.BELOW: f"Keep {first_file}, unless you need what has changed.",
     }
-    sources, later = other.study.cache.rows["source"], other.split.has(Role.SHIFTED)
-    if names := [one.name for one in other.study.cache.sources if one.name in set(sources[later])]:
-        rows = np.flatnonzero(later & (sources == names[-1]).to_numpy())
-        if len(rows) >= ENOUGH_PHOTOS and first.takes_features:
-            # The first model may never have met these photos, but it shares their backbone.
-            answers = np.empty(len(later), object)
-            answers[rows] = first.layer.answer(Rows(other.study.features, rows)).label
-            answers[theirs] = first.held_out.label[ours]
-            trials = {f"of {names[-1]}": (rows, answers[rows] == _labels(other)[rows]), **trials}
     sentences: list[str] = []
     for which, (rows, right_before) in trials.items():
-        if not len(rows):
-            continue
         right_after = other.held_out.correct[rows]
         (test,) = paired_tests([(right_after, right_before, other.split.groups[rows])])
-        advice = {
-            Verdict.ABOVE: f"Use {file}.",
-            Verdict.TIE: "Use whichever has the photos and classes that you want.",
-            Verdict.BELOW: f"Keep {first_file}, unless you need what has changed.",
-        }[test.verdict]
-        finding = verdict_word(test, "significantly better", "significantly worse")
-        sentences += [] if sentences else [advice]
+        if not sentences:
+            sentences.append(advice[test.verdict])
         sentences.append(
-            f"On the {counted(len(rows))} {which}, {file} is "
-            f"{'not clearly better or worse' if test.verdict == Verdict.TIE else finding} "
+            f"On the {counted(len(rows))} {which}, {file} is {_FINDINGS[test.verdict]} "
             f"({percent(right_after.mean())} against {percent(right_before.mean())}; "
             f"{test.rows_won:,} won, {test.rows_lost:,} lost, p = {test.p_value:.2g})."
         )
-    return sentences or [
-        f"{file} and {first_file} share no test photo, so neither is shown better."
-    ]
+    return " ".join(sentences)

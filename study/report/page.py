@@ -13,11 +13,13 @@ import pandas as pd
 from lastlayer.analysis.intervals import Estimate
 
 from ..rows.study import Study
+from ..sections.columns import heading
 from ..sections.document import NextStep, Section, Term
-from ..sections.words import value_and_range
+from ..sections.words import percent, value_and_range
+from .csv_files import as_frame, write_csv
 from .photo_data import Saving, photo_data
 from .plots import lay_out
-from .tables import about, heading, naming_columns, shown_rows, write_frame, write_table
+from .tables import about, naming_columns, shown_rows
 
 RESULTS_VERSION = 1
 MEMO_FOLDER = ".memo"
@@ -85,11 +87,9 @@ def write_page(
     results["tables"] = {table.name: table.rows for table in tables}
     text = json.dumps(results, default=_as_json, indent=1, allow_nan=False)
     (draft / "tables").mkdir()
-    for table in tables:
-        write_table(table, draft / "tables" / f"{table.name}.csv")
-    for name, frame in frames.items():
+    for name, frame in ({table.name: as_frame(table) for table in tables} | frames).items():
         if len(frame):
-            write_frame(frame, draft / "tables" / f"{name}.csv")
+            write_csv(frame, draft / "tables" / f"{name}.csv")
     (draft / "results.json").write_text(text + "\n", encoding="utf-8")
     store = draft.with_name(MEMO_FOLDER) / "thumbnails.zip"
     (draft / page.name).write_text(_render(page, store), encoding="utf-8")
@@ -121,15 +121,9 @@ def _render(page: Page, store: Path) -> str:
         lstrip_blocks=True,
         optimized=False,  # a template is rendered once, and folding its constants takes longer
     )
-    environment.globals |= {
-        "about": about,
-        "gallery_number": lambda gallery: numbers[id(gallery)],
-        "heading": heading,
-        "lay_out": lay_out,
-        "naming_columns": naming_columns,
-        "shown_rows": shown_rows,
-        "value_and_range": value_and_range,
-    }
+    for function in (about, heading, lay_out, naming_columns, percent, shown_rows, value_and_range):
+        environment.globals[function.__name__] = function
+    environment.globals["gallery_number"] = lambda gallery: numbers[id(gallery)]
     return environment.get_template("page.html").render(
         page=page,
         credit=page.studies[0].settings.credit,

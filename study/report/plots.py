@@ -1,18 +1,16 @@
 """A plot's geometry, in percent of its frame, so that it fits any width and its text any theme."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from lastlayer.analysis.intervals import Estimate
+
 from ..sections.document import Plot, Series
-from ..sections.words import percent
 
 _MOST_TICKS = 5
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(NamedTuple):
     low: float
     high: float
     ticks: dict[float, str]
@@ -29,16 +27,10 @@ class Point(NamedTuple):
     y: float
     low: float
     high: float
-    text: str
 
 
-class Layout(NamedTuple):
-    x: Scale
-    y: Scale
-    points: list[list[Point]]
-
-
-def lay_out(plot: Plot) -> Layout:
+def lay_out(plot: Plot) -> tuple[Scale, Scale, list[list[Point]]]:
+    """The two axes, and the points of each series."""
     points = [_points(one) for one in plot.series]
     xs = [point.x for one in points for point in one]
     ys = [end for one in points for point in one for end in (point.low, point.high)]
@@ -51,25 +43,26 @@ def lay_out(plot: Plot) -> Layout:
     x = scale(xs, plot.x_percent)
     if plot.ticks:
         x = Scale(-0.5, len(plot.ticks) - 0.5, dict(enumerate(plot.ticks)))
-    return Layout(x, scale(ys, in_percent=True), points)
+    return x, scale(ys, in_percent=True), points
 
 
 def _points(one: Series) -> list[Point]:
-    every = zip(one.x, one.y, one.low or one.y, one.high or one.y, strict=True)
-    return [Point(x, y, low, high, percent(y)) for x, y, low, high in every]
+    return [
+        Point(x, y.value, y.low, y.high) if isinstance(y, Estimate) else Point(x, y, y, y)
+        for x, y in zip(one.x, one.y, strict=True)
+        if y is not None
+    ]
 
 
-def scale(values: Iterable[float], in_percent: bool) -> Scale:
+def scale(values: list[float], in_percent: bool) -> Scale:
     """A little more than the values' range, with round ticks inside it."""
-    values = list(values) or [0, 1]
-    low, high = min(values), max(values)
+    low, high = min(values, default=0), max(values, default=1)
     span = (high - low) or (0.2 if in_percent else max(abs(high), 2))
     margin = 0.03 * span if high > low else span / 2
     low, high = low - margin, high + margin
     unit = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
-    step = next(
-        k * unit for k in (1, 2, 2.5, 5, 10) if (high - low) / (k * unit) <= _MOST_TICKS + 1
-    )
+    steps = (factor * unit for factor in (1, 2, 2.5, 5, 10))
+    step = next(step for step in steps if (high - low) / step <= _MOST_TICKS + 1)
     ticks = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
     if in_percent:
         return Scale(low, high, {t: f"{100 * t:g}%" for t in ticks if 0 <= t <= 1 + 1e-9})

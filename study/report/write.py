@@ -37,16 +37,15 @@ def write_report(study: Study, out: str | Path) -> Written:
     with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
         measured = measure_study(fitted := fit_study(study))
-        page = _report_page(measured, Path(out))
+        page = _report_page(fitted, measured, Path(out))
         frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
-        written = write_page(output.draft, page, _results(measured, page), frames)
+        written = write_page(output.draft, page, _results(fitted, measured, page), frames)
         study.memo.prune()
     return written
 
 
-def _report_page(measured: Measured, out: Path) -> Page:
-    fitted, study = measured.fitted, measured.fitted.study
-    sections = build_sections(fitted)
+def _report_page(fitted: Fitted, measured: Measured, out: Path) -> Page:
+    study, sections = fitted.study, build_sections(fitted)
     warned = any(section.warnings for section in sections)
     answer, reason, ready = Shipping("Not yet.", "") if warned else shipping_verdict(fitted)
     return Page(
@@ -103,8 +102,8 @@ def compare_caches(
         return write_page(output.draft, page, {"caches": list(names)}, {})
 
 
-def _results(measured: Measured, page: Page) -> dict[str, Any]:
-    fitted, rates, source = measured.fitted, measured.headline.items(), measured.fitted.source
+def _results(fitted: Fitted, measured: Measured, page: Page) -> dict[str, Any]:
+    rates, source = measured.headline.items(), fitted.source
     at_home = calibration_variants(fitted).get(Source.VALIDATION)
     settings = fitted.study.settings
     limit = fitted.gate_thresholds.final_fit.common if source else None

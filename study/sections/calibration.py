@@ -4,24 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis import calibration
-from lastlayer.analysis.arrays import Mask
+from lastlayer.analysis.calibration import bin_numbers, debiased_calibration_error, reliability
 from lastlayer.analysis.calibration_rows import Source, fit_calibrations, possible_sources
 from lastlayer.analysis.held_out import Outcomes, Predictions, predict
+from lastlayer.analysis.intervals import mean
 
 from ..fitted import Fitted
-from ..rows.split import Role, Split
-from .document import Plot, Row, Section, Series, Table, Term, series
-from .subsets import labelled_subsets, main_subset
-from .words import marked, photos_of, points, term
-
-_HEADINGS = {
-    "scaling": "Confidence",
-    "ece": "Mean gap",
-    "debiased_rms": "Root-mean-square gap, less chance",
-    "mce": "Largest gap",
-    "nll": "Log loss",
-}
+from ..rows.split import Role
+from .document import Plot, Section, Series, Term
+from .subsets import Subset, Subsets, photos_of
+from .words import marked, points
 
 
 class Variant(NamedTuple):
@@ -43,83 +35,63 @@ def calibration_variants(fitted: Fitted) -> dict[Source | None, Variant]:
 
 
 def section(fitted: Fitted) -> Section | None:
-    split, bins = fitted.split, fitted.study.settings.confidence.bins
-    served = fitted.source
-    variants, main = calibration_variants(fitted), main_subset(split)
-    rows: list[Row] = []
-    errors, plots = {}, []
-    for subset, mask in labelled_subsets(fitted.study).items():
-        for source, (temperature, answers) in variants.items():
-            given = answers.confidence[mask], answers.correct[mask]
-            errors[subset, source] = calibration.calibration_error(*given, bins, split.groups[mask])
-            scaling = Term("raw", "not corrected")
-            if source is not None:
-                scaling = marked(
-                    f"from {source}", f"corrected on {photos_of(source)}", source == served
-                )
-            log_loss = -np.log(np.where(mask, answers.label_probability, 1))
-            rows.append(
-                {
-                    "rows": term(subset),
-                    "scaling": scaling,
-                    "temperature": temperature,
-                    "ece": errors[subset, source],
-                    "debiased_rms": calibration.debiased_calibration_error(*given),
-                    "mce": calibration.reliability(*given, bins).mce,
-                    "nll": split.mean(log_loss, mask),
-                    "brier": split.mean(answers.brier, mask),
-                }
-            )
-        if subset.source is None:
-            labels = {served: "as served"} | ({None: "not corrected"} if served else {})
-            curves = [
-                _reliability(name, split, variants[r].answers, mask, bins)
-                for r, name in labels.items()
-            ]
-            title = f"On {subset.photos}; the dashed line is perfect"
-            plots.append(
-                Plot(
-                    title,
-                    curves,
-                    x_label="confidence",
-                    y_label="accuracy",
-                    x_percent=True,
-                    diagonal=True,
-                )
-            )
-    if not (error := errors.get((main, served))) or not (raw := errors[main, None]):
+    sets, bins = Subsets(fitted.study), fitted.study.settings.confidence.bins
+    variants = calibration_variants(fitted)
+    served, raw = variants[fitted.source], variants[None]
+    error, raw_error = (sets.main.calibration_error(one.answers) for one in (served, raw))
+    if error is None or raw_error is None:
         return None
-    note = "Confidence is not corrected: that needs validation photos."
-    if served is not None:
-        note = (
+    out = Section("calibration", "Does its confidence hold?")
+    out.say(
+        f"Answers given with 80% confidence should be right 80% of the time. On {sets.main}, "
+        f"confidence and accuracy are {points(error.value)} apart on average; chance alone would "
+        f"give {points(error.floor)} with this many photos."
+    )
+    drawn = {"as served": served}
+    out.notes = ["Confidence is not corrected: that needs validation photos."]
+    if fitted.source:
+        drawn["not corrected"] = raw
+        out.notes = [
             "Confidence is corrected (calibrated) by one number, the temperature, which is "
-            f"{variants[served].temperature:.3f} here. Without it the two would be "
-            f"{points(raw.value)} apart. No photo is judged by a temperature that it helped to set."
-        )
+            f"{served.temperature:.3f} here. Without it the two would be {points(raw_error.value)} "
+            "apart. No photo is judged by a temperature that it helped to set."
+        ]
+    for subset in filter(None, (sets.test, sets.shifted)):
+        title = f"On {subset}; the dashed line is perfect"
+        lines = [_reliability(subset, one.answers, bins, name) for name, one in drawn.items()]
+        plot = Plot(title, lines, "confidence", "accuracy", x_percent=True, diagonal=True)
+        out.plots.append(plot)
+
     about = (
         f"The mean gap is the expected calibration error (ECE) over {bins} equal bins of "
         "confidence. Log loss and the Brier score judge all of an answer's probabilities. Lower is "
         "better in each."
     )
-    caption, plain = "Further measures of calibration", ("temperature", "nll", "brier")
-    return Section(
-        "calibration",
-        "Does its confidence hold?",
-        f"Answers given with 80% confidence should be right 80% of the time. On {main.photos}, "
-        f"confidence and accuracy are {points(error.value)} apart on average; chance alone would "
-        f"give {points(error.floor)} with this many photos.",
-        plots=plots,
-        tables=[Table("calibration", caption, rows, plain=plain, about=about, headings=_HEADINGS)],
-        notes=[note],
-    )
+    table = out.add_table("calibration", "Further measures of calibration", about=about)
+    for subset in sets.labelled:
+        for source, (temperature, answers) in variants.items():
+            scaling = Term("raw", "not corrected")
+            if source:
+                shown = f"corrected on {photos_of(source)}"
+                scaling = marked(f"from {source}", shown, source == fitted.source)
+            given = answers.confidence[subset.rows], answers.correct[subset.rows]
+            table.add(
+                rows=subset,
+                scaling=scaling,
+                temperature=temperature,
+                ece=subset.calibration_error(answers),
+                debiased_rms=debiased_calibration_error(*given),
+                mce=reliability(*given, bins).mce,
+                nll=mean(-np.log(answers.label_probability[subset.rows]), subset.groups),
+                brier=subset.mean(answers.brier),
+            )
+    return out
 
 
-def _reliability(
-    label: str, split: Split, answers: Predictions | Outcomes, mask: Mask, bins: int
-) -> Series:
+def _reliability(subset: Subset, answers: Predictions | Outcomes, bins: int, label: str) -> Series:
     """Accuracy against mean confidence. Bins of under ten rows are only noise to the eye."""
-    by_bin = calibration.reliability(answers.confidence[mask], answers.correct[mask], bins)
+    correct, numbers = answers.correct, bin_numbers(answers.confidence, bins)
+    by_bin = reliability(answers.confidence[subset.rows], correct[subset.rows], bins)
     drawn = by_bin.counts >= min(10, by_bin.counts.max())
-    numbers = calibration.bin_numbers(answers.confidence, bins)
-    accuracies = [split.rate(answers.correct, mask & (numbers == n)) for n in by_bin.bins[drawn]]
-    return series(label, by_bin.confidence[drawn].tolist(), accuracies)
+    accuracies = [subset.where(numbers == number).rate(correct) for number in by_bin.bins[drawn]]
+    return Series(by_bin.confidence[drawn].tolist(), accuracies, label=label)

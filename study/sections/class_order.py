@@ -10,7 +10,7 @@ from lastlayer.analysis.intervals import proportion
 
 from ..fitted import Fitted
 from ..rows.split import Role, Split
-from .document import Gallery, Photo, Row, Section, Table
+from .document import Gallery, Photo, Section
 from .galleries import MOST_IN_GALLERY
 from .heads import answers_of
 from .words import briefly
@@ -23,12 +23,15 @@ def section(fitted: Fitted) -> Section | None:
     sources, source_names = pd.factorize(fitted.study.cache.rows["source"])
     unseen = ~split.has(Role.TRAIN, Role.LEAKED) | bool(split.cross_validated)
     sources = np.where((split.labels >= 0) & (unseen | (kind == HeadKind.OWN)), sources, -1)
-    rows: list[Row] = []
-    warnings, examples = [], []
-    for source, order in fitted.study.memo(_wrong_orders, split, predicted, sources).items():
+    if not (orders := fitted.study.memo(_wrong_orders, split, predicted, sources)):
+        return None
+    out, examples = Section("class_order", "Class order"), []
+    caption = "The best order, scored on photos that did not choose it"
+    table = out.add_table("class_order", caption, unfolded=True)
+    for source, order in orders.items():
         as_named = proportion(order.right_as_named, order.n)
         reordered = proportion(order.right_reordered, order.n)
-        warnings.append(
+        out.warnings.append(
             f"The class order looks wrong on {source_names[source]}: renaming {len(order.outputs)} "
             f"of the model's outputs takes accuracy from {briefly(as_named)} to "
             f"{briefly(reordered)}. Check the class list against the labels."
@@ -37,29 +40,17 @@ def section(fitted: Fitted) -> Section | None:
             named, meant = split.classes[output], split.classes[label]
             shows_it = (sources == source) & (predicted == output) & (split.labels == label)
             examples.append(Photo(int(shows_it.argmax()), f"Labelled {meant}; called {named}"))
-            rows.append(
-                {
-                    "source": source_names[source],
-                    "output_named": named,
-                    "fits_rows_labelled": meant,
-                    "accuracy_as_named": as_named,
-                    "accuracy_reordered": reordered,
-                }
+            table.add(
+                source=source_names[source],
+                output_named=named,
+                fits_rows_labelled=meant,
+                accuracy_as_named=as_named,
+                accuracy_reordered=reordered,
             )
-    if not rows:
-        return None
-    caption = "The best order, scored on photos that did not choose it"
-    headings = {"fits_rows_labelled": "Fits photos labelled"}
-    return Section(
-        "class_order",
-        "Class order",
-        f"{len(rows)} of the model's outputs fit another class's photos far better than their own.",
-        galleries=[
-            Gallery("One photo for each", examples[:MOST_IN_GALLERY], len(rows), fitted.study)
-        ],
-        tables=[Table("class_order", caption, rows, headings=headings, unfolded=True)],
-        warnings=warnings,
-    )
+    count = len(examples)
+    out.say(f"{count} of the model's outputs fit another class's photos far better than their own.")
+    out.galleries = [Gallery("One photo for each", examples[:MOST_IN_GALLERY], count, fitted.study)]
+    return out
 
 
 def _wrong_orders(split: Split, predicted: Ints, sources: Ints) -> dict[int, ClassOrder]:

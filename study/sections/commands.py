@@ -35,8 +35,8 @@ def _command(*words: str | Path) -> str:
     return " ".join(["lastlayer", *map(quoted, words)])
 
 
-def _study_arguments(study: Study, wanted: Settings) -> list[str | Path] | None:
-    """The file and the options that give the `wanted` settings, apart from `bins`."""
+def _study_arguments(study: Study, wanted: Settings, with_bins: bool) -> list[str | Path] | None:
+    """The file and the options that give the `wanted` settings, if any do."""
     if study.path is None:
         return None
     words: list[str | Path] = [] if study.path == EXAMPLE_STUDY else [study.path]
@@ -48,6 +48,8 @@ def _study_arguments(study: Study, wanted: Settings) -> list[str | Path] | None:
     if wanted.confidence != confidence:
         confidence = replace(confidence, max_error=wanted.confidence.max_error)
         words += ["--max-error", str(confidence.max_error or "none")]
+    if with_bins and confidence.bins != written.confidence.bins:
+        words += ["--bins", str(confidence.bins)]
     corrections = written.corrections
     if corrections is None and default_corrections(study.path).is_file():
         corrections = default_corrections(study.path)
@@ -60,22 +62,18 @@ def _is_toml(path: Path) -> bool:
 
 
 def export_command(study: Study, settings: Settings) -> str:
-    words = _study_arguments(study, settings)
+    words = _study_arguments(study, settings, with_bins=False)
     return "" if words is None else _command("export", *words, "--out", "model")
 
 
-def label_commands(study: Study) -> tuple[str, ...]:
-    unlabelled = study.split.has(Role.UNLABELLED).any()
-    return (_command("label", study.path),) if study.path and unlabelled else ()
-
-
 def report_command(study: Study, out: Path) -> str:
-    if (words := _study_arguments(study, study.settings)) is None or study.path is None:
-        return ""
-    written = read_settings(study.path) if _is_toml(study.path) else Settings()
-    if (bins := study.settings.confidence.bins) != written.confidence.bins:
-        words += ["--bins", str(bins)]
-    return _command("report", *words, "--out", out)
+    words = _study_arguments(study, study.settings, with_bins=True)
+    return "" if words is None else _command("report", *words, "--out", out)
+
+
+def label_command(study: Study) -> str:
+    unlabelled = study.split.has(Role.UNLABELLED).any()
+    return _command("label", study.path) if study.path and unlabelled else ""
 
 
 def backbone_commands(study: Study, model: str) -> tuple[str, ...]:

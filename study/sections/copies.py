@@ -8,7 +8,7 @@ from lastlayer.analysis.arrays import Ints, rows_by_value, take, unit_rows
 from ..fitted import Fitted
 from ..rows.split import Role, Split
 from ..rows.study import Study
-from .document import Gallery, Photo, Row, Section, Table
+from .document import Gallery, Photo, Row, Section
 from .galleries import label_of, photo_rows
 from .words import counted
 
@@ -24,12 +24,11 @@ def copy_clusters(split: Split) -> list[list[int]]:
 
 
 def section(fitted: Fitted) -> Section | None:
-    study = fitted.study
-    clusters = copy_clusters(fitted.split)
-    pairs = _across_splits(fitted.study)
+    study, clusters, pairs = fitted.study, copy_clusters(fitted.split), _across_splits(fitted.study)
     if not clusters and not len(pairs):
         return None
-    sentence = (
+    out = Section("duplicates", "Copies and look-alikes")
+    out.say(
         f"{counted(sum(map(len, clusters)))} are in {counted(len(clusters), 'cluster')} of "
         "identical files or look-alikes. Look-alikes are close in the backbone's eyes: they may be "
         "one photo saved twice, one scene, or only similar things. Each cluster counts as about "
@@ -37,22 +36,20 @@ def section(fitted: Fitted) -> Section | None:
     )
     firsts = photo_rows(study, [cluster[0] for cluster in clusters])
     rows = [first | {"photos": len(one)} for first, one in zip(firsts, clusters, strict=True)]
-    tables = [Table("near_copies", "Each cluster, by its first photo", rows)]
-    shown = [cluster[:2] for cluster in clusters if len(cluster) > 1]
+    out.add_table("near_copies", "Each cluster, by its first photo", rows)
+    shown = pairs.tolist() or [cluster[:2] for cluster in clusters if len(cluster) > 1]
     if len(pairs):
-        sentence += f" Pairs that span two splits or sources: {len(pairs):,}."
-        tables.append(_pairs_table(study, pairs))
-        shown = pairs.tolist()
+        out.say(f"Pairs that span two splits or sources: {len(pairs):,}.")
+        caption = "Pairs across splits or sources, closest first"
+        out.add_table("duplicates", caption, _closest_first(study, pairs))
     photos, digests = [], study.cache.rows["digest"]
     for number, pair in enumerate(shown[:: len(shown) // _PAIRS_SHOWN + 1], 1):
         kind = "identical" if digests.iloc[pair].nunique() == 1 else "look-alike"
         for row in pair:
             role = Role(fitted.split.roles[row]).word
             photos.append(Photo(row, f"Pair {number}, {kind}: {label_of(study, row)} ({role})"))
-    galleries = [Gallery("Some pairs", photos, len(photos), study)]
-    return Section(
-        "duplicates", "Copies and look-alikes", sentence, galleries=galleries, tables=tables
-    )
+    out.galleries = [Gallery("Some pairs", photos, len(photos), study)]
+    return out
 
 
 def _across_splits(study: Study) -> Ints:
@@ -68,17 +65,15 @@ def _across_splits(study: Study) -> Ints:
     return np.unique(np.sort(pairs[["row_x", "row_y"]].to_numpy()), axis=0)
 
 
-def _pairs_table(study: Study, pairs: Ints) -> Table:
+def _closest_first(study: Study, pairs: Ints) -> list[Row]:
     features, rows = study.features, study.split.all_rows
     centre = take(features, rows[:: -(-len(rows) // _ROWS_FOR_CENTRE)]).mean(axis=0)
     cosines = np.einsum("ij,ij->i", *(unit_rows(take(features, end) - centre) for end in pairs.T))
     order = np.argsort(-cosines, kind="stable")
     firsts, seconds = (photo_rows(study, end.tolist()) for end in pairs[order].T)
-    table: list[Row] = [
+    return [
         first
         | {f"other_{name}": cell for name, cell in second.items()}
         | {"cosine": min(cosine, 1.0)}
         for first, second, cosine in zip(firsts, seconds, cosines[order].tolist(), strict=True)
     ]
-    caption = "Pairs across splits or sources, closest first"
-    return Table("duplicates", caption, table, headings={"cosine": "Likeness"})

@@ -12,9 +12,9 @@ from ..rows.corrections import Correction, class_number, read_corrections
 from ..rows.names import ClassIndex, short_name
 from ..rows.photo_names import label_names
 from ..rows.study import Study
-from .document import Gallery, Photo, Row, Section, Table
-from .subsets import labelled_subsets
-from .words import briefly, counted, term
+from .document import Gallery, Photo, Section
+from .subsets import Subsets
+from .words import briefly, counted
 
 _NOTE = (
     "A correction teaches the model. It was made with the model's answer in view, so every figure "
@@ -47,34 +47,26 @@ def section(fitted: Fitted) -> Section | None:
         return None
     labels, dropped = _corrected_labels(study), int(split.dropped.sum())
     agreeing = np.count_nonzero(labels[changed] == held_out.predicted[changed])
-    sentence = (
+    out = Section("corrections", "Your corrections", notes=[_NOTE])
+    out.say(
         f"You relabelled {counted(len(changed) - dropped)}, {agreeing:,} of them to the model's "
         f"answer, and left out {dropped:,}."
     )
-    rows: list[Row] = []
-    for subset, mask in labelled_subsets(study).items():
-        original = split.rate(held_out.correct, mask)
-        corrected = split.rate(held_out.predicted == labels, mask & (labels >= 0))
-        rows.append(
-            {"rows": term(subset), "corrected_labels": corrected, "original_labels": original}
-        )
+    table = out.add_table("corrections", "Accuracy under both sets of labels")
+    for subset in Subsets(study).labelled:
+        original = subset.rate(held_out.correct)
+        corrected = subset.where(labels >= 0).rate(held_out.predicted == labels)
+        table.add(rows=subset, corrected_labels=corrected, original_labels=original)
         if corrected != original:
-            sentence += (
-                f" On {subset.photos} it is right for {briefly(original)}; the corrected labels "
-                f"would flatter that to {briefly(corrected)}."
+            out.say(
+                f"On {subset} it is right for {briefly(original)}; the corrected labels would "
+                f"flatter that to {briefly(corrected)}."
             )
     photos = []
     for row in changed:
         before = short_name(str(study.cache.rows["label"].iat[row])) or "unlabelled"
         after = split.classes[labels[row]] if labels[row] >= 0 else "none of the classes"
-        photos.append(
-            Photo(row, f"Was {before}, now {'left out' if split.dropped[row] else after}")
-        )
-    return Section(
-        "corrections",
-        "Your corrections",
-        sentence,
-        galleries=[Gallery("The corrected photos", photos, len(changed), study)],
-        tables=[Table("corrections", "Accuracy under both sets of labels", rows)],
-        notes=[_NOTE],
-    )
+        after = "left out" if split.dropped[row] else after
+        photos.append(Photo(row, f"Was {before}, now {after}"))
+    out.galleries = [Gallery("The corrected photos", photos, len(changed), study)]
+    return out

@@ -1,6 +1,6 @@
 """What a section is made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple
 
@@ -11,35 +11,37 @@ from ..rows.study import Study
 
 @dataclass(frozen=True)
 class Term:
-    """A cell that is `key` in results.json and the CSV files, and `shown` on the page."""
+    """A name that is `key` in results.json and the CSV files, and `shown` to the reader."""
 
     key: str
     shown: str
 
+    def __str__(self) -> str:
+        return self.shown
+
 
 Cell = str | int | float | bool | Estimate | Term | None
 Row = dict[str, Cell]
-Style = Literal["line", "points", "joined", "area", "bars"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """Estimates and floats show as percentages, except p-values and the `plain` columns.
+    """It goes into results.json, a CSV file and the page, unless it has no rows.
 
-    `about` explains the table's terms. `headings` and `sorted_by` (lowest first) apply to the page
-    only. The page folds a table away unless it is `unfolded`.
+    columns.py says how the page heads and formats each column. `about` explains the table's terms.
+    `sorted_by` (lowest first) and `most_in_page` apply to the page only.
     """
 
     name: str
     caption: str
     rows: list[Row]
-    _: KW_ONLY
-    plain: tuple[str, ...] = ()
-    unfolded: bool = False
-    about: str = ""
-    headings: dict[str, str] = field(default_factory=dict)
+    about: str
+    unfolded: bool
     sorted_by: str | None = None
     most_in_page: int = 200
+
+    def add(self, **cells: Cell) -> None:
+        self.rows.append(cells)
 
     @property
     def columns(self) -> list[str]:
@@ -48,29 +50,13 @@ class Table:
         return [name for name in names if any(row.get(name) is not None for row in self.rows)]
 
 
-@dataclass(frozen=True)
-class Series:
-    label: str
-    x: list[float]
-    y: list[float]
-    low: list[float] | None = None
-    high: list[float] | None = None
-    style: Style = "joined"
+class Series(NamedTuple):
+    """An estimate is drawn with its interval, and None is left out."""
 
-
-def series(
-    label: str, x: Iterable[float], estimates: Iterable[Estimate | None], style: Style = "joined"
-) -> Series:
-    """Estimates with their intervals, leaving out those that are None."""
-    present = [(at, one) for at, one in zip(x, estimates, strict=True) if one is not None]
-    return Series(
-        label,
-        [at for at, _ in present],
-        [one.value for _, one in present],
-        [one.low for _, one in present],
-        [one.high for _, one in present],
-        style,
-    )
+    x: Sequence[float]
+    y: Sequence[Estimate | float | None]
+    style: Literal["line", "points", "joined", "area", "bars"] = "joined"
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,9 +65,9 @@ class Plot:
 
     title: str
     series: list[Series]
-    _: KW_ONLY
     x_label: str = ""
     y_label: str = ""
+    _: KW_ONLY
     x_percent: bool = False
     diagonal: bool = False
     marker: float | None = None
@@ -107,17 +93,12 @@ class Gallery:
     study: Study = field(compare=False)
 
 
-class MatrixCell(NamedTuple):
-    share: float
-    gallery: Gallery
-
-
-@dataclass(frozen=True)
-class ConfusionMatrix:
+class ConfusionMatrix(NamedTuple):
     """`cells` is keyed by (label, answer), and lacks the empty ones."""
 
     classes: list[str]
-    cells: dict[tuple[int, int], MatrixCell]
+    class_sizes: list[int]
+    cells: dict[tuple[int, int], Gallery]
 
 
 class SliderStop(NamedTuple):
@@ -140,10 +121,10 @@ class Slider(NamedTuple):
 class NextStep(NamedTuple):
     action: str
     reason: str
-    commands: tuple[str, ...] = ()
+    commands: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Section:
     """`galleries` are shown at once, and `closed_galleries` behind a button each.
 
@@ -153,8 +134,7 @@ class Section:
 
     key: str
     title: str
-    sentence: str
-    _: KW_ONLY
+    sentence: str = ""
     unfolded: bool = False
     finding: str = ""
     slider: Slider | None = None
@@ -168,8 +148,26 @@ class Section:
     next_steps: list[NextStep] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
 
+    def say(self, text: str) -> None:
+        """Add to the `sentence`, which is read without unfolding the section."""
+        self.sentence = f"{self.sentence} {text}".lstrip()
+
+    def advise(self, action: str, reason: str, *commands: str) -> None:
+        """Add a next step. An empty command is left out."""
+        self.next_steps.append(NextStep(action, reason, [one for one in commands if one]))
+
+    def add_table(
+        self,
+        name: str,
+        caption: str,
+        rows: Iterable[Row] = (),
+        about: str = "",
+        unfolded: bool = False,
+    ) -> Table:
+        self.tables.append(Table(name, caption, list(rows), about, unfolded))
+        return self.tables[-1]
+
     @property
     def every_gallery(self) -> list[Gallery]:
         cells = self.matrix.cells.values() if self.matrix else ()
-        every = [*self.galleries, *self.closed_galleries, *(cell.gallery for cell in cells)]
-        return [gallery for gallery in every if gallery.total]
+        return [one for one in (*self.galleries, *self.closed_galleries, *cells) if one.total]

@@ -8,9 +8,10 @@ from lastlayer.serve_min.drift import FALSE_ALARM_RATE, Readings, Reference, det
 
 from ..fitted import Fitted
 from ..rows.split import Role, Split
-from .commands import label_commands
-from .document import NextStep, Row, Section, Table
+from .commands import label_command
+from .document import Section
 from .galleries import gallery
+from .subsets import Subset
 from .words import listed, percent
 
 _REFERENCE_ROWS = 2000
@@ -36,60 +37,42 @@ def _readings(answers: Outcomes, rows: Ints) -> Readings:
 
 
 def section(fitted: Fitted) -> Section | None:
-    unlabelled = fitted.split.rows(Role.UNLABELLED)
-    if fitted.source is None or not len(unlabelled):
+    sources = Subset.of(fitted.study, Role.UNLABELLED).by_source()
+    if fitted.source is None or not sources:
         return None
-    sources = fitted.study.cache.rows["source"].to_numpy()[unlabelled]
+    out = Section("drift", "Drift", f"No drift was found in {listed(list(sources))}.")
+    verdicts = out.add_table("drift", "Each unlabelled source", unfolded=True)
+    signals = out.add_table("drift_signals", "What moved")
+    to_label = out.add_table("label_first", "The same, as a table")
     reference = drift_reference(fitted.held_out, reference_rows(fitted.split))
-    paths = fitted.study.paths.to_numpy()
-    verdicts: list[Row] = []
-    signals: list[Row] = []
-    printed, drifted, to_label = [], [], dict[int, str]()
-    for source in map(str, dict.fromkeys(sources)):
-        rows = unlabelled[sources == source]
-        drift = detect_drift(reference, _readings(fitted.final_fit, rows), fitted.split.classes)
-        printed.append(f"{source}: {drift.in_words()}")
-        verdicts.append(
-            {"source": source, "n": drift.n, "drifted": drift.drifted, "p_value": drift.p_value}
-        )
+    drifted, shown = [], []
+    for name, subset in sources.items():
+        readings = _readings(fitted.final_fit, subset.rows)
+        drift = detect_drift(reference, readings, fitted.split.classes)
+        out.printed.append(f"{name}: {drift.in_words()}")
+        verdicts.add(source=name, n=drift.n, drifted=drift.drifted, p_value=drift.p_value)
         for one in drift.signals:
-            values: Row = {"home": one.reference, "here": one.batch, "p_value": one.p_value}
-            signals.append({"source": source, "signal": one.what, **values, "moved": one.moved})
+            values = {"home": one.reference, "here": one.batch, "p_value": one.p_value}
+            signals.add(source=name, signal=one.what, **values, moved=one.moved)
         if drift.drifted:
-            drifted.append(source)
-            to_label |= dict.fromkeys(rows[drift.label_first].tolist(), source)
-    sentence = f"No drift was found in {listed(list(dict.fromkeys(sources)))}."
-    if drifted:
-        sentence = f"Unlike the photos that the model was measured on: {listed(drifted)}."
+            drifted.append(name)
+            out.warnings.append(
+                f"The unlabelled photos of {name} are unlike those that the model was measured on, "
+                "so its figures may not hold for them."
+            )
+            for row in subset.rows[drift.label_first].tolist():
+                to_label.add(source=name, path=fitted.study.paths.iloc[row], row=row)
+                shown.append(row)
     method = (
         "This is the verdict of `lastlayer drift`. Unchanged photos raise a false alarm about "
         f"{percent(FALSE_ALARM_RATE, 0)} of the time. Without labels, accuracy cannot be estimated."
     )
-    first: list[Row] = [
-        {"source": s, "path": paths[row], "row": row} for row, s in to_label.items()
-    ]
-    headings = {"home": "Where it was measured"}
-    reason = "Only labels can tell the accuracy there, and only if the photos are picked at random."
-    return Section(
-        "drift",
-        "Drift",
-        sentence,
-        galleries=[gallery(fitted, "The least familiar and least sure", list(to_label))],
-        tables=[
-            Table("drift", "Each unlabelled source", verdicts, unfolded=True),
-            Table(
-                "drift_signals", "What moved", signals, plain=("home", "here"), headings=headings
-            ),
-            Table("label_first", "The same, as a table", first),
-        ],
-        notes=[*printed, method],
-        warnings=[
-            f"The unlabelled photos of {source} are unlike those that the model was measured on, "
-            "so its figures may not hold for them."
-            for source in drifted
-        ],
-        next_steps=[NextStep("Label some of those photos.", reason, label_commands(fitted.study))]
-        if drifted
-        else [],
-        printed=printed,
-    )
+    out.notes = [*out.printed, method]
+    if drifted:
+        out.sentence = f"Unlike the photos that the model was measured on: {listed(drifted)}."
+        out.galleries = [gallery(fitted, "The least familiar and least sure", shown)]
+        why = (
+            "Only labels can tell the accuracy there, and only if the photos are picked at random."
+        )
+        out.advise("Label some of those photos.", why, label_command(fitted.study))
+    return out

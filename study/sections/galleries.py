@@ -9,7 +9,8 @@ from ..rows.names import short_name
 from ..rows.split import Role
 from ..rows.study import Study
 from .document import Gallery, Photo, Row
-from .words import percent, term
+from .subsets import photos_of
+from .words import percent
 
 MOST_IN_GALLERY = 60
 
@@ -42,6 +43,6 @@ def photo_rows(study: Study, rows: list[int]) -> list[Row]:
     listed = study.cache.rows.iloc[rows]
     photos = listed["source"], study.paths.iloc[rows], listed["label"], study.split.roles[rows]
     return [
-        {"photo": f"{source}/{path}", "role": term(Role(role)), "label": short_name(label)}
+        {"photo": f"{source}/{path}", "role": photos_of(Role(role)), "label": short_name(label)}
         for source, path, label, role in zip(*photos, strict=True)
     ]

@@ -14,9 +14,9 @@ from lastlayer.analysis.significance import paired_tests
 from ..fitted import Fitted
 from ..rows.split import Role
 from .commands import backbone_commands
-from .document import NextStep, Row, Section, Table
-from .subsets import labelled_subsets
-from .words import marked, percent, term, verdict_word
+from .document import Section
+from .subsets import Subsets
+from .words import marked, paired_cells, percent
 
 _FEW_PHOTOS = 30
 HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe", HeadKind.COMBINED: "both"}
@@ -28,55 +28,38 @@ HEAD_TITLES = {
 
 
 def section(fitted: Fitted) -> Section:
-    split, masks, served = fitted.split, labelled_subsets(fitted.study), fitted.head.kind
+    subsets, served = Subsets(fitted.study).labelled, fitted.head.kind
+    out = Section("heads", "Which last layer")
+    out.say(f"It uses {HEAD_TITLES[served]}, because {_why_this_head(fitted)}.")
     answers = {kind: answers_of(fitted, kind) for kind in fitted.heads}
-    accuracies: list[Row] = [
-        {
-            "head": marked(kind, HEAD_NAMES[kind], kind == served),
-            "rows": term(subset),
-            "top_1": split.rate(one.correct, mask),
-            "top_5": split.rate(one.rank < 5, mask) if len(split.classes) > 5 else None,
-        }
-        for kind, one in answers.items()
-        for subset, mask in masks.items()
-    ]
-    tests: list[Row] = []
+    table = out.add_table("heads", "Accuracy of each", unfolded=True)
+    for kind, one in answers.items():
+        head = marked(kind, HEAD_NAMES[kind], kind == served)
+        for subset in subsets:
+            top_5 = subset.rate(one.rank < 5) if len(fitted.split.classes) > 5 else None
+            table.add(head=head, rows=subset, top_1=subset.rate(one.correct), top_5=top_5)
     if HeadKind.OWN in answers and HeadKind.PROBE in answers:
         own, probe = answers[HeadKind.OWN].correct, answers[HeadKind.PROBE].correct
-        paired = paired_tests([(own[m], probe[m], split.groups[m]) for m in masks.values()])
-        tests = [
-            {
-                "rows": term(subset),
-                "only_own_right": test.rows_won,
-                "only_probe_right": test.rows_lost,
-                "p_value": test.p_value,
-                "holm_p_value": test.holm_p_value,
-                "better": verdict_word(test, "own", "probe"),
-            }
-            for subset, test in zip(masks, paired, strict=True)
-        ]
-    notes = []
-    if head := fitted.heads.get(HeadKind.PROBE):
-        how = (
-            "follows the number of photos"
-            if head.data.is_large
-            else "was chosen on held-out photos, if any"
-        )
-        notes.append(f"The probe's weight penalty, {tuned_probe(head).penalty:.2g}, {how}.")
-        if views := sum(len(view.rows) for view in head.data.augmentations):
-            notes.append(f"It also learnt from {views:,} altered views of them.")
-    headings = {"top_1": "Right", "top_5": "Among its first five"}
-    return Section(
-        "heads",
-        "Which last layer",
-        f"It uses {HEAD_TITLES[served]}, because {_why_this_head(fitted)}.",
-        tables=[
-            Table("heads", "Accuracy of each", accuracies, headings=headings, unfolded=True),
-            Table("head_tests", "The backbone's own layer against the probe", tests),
-        ],
-        notes=notes,
-        next_steps=_try_another_backbone(fitted),
-    )
+        tests = paired_tests([(own[one.rows], probe[one.rows], one.groups) for one in subsets])
+        table = out.add_table("head_tests", "The backbone's own layer against the probe")
+        for subset, test in zip(subsets, tests, strict=True):
+            table.add(
+                rows=subset,
+                only_own_right=test.rows_won,
+                only_probe_right=test.rows_lost,
+                p_value=test.p_value,
+                holm_p_value=test.holm_p_value,
+                better=paired_cells(test, "own", "probe")["verdict"],
+            )
+    if trained := fitted.heads.get(HeadKind.PROBE):
+        how = "was chosen on held-out photos, if any"
+        if trained.data.is_large:
+            how = "follows the number of photos"
+        out.notes.append(f"The probe's weight penalty, {tuned_probe(trained).penalty:.2g}, {how}.")
+        if views := sum(len(view.rows) for view in trained.data.augmentations):
+            out.notes.append(f"It also learnt from {views:,} altered views of them.")
+    _advise_another_backbone(out, fitted)
+    return out
 
 
 def answers_of(fitted: Fitted, kind: HeadKind) -> Predictions | Outcomes:
@@ -105,21 +88,21 @@ def _why_this_head(fitted: Fitted) -> str:
     return fitted.study.own_outputs[1] or "the imported logits are not linear in the features"
 
 
-def _try_another_backbone(fitted: Fitted) -> list[NextStep]:
+def _advise_another_backbone(out: Section, fitted: Fitted) -> None:
     """Not for a backbone's own head: a network trained on these very classes is hard to beat."""
     recipe, wrong = fitted.study.cache.provenance.recipe, ~fitted.held_out.correct
     wrong = wrong[fitted.split.has(Role.TEST)]
     if fitted.head.kind == HeadKind.OWN or not recipe.from_photos or not wrong.any():
-        return []
+        return
     outputs = fitted.study.cache.outputs
     other, why = "dinov2", f"With yours, {percent(wrong.mean())} of the answers are wrong."
     if "dinov2" in recipe.model or np.median(fitted.data.class_counts) < _FEW_PHOTOS:
         other = "siglip2"
         why += " With few photos siglip2 helps, as it reads the class names, at thrice the cost."
     if outputs and outputs.zero_shot and other == "siglip2":
-        return []
+        return
     reason = (
         f"The backbone is the network that reads the photos. {why} Extract the photos again with "
         f"--model {other}, and compare the two."
     )
-    return [NextStep("Try another backbone.", reason, backbone_commands(fitted.study, other))]
+    out.advise("Try another backbone.", reason, *backbone_commands(fitted.study, other))

@@ -9,26 +9,19 @@ from lastlayer.analysis.head_fitting import Head, HeadKind
 from lastlayer.analysis.intervals import Estimate, rate
 from lastlayer.analysis.probe import ProbeProblem
 from lastlayer.analysis.probe_tuning import TunedProbe
-from lastlayer.analysis.splitting import rank_within
+from lastlayer.analysis.splitting import Keys, rank_within
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.sampling import random_keys
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .document import NextStep, Plot, Row, Section, Table, series
+from .document import Plot, Section, Series
 from .heads import answers_of, tuned_probe
 from .subsets import MAX_TEST_ROWS, plain_split
 from .words import briefly, counted, percent
 
 _TOLERANCE = 3e-3  # of the loss: accuracy settles long before it does
 _LEAST_GAIN = 0.001
-_HEADINGS = {
-    "shots": "Photos a class",
-    "few_shot_accuracy": "Right",
-    "worst_seed": "Worst draw",
-    "best_seed": "Best draw",
-    "classes_with_fewer_rows": "Classes with fewer photos",
-}
 Curve = dict[int, Estimate]  # accuracy by the number of photos
 
 
@@ -36,51 +29,41 @@ def section(fitted: Fitted) -> Section | None:
     probe = fitted.heads.get(HeadKind.PROBE)
     if probe is None or not fitted.split.has(Role.TEST).any():
         return None
-    sentences, plots, tables, next_steps = [], [], [], []
+    out = Section("few_shot", "Would more photos help?")
     if curve := learning_curve(fitted, probe):
-        (fewest, first), *_, (most, last) = curve.items()
-        doubled = accuracy_when_doubled(curve)
-        sentences.append(
-            f"A last layer trained on {fewest:,} of your photos is right for {briefly(first)}, and "
-            f"one trained on {most:,} for {briefly(last)}."
+        _add_learning_curve(out, fitted, curve)
+    _add_few_shot(out, fitted)
+    return out if out.sentence else None
+
+
+def _add_learning_curve(out: Section, fitted: Fitted, curve: Curve) -> None:
+    fewest, most, doubled = min(curve), max(curve), accuracy_when_doubled(curve)
+    out.say(
+        f"A last layer trained on {fewest:,} of your photos is right for {briefly(curve[fewest])}, "
+        f"and one trained on {most:,} for {briefly(curve[most])}."
+    )
+    if (gain := doubled - curve[most].value) < _LEAST_GAIN:
+        out.say("These photos show no gain from more of the same.")
+    else:
+        out.say(f"If that trend holds, twice as many would give about {percent(doubled)}.")
+    now = float(fitted.held_out.correct[fitted.split.has(Role.TEST)].mean())
+    if fitted.head.kind != HeadKind.PROBE:  # the probe must first catch up with it
+        gain = min(gain, doubled - now)
+        out.say(f"With the backbone's own layer it has {percent(now)} already.")
+    if gain >= _LEAST_GAIN:
+        reason = (
+            f"By the learning curve, another {len(fitted.split.rows(Role.TRAIN)):,} would take "
+            f"accuracy to roughly {percent(min(now + gain, 1))}."
         )
-        if doubled - last.value < _LEAST_GAIN:
-            sentences.append("These photos show no gain from more of the same.")
-        else:
-            sentences.append(
-                f"If that trend holds, twice as many would give about {percent(doubled)}."
-            )
-        now = float(fitted.held_out.correct[fitted.split.has(Role.TEST)].mean())
-        gain = doubled - last.value
-        if fitted.head.kind != HeadKind.PROBE:  # the probe must first catch up with it
-            gain = min(gain, doubled - now)
-            sentences.append(f"With the backbone's own layer it has {percent(now)} already.")
-        if gain >= _LEAST_GAIN:
-            reason = (
-                f"By the learning curve, another {len(fitted.split.rows(Role.TRAIN)):,} would "
-                f"take accuracy to roughly {percent(min(now + gain, 1))}."
-            )
-            next_steps.append(NextStep("Add more photos.", reason))
-        rows: list[Row] = [{"training_photos": n, "accuracy": one} for n, one in curve.items()]
-        plots.append(_plot("Learning curve", curve, "training photos"))
-        tables.append(Table("learning_curve", "The learning curve in figures", rows))
-    few_shot, table = _few_shot(fitted)
-    if few_shot:
-        shots, accuracy = next(iter(few_shot.items()))
-        sentences.append(
-            f"With only {counted(shots)} a class, a simpler method reaches {briefly(accuracy)}."
-        )
-        plots.append(_plot("With very few photos", few_shot, "photos a class"))
-        tables.append(table)
-    if not sentences:
-        return None
-    title, sentence = "Would more photos help?", " ".join(sentences)
-    return Section("few_shot", title, sentence, plots=plots, tables=tables, next_steps=next_steps)
+        out.advise("Add more photos.", reason)
+    out.plots.append(_plot("Learning curve", curve, "training photos"))
+    table = out.add_table("learning_curve", "The learning curve in figures")
+    table.rows = [{"training_photos": n, "accuracy": one} for n, one in curve.items()]
 
 
 def _plot(title: str, curve: Curve, x_label: str) -> Plot:
-    drawn, ticks = series("", range(len(curve)), curve.values()), [f"{n:,}" for n in curve]
-    return Plot(title, [drawn], x_label=x_label, y_label="right on test photos", ticks=ticks)
+    line, ticks = Series(range(len(curve)), list(curve.values())), [f"{n:,}" for n in curve]
+    return Plot(title, [line], x_label, "right on test photos", ticks=ticks)
 
 
 def learning_curve(fitted: Fitted, probe: Head) -> Curve:
@@ -134,46 +117,46 @@ def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
     return curve
 
 
-def _few_shot(fitted: Fitted) -> tuple[Curve, Table]:
+def _add_few_shot(out: Section, fitted: Fitted) -> None:
     study, split, asked = fitted.study, fitted.split, fitted.study.settings.few_shot
     train, test = plain_split(study)
     sizes = np.bincount(split.labels[train], minlength=len(split.classes))
-    counts = sorted({count for count in asked.shots if count <= np.median(sizes) and len(test)})
-    seeds = range(study.settings.seed + 2, study.settings.seed + 2 + asked.seeds)
-    digests = study.cache.rows["digest"].iloc[train]
-    ranks = [rank_within(split.labels[train], random_keys(digests, seed)) for seed in seeds]
-    draws = [[train[rank < count] for rank in ranks] for count in counts]
-    rows: list[Row] = []
-    curve = {}
-    for count, right in zip(counts, study.memo(_ridge_right, study.data, draws, test), strict=True):
-        if accuracy := rate(right.mean(axis=0), split.groups[test]):
-            curve[count] = accuracy
-        rows.append(
-            {
-                "shots": count,
-                "few_shot_accuracy": accuracy,
-                "worst_seed": float(right.mean(axis=1).min()),
-                "best_seed": float(right.mean(axis=1).max()),
-                "classes_with_fewer_rows": int((sizes < count).sum()) or None,
-            }
-        )
+    counts = sorted({count for count in asked.shots if count <= np.median(sizes)})
+    if not counts or not len(test):
+        return
     about = (
         f"Ridge regression to ±1 targets on standardised features, penalty {RIDGE_PENALTY:g}; the "
         f"mean of {asked.seeds} draws. The range allows for the test photos, not for the draws."
     )
     if beyond := sorted(set(asked.shots) - set(counts)):
         about += f" Left out: {', '.join(map(str, beyond))}, more than most classes have."
-    return curve, Table(
-        "few_shot", "Very few photos, in figures", rows, about=about, headings=_HEADINGS
-    )
+    table = out.add_table("few_shot", "Very few photos, in figures", about=about)
+    digests, curve = study.cache.rows["digest"].iloc[train], {}
+    keys = [random_keys(digests, study.settings.seed + 2 + draw) for draw in range(asked.seeds)]
+    for count, right in study.memo(_ridge_right, study.data, train, keys, counts, test).items():
+        if accuracy := rate(right.mean(axis=0), split.groups[test]):
+            curve[count] = accuracy
+        table.add(
+            shots=count,
+            few_shot_accuracy=accuracy,
+            worst_seed=float(right.mean(axis=1).min()),
+            best_seed=float(right.mean(axis=1).max()),
+            classes_with_fewer_rows=int((sizes < count).sum()) or None,
+        )
+    fewest, accuracy = counts[0], curve[counts[0]]
+    out.say(f"With only {counted(fewest)} a class, a simpler method reaches {briefly(accuracy)}.")
+    out.plots.append(_plot("With very few photos", curve, "photos a class"))
 
 
-def _ridge_right(data: Data, draws: list[list[Ints]], test: Ints) -> list[Mask]:
-    """For each list of training draws, which `test` rows each gets right: (draws, test rows)."""
+def _ridge_right(
+    data: Data, train: Ints, keys: list[Keys], counts: list[int], test: Ints
+) -> dict[int, Mask]:
+    """By photos a class, (draws, test rows): which are right. Each of `keys` makes one draw."""
     features = take(data.features, test)
+    ranks = [rank_within(data.labels[train], draw) for draw in keys]
 
     def right_after(rows: Ints) -> Mask:
         head = fit_ridge(take(data.features, rows), data.train_labels[rows], data.n_classes)
         return np.asarray(head.apply(features).argmax(axis=1) == data.labels[test])
 
-    return [np.stack(spread(right_after, same_size)) for same_size in draws]
+    return {n: np.stack(spread(right_after, [train[rank < n] for rank in ranks])) for n in counts}

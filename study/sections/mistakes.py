@@ -6,8 +6,9 @@ from lastlayer.analysis.arrays import Ints, rows_by_value
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .document import ConfusionMatrix, Gallery, MatrixCell, NextStep, Row, Section, Table
+from .document import ConfusionMatrix, Gallery, Section
 from .galleries import gallery
+from .subsets import Subset
 from .words import counted, percent
 
 MOST_CLASSES_IN_MATRIX = 15
@@ -17,51 +18,40 @@ Cells = dict[tuple[int, int], Ints]
 
 
 def section(fitted: Fitted) -> Section | None:
-    split, held_out, names = fitted.split, fitted.held_out, fitted.split.classes
-    if not (reported := split.has(Role.TEST, Role.SHIFTED)).any():
+    split, names = fitted.split, fitted.split.classes
+    if not (reported := Subset.of(fitted.study, Role.TEST, Role.SHIFTED)):
         return None
-    photos = counted(int(reported.sum()))
     if not len(wrong := wrong_answers(fitted)):
-        return Section("mistakes", "Its mistakes", f"It got all {photos} right.")
-    cells = _confusion_matrix(fitted, np.flatnonzero(reported))
+        return Section("mistakes", "Its mistakes", f"It got all {counted(len(reported))} right.")
+    out = Section("mistakes", "Its mistakes", unfolded=True)
+    out.say(f"It got {len(wrong):,} of {counted(len(reported))} wrong.")
+    out.say("Click a count to see its photos.")
+    out.galleries = [gallery(fitted, "Wrong answers, surest first", wrong)]
+
+    cells = _confusion_matrix(fitted, reported.rows)
     pairs = sorted((pair for pair in cells if pair[0] != pair[1]), key=lambda p: -len(cells[p]))
-    rows: list[Row] = [
-        {
-            "label": names[label],
-            "taken_for": names[answer],
-            "rows": len(cells[label, answer]),
-            "share_of_class": split.rate(
-                held_out.predicted == answer, reported & (split.labels == label)
-            ),
-        }
-        for label, answer in pairs[:_COMMONEST]
-    ]
-    matrix, commonest = None, []
-    if len(names) <= MOST_CLASSES_IN_MATRIX:
-        sizes = np.bincount(split.labels[reported]).tolist()
-        filled = {
-            pair: MatrixCell(len(cells[pair]) / sizes[pair[0]], _cell_gallery(fitted, cells, *pair))
-            for pair in cells
-        }
-        matrix = ConfusionMatrix(names, filled)
+    table = out.add_table("confused", "The commonest mistakes, as a table")
+    for label, answer in pairs[:_COMMONEST]:
+        share = reported.where(split.labels == label).rate(fitted.held_out.predicted == answer)
+        count = len(cells[label, answer])
+        table.add(label=names[label], taken_for=names[answer], rows=count, share_of_class=share)
+    commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST_WITH_PHOTOS]]
+    out.finding = f"The commonest mistake is {commonest[0].title} ({counted(commonest[0].total)})."
+    if len(names) > MOST_CLASSES_IN_MATRIX:
+        out.closed_galleries = commonest
     else:
-        commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST_WITH_PHOTOS]]
-    label, answer = pairs[0]
-    return Section(
-        "mistakes",
-        "Its mistakes",
-        f"It got {len(wrong):,} of {photos} wrong. Click a count to see its photos.",
-        unfolded=True,
-        finding=(
-            f"The commonest mistake is {names[label]} taken for {names[answer]} "
-            f"({counted(len(cells[label, answer]))})."
-        ),
-        matrix=matrix,
-        closed_galleries=commonest,
-        galleries=[gallery(fitted, "Wrong answers, surest first", wrong)],
-        tables=[Table("confused", "The commonest mistakes, as a table", rows)],
-        next_steps=_look_at_worst_pair(names, cells, len(wrong)),
-    )
+        galleries = {pair: _cell_gallery(fitted, cells, *pair) for pair in cells}
+        out.matrix = ConfusionMatrix(names, np.bincount(reported.labels).tolist(), galleries)
+
+    both_ways = {(a, b): len(cells[a, b]) + len(cells.get((b, a), ())) for a, b in sorted(pairs)}
+    (first, second), photos = max(both_ways.items(), key=lambda item: item[1])
+    if len(names) > 2 and photos > 2:  # with two classes, every mistake is between them
+        reason = (
+            f"They are mixed up in {photos:,} photos, {percent(photos / len(wrong), 0)} of all "
+            "mistakes. Add photos that tell them apart, or make them one class."
+        )
+        out.advise(f"Look at {names[first]} and {names[second]}.", reason)
+    return out
 
 
 def wrong_answers(fitted: Fitted) -> Ints:
@@ -85,17 +75,3 @@ def _cell_gallery(fitted: Fitted, cells: Cells, label: int, answer: int) -> Gall
         title = f"{names[label]} answered rightly, least sure first"
         return gallery(fitted, title, rows, _RIGHT_ANSWERS_SHOWN)
     return gallery(fitted, f"{names[label]} taken for {names[answer]}", rows)
-
-
-def _look_at_worst_pair(names: list[str], cells: Cells, mistakes: int) -> list[NextStep]:
-    both_ways = {
-        (a, b): len(rows) + len(cells.get((b, a), ())) for (a, b), rows in cells.items() if a != b
-    }
-    (first, second), photos = max(both_ways.items(), key=lambda pair: pair[1])
-    if len(names) < 3 or photos < 3:  # with two classes, every mistake is between them
-        return []
-    reason = (
-        f"They are mixed up in {photos:,} photos, {percent(photos / mistakes, 0)} of all mistakes. "
-        "Add photos that tell them apart, or make them one class."
-    )
-    return [NextStep(f"Look at {names[first]} and {names[second]}.", reason)]

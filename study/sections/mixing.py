@@ -8,33 +8,29 @@ from lastlayer.analysis.arrays import Ints, Mask, take
 from lastlayer.analysis.calibration_rows import Source, possible_sources
 from lastlayer.analysis.data import Data
 from lastlayer.analysis.head_fitting import HeadKind
-from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.intervals import rate
 from lastlayer.analysis.probe import ProbeProblem
 from lastlayer.analysis.probe_tuning import TunedProbe
-from lastlayer.analysis.significance import PairedTest, Verdict, paired_tests
+from lastlayer.analysis.significance import Verdict, paired_tests
 from lastlayer.analysis.splitting import rank_within
 
 from ..fitted import Fitted
 from ..rows.names import as_toml
 from ..settings import FewShot
-from .document import NextStep, Row, Section, Table
+from .document import Section
 from .heads import tuned_probe
 from .subsets import plain_split
 from .words import briefly, paired_cells, points
 
 _SAMPLE_PENALTY = 0.05  # a large study's own is far too weak for a sample of it
-_HEADINGS = {
-    "shifted_photos_a_class": "Added a class",
-    "held_out_shifted_accuracy": "Right on the other half",
-    "home_test_accuracy": "Right on test photos",
-}
 
 
 class _Trial(NamedTuple):
-    shifted_photos_a_class: int
+    """Which of the held-out shifted rows, and of the test rows, a probe gets right."""
+
     photos_added: int
-    held_out_shifted_accuracy: Estimate | None
-    home_test_accuracy: Estimate | None
+    elsewhere: Mask
+    at_home: Mask
 
 
 def section(fitted: Fitted) -> Section | None:
@@ -43,50 +39,61 @@ def section(fitted: Fitted) -> Section | None:
     enough = Source.SHIFTED in possible_sources(fitted.head)
     if probe is None or not enough or not asked.shifted_shots:
         return None
-    trials, tests = study.memo(_mix_in, probe.data, tuned_probe(probe), *plain_split(study), asked)
-    if not tests:
+    data, (train, test) = probe.data, plain_split(study)
+    shifted = np.flatnonzero(data.shifted & ~data.train)
+    supply, scored = shifted[data.positions[shifted] < 0.5], shifted[data.positions[shifted] >= 0.5]
+    trials = study.memo(_mix_in, data, tuned_probe(probe), train, test, supply, scored, asked)
+    if len(trials) < 2:
         return None
-    without, most, test = trials[0], trials[-1], tests[-1]
-    rows: list[Row] = [without._asdict()]
-    rows += [one._asdict() | paired_cells(its) for one, its in zip(trials[1:], tests, strict=True)]
-    note = (
+    out = Section("mixing", "Training on photos from elsewhere")
+    table = out.add_table("mixing", "With and without them")
+    groups = data.groups[scored]
+    elsewhere = {shots: rate(one.elsewhere, groups) for shots, one in trials.items()}
+    at_home = {shots: rate(one.at_home, data.groups[test]) for shots, one in trials.items()}
+    tests = paired_tests([(trials[n].elsewhere, trials[0].elsewhere, groups) for n in trials if n])
+    for shots, paired in zip(trials, [None, *tests], strict=True):
+        table.add(
+            shifted_photos_a_class=shots,
+            photos_added=trials[shots].photos_added,
+            held_out_shifted_accuracy=elsewhere[shots],
+            home_test_accuracy=at_home[shots],
+            **(paired_cells(paired) if paired else {}),
+        )
+    most, verdict = max(trials), tests[-1].verdict
+    out.say(
+        f"Training on up to {most} of them a class takes a new last layer from "
+        f"{briefly(elsewhere[0])} to {briefly(elsewhere[most])} on the others, which "
+        f"{'may be' if verdict == Verdict.TIE else 'is not'} chance. On test photos it goes from "
+        f"{briefly(at_home[0])} to {briefly(at_home[most])}."
+    )
+    out.notes.append(
         "Half of the photos from elsewhere supply these, and the other half is scored. Each counts "
         f"as {asked.shifted_weight:g} training photos. Where they show only some classes, part of "
         "a gain is a tilt towards those, paid for on the rest."
     )
-    if probe.data.is_large:
-        note += " These layers learn from a sample of the training photos."
-    next_steps = []
-    if test.verdict == Verdict.ABOVE:
-        sources = study.cache.rows["source"][fitted.data.shifted].unique()
+    if data.is_large:
+        out.notes.append("These layers learn from a sample of the training photos.")
+    if verdict == Verdict.ABOVE:
+        sources = ", ".join(map(as_toml, study.cache.rows["source"][data.shifted].unique()))
         reason = (
-            f"Up to {most.shifted_photos_a_class} a class gained {points(test.difference)} on the "
-            f"rest. In a study file, set learn_from = [{', '.join(map(as_toml, sources))}] under "
-            "[roles]."
+            f"Up to {most} a class gained {points(tests[-1].difference)} on the rest. In a study "
+            f"file, set learn_from = [{sources}] under [roles]."
         )
-        next_steps.append(NextStep("Train on some of the photos from elsewhere.", reason))
-    return Section(
-        "mixing",
-        "Training on photos from elsewhere",
-        f"Training on up to {most.shifted_photos_a_class} of them a class takes a new last layer "
-        f"from {briefly(without.held_out_shifted_accuracy)} to "
-        f"{briefly(most.held_out_shifted_accuracy)} on the others, which "
-        f"{'may be' if test.verdict == Verdict.TIE else 'is not'} chance. On test photos it goes "
-        f"from {briefly(without.home_test_accuracy)} to {briefly(most.home_test_accuracy)}.",
-        tables=[Table("mixing", "With and without them", rows, headings=_HEADINGS)],
-        notes=[note],
-        next_steps=next_steps,
-    )
+        out.advise("Train on some of the photos from elsewhere.", reason)
+    return out
 
 
 def _mix_in(
-    data: Data, probe: TunedProbe, train: Ints, test: Ints, asked: FewShot
-) -> tuple[list[_Trial], list[PairedTest]]:
-    """The probe with no shifted photos, then more and more, each tested against the first."""
-    shifted = np.flatnonzero(data.shifted & ~data.train)
+    data: Data,
+    probe: TunedProbe,
+    train: Ints,
+    test: Ints,
+    supply: Ints,
+    scored: Ints,
+    asked: FewShot,
+) -> dict[int, _Trial]:
+    """By photos a class from `supply`: the probe with none of them, then more and more."""
     features, labels = data.training_set(np.intersect1d(data.probe_rows, train))
-    first_half = data.positions[shifted] < 0.5
-    supply, held_out = shifted[first_half], shifted[~first_half]
     supply = supply[np.isin(data.labels[supply], labels)]
     rank = rank_within(data.labels[supply], data.keys[supply])
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
@@ -107,17 +114,7 @@ def _mix_in(
         answers = head.logits(take(data.features, rows)).argmax(axis=1)
         return np.asarray(answers == data.labels[rows])
 
-    groups = data.groups[held_out]
-    elsewhere = {shots: right(head, held_out) for shots, head in heads.items()}
-    trials = [
-        _Trial(
-            shots,
-            int((rank < shots).sum()),
-            rate(elsewhere[shots], groups),
-            rate(right(head, test), data.groups[test]),
-        )
+    return {
+        shots: _Trial(int((rank < shots).sum()), right(head, scored), right(head, test))
         for shots, head in heads.items()
-    ]
-    return trials, paired_tests(
-        [(elsewhere[shots], elsewhere[0], groups) for shots in heads if shots]
-    )
+    }

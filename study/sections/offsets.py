@@ -11,10 +11,10 @@ from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted
 from ..settings import Scale
-from .document import Plot, Row, Section, Series, Table
+from .document import Plot, Section, Series
 from .galleries import gallery
-from .subsets import labelled_subsets, main_subset
-from .words import briefly, term
+from .subsets import Subsets
+from .words import briefly
 
 _CLOCK = re.compile(r"([01]?\d|2[0-3])[-_:]([0-5]\d)")
 # A hyphen straight after a letter joins words, as in grade-1. Anywhere else it is a minus sign.
@@ -49,49 +49,37 @@ def class_axis(classes: list[str], scale: Scale) -> Axis | None:
 def section(fitted: Fitted) -> Section | None:
     split = fitted.split
     axis = class_axis(split.classes, fitted.study.settings.scale)
-    if axis is None or not (masks := labelled_subsets(fitted.study)):
+    if axis is None or not (sets := Subsets(fitted.study)).labelled:
         return None
     answers, labels = axis.values[fitted.held_out.predicted], axis.values[split.labels]
     errors = signed_errors(answers, labels, axis.period)
     step = float(min(np.diff(np.unique(axis.values)), default=1.0))
-    rows: list[Row] = []
-    spikes: list[Row] = []
-    plots, warnings, examples = [], [], []
-    for subset, mask in masks.items():
-        rows.append(
-            {
-                "rows": term(subset),
-                "mean_absolute_error": split.mean(np.abs(errors), mask),
-                "median_absolute_error": float(np.median(np.abs(errors[mask]))),
-                "mean_signed_error": float(errors[mask].mean()),
-            }
+    out, examples = Section("offsets", "How far off"), []
+    table = out.add_table("offsets", "Errors", unfolded=True)
+    spikes = out.add_table("spikes", "Offsets that stand out", unfolded=True)
+    for subset in sets.labelled:
+        table.add(
+            rows=subset,
+            mean_absolute_error=subset.mean(np.abs(errors)),
+            median_absolute_error=float(np.median(np.abs(errors[subset.rows]))),
+            mean_signed_error=float(errors[subset.rows].mean()),
         )
-        offsets = count_offsets(errors[mask], step, axis.period)
-        shares = (offsets.counts / mask.sum()).tolist()
-        bars = Series("", offsets.values.tolist(), shares, style="bars")
+        offsets = count_offsets(errors[subset.rows], step, axis.period)
+        bars = Series(offsets.values.tolist(), (offsets.counts / len(subset)).tolist(), "bars")
         x_label = f"answer less label{axis.unit and ', in'}{axis.unit}"
-        title = f"Errors on {subset.photos}"
-        plots.append(Plot(title, [bars], x_label=x_label, y_label="share of photos"))
+        out.plots.append(Plot(f"Errors on {subset}", [bars], x_label, "share of photos"))
         for offset in offsets.values[offsets.spikes].tolist():
-            share = split.rate(np.isclose(errors, offset), mask)
-            spikes.append({"rows": term(subset), "offset": offset, "share": share})
-            examples += np.flatnonzero(mask & np.isclose(errors, offset))[:3].tolist()
-            warnings.append(
-                f"{briefly(share)} of {subset.photos} are off by exactly {offset:+g}{axis.unit}: a "
-                "spike that points to a fault in the labels or the photos, not to chance."
+            share = subset.rate(np.isclose(errors, offset))
+            spikes.add(rows=subset, offset=offset, share=share)
+            examples += subset.where(np.isclose(errors, offset)).rows[:3].tolist()
+            out.warnings.append(
+                f"{briefly(share)} of {subset} are off by exactly {offset:+g}{axis.unit}: a spike "
+                "that points to a fault in the labels or the photos, not to chance."
             )
-    main = main_subset(split)
-    return Section(
-        "offsets",
-        "How far off",
-        f"On {main.photos} an answer is {np.abs(errors[masks[main]]).mean():.3g}{axis.unit} off on "
-        f"average{', the short way round' if axis.period else ''}, and "
-        f"{'some' if spikes else 'no'} offsets stand out.",
-        plots=plots,
-        galleries=[gallery(fitted, "Photos with an offset that stands out", examples)],
-        tables=[
-            Table("offsets", "Errors", rows, plain=tuple(rows[0]), unfolded=True),
-            Table("spikes", "Offsets that stand out", spikes, plain=("offset",), unfolded=True),
-        ],
-        warnings=warnings,
+    out.say(
+        f"On {sets.main} an answer is {np.abs(errors[sets.main.rows]).mean():.3g}{axis.unit} off "
+        f"on average{', the short way round' if axis.period else ''}, and "
+        f"{'some' if spikes.rows else 'no'} offsets stand out."
     )
+    out.galleries = [gallery(fitted, "Photos with an offset that stands out", examples)]
+    return out

@@ -1,12 +1,13 @@
 """What the model promises, whether held-out photos bear it out, and whether it is good enough."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.calibration_rows import Source, possible_sources
 from lastlayer.analysis.conformal import rows_needed
 from lastlayer.analysis.intervals import Estimate, rate
@@ -14,22 +15,11 @@ from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER, rows_to_prove
 from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
 
 from ..fitted import Fitted
-from ..rows.split import Role
-from .commands import label_commands
-from .document import NextStep, Row, Section, Table
+from .commands import label_command
+from .document import Row, Section
 from .heads import HEAD_TITLES
-from .subsets import ENOUGH_PHOTOS, OUTSIDE, TEST, Subset, class_weights, each_source
-from .words import (
-    asked_percent,
-    briefly,
-    counted,
-    in_words,
-    joined,
-    listed,
-    percent,
-    photos_of,
-    term,
-)
+from .subsets import ENOUGH_PHOTOS, Subset, Subsets, photos_of
+from .words import asked_percent, briefly, counted, in_words, joined, listed, percent
 
 RESTS_ON = (
     "That holds for photos like these, of these classes: any other thing that the gate accepts "
@@ -40,6 +30,10 @@ _WHOLE_PHOTO = "It judges the whole photo, and misses small defects."
 _SLACK = 1.5
 # Worse than this is a warning, unless the study says what error it can live with.
 _POOR = 0.2
+_ABOUT = (
+    "A promise counts as broken when the whole 95% range is beyond it. Refusals and shortlists are "
+    f"promised on average over fits, so they may reach {_SLACK} times their limit."
+)
 
 
 class _Promise(NamedTuple):
@@ -65,67 +59,53 @@ class Shipping(NamedTuple):
 
 
 def section(fitted: Fitted) -> Section:
-    promises = _promises(fitted)
-    rows: list[Row] = [
-        {
-            "rows": term(one.subset),
-            "share_of": one.failure,
-            "at_most": one.limit,
-            "measured": one.measured,
-            "broken": one.broken,
-        }
-        for one in promises
-    ]
-    about = (
-        "A promise counts as broken when the whole 95% range is beyond it. Refusals and shortlists "
-        f"are promised on average over fits, so they may reach {_SLACK} times their limit."
-    )
-    warnings = [*broken_promises(fitted), *_poor_results(fitted)]
-    if fitted.source:
-        warnings += _too_few_photos(fitted, fitted.source)
-    return Section(
-        "promises",
-        "What it promises",
-        served_in_words(fitted),
-        tables=[Table("promises", "Promised and measured", rows, about=about, unfolded=True)],
-        warnings=warnings,
-        next_steps=_next_steps(fitted, promises, bool(warnings)),
-    )
-
-
-def _next_steps(fitted: Fitted, promises: list[_Promise], warned: bool) -> list[NextStep]:
+    out = Section("promises", "What it promises", served_in_words(fitted))
+    sets = Subsets(fitted.study)
     if fitted.source is None:
+        out.warnings = _poor_results(fitted, sets)
         reason = (
             f"A promise of at most 5% wrong takes {rows_to_prove(0.05)} or more labelled photos "
             "that were picked at random, and that it did not learn from."
         )
-        return [NextStep("Label some photos.", reason, label_commands(fitted.study))]
-    fails_elsewhere = any(one.broken and one.subset.role == Role.SHIFTED for one in promises)
+        out.advise("Label some photos.", reason, label_command(fitted.study))
+        return out
+    table = out.add_table("promises", "Promised and measured", about=_ABOUT, unfolded=True)
+    fails_elsewhere = False
+    for one in _promises(fitted, sets):
+        cells: Row = {"share_of": one.failure, "at_most": one.limit, "measured": one.measured}
+        table.add(rows=one.subset, **cells, broken=one.broken)
+        if one.broken:
+            fails_elsewhere |= one.subset not in (sets.test, sets.outside)
+            out.warnings.append(
+                f"A promise fails on {one.subset}: {in_words(one.measured)} of {one.failure}, "
+                f"against at most {asked_percent(round(one.limit, 3))}."
+            )
+    out.warnings += _poor_results(fitted, sets) + _too_few_photos(fitted, fitted.source)
     if fails_elsewhere and fitted.source != possible_sources(fitted.head)[-1]:
         reason = 'In a study file, set serve_from = "shifted". Expect fewer automatic answers.'
-        return [NextStep("Set the thresholds on the photos from elsewhere too.", reason)]
-    reason = "The audit command says which to check, and whether the error target holds there."
-    return [] if warned else [NextStep("Once it is in use, check some of its answers.", reason)]
+        out.advise("Set the thresholds on the photos from elsewhere too.", reason)
+    elif not out.warnings:
+        reason = "The audit command says which to check, and whether the error target holds there."
+        out.advise("Once it is in use, check some of its answers.", reason)
+    return out
 
 
 def shipping_verdict(fitted: Fitted) -> Shipping:
     """For a study without warnings."""
-    settings = fitted.study.settings
+    settings, sets = fitted.study.settings, Subsets(fitted.study)
     if fitted.source is None:
         reason = "No labelled photo could be held out, so it promises nothing and answers nothing."
         return Shipping("Only with a person checking every answer.", reason)
     if len(fitted.split.classes) == 1:
-        if (accepted := outside_accepted(fitted)) is None:
+        if (accepted := _outside_accepted(fitted, sets)) is None:
             return Shipping("Not known.", f"No outside photos show what it refuses. {_WHOLE_PHOTO}")
         answer = f"Yes, if you can live with {briefly(accepted)} of other things accepted."
         reason = f"It accepted {in_words(accepted)} of the outside photos. {_WHOLE_PHOTO}"
         return Shipping(answer, reason, ready=True)
-    if (worst := _worst_error(fitted)) is None:
+    if (worst := _worst_error(fitted, sets)) is None:
         return Shipping("Not known.", "Too few test photos were answered automatically to tell.")
     subset, wrong = worst
-    reason = (
-        f"On {subset.photos}, {in_words(wrong)} of its automatic answers were wrong. {RESTS_ON}"
-    )
+    reason = f"On {subset}, {in_words(wrong)} of its automatic answers were wrong. {RESTS_ON}"
     if (target := settings.confidence.max_error) is None:
         return Shipping(f"Yes, if you can live with {briefly(wrong)} wrong.", reason, ready=True)
     reason = f"It promises at most {asked_percent(target)} wrong. {reason}"
@@ -134,78 +114,55 @@ def shipping_verdict(fitted: Fitted) -> Shipping:
     return Shipping("Yes.", reason, ready=True)
 
 
-def _worst_error(fitted: Fitted) -> tuple[Subset, Estimate] | None:
+def _worst_error(fitted: Fitted, sets: Subsets) -> tuple[Subset, Estimate] | None:
     """Of the automatic answers, or of all if it has none, where that is highest."""
-    answered = fitted.held_out.automatic | (fitted.source is None)
-    errors = [
-        (subset, wrong)
-        for subset, rows in each_source(fitted.study).items()
-        if (wrong := fitted.split.rate(~fitted.held_out.correct, rows & answered))
-    ]
+    answered, wrong = fitted.held_out.automatic | (fitted.source is None), ~fitted.held_out.correct
+    rates = [(one, one.where(answered).rate(wrong)) for one in sets.each_source]
+    errors = [(subset, error) for subset, error in rates if error]
     return max(errors, key=lambda pair: pair[1].value, default=None)
 
 
-def broken_promises(fitted: Fitted) -> list[str]:
-    """A sentence for each promise that held-out photos show to fail. These are said first."""
-    return [
-        f"A promise fails on {one.subset.photos}: {in_words(one.measured)} of {one.failure}, "
-        f"against at most {asked_percent(round(one.limit, 3))}."
-        for one in _promises(fitted)
-        if one.broken
-    ]
-
-
-def _promises(fitted: Fitted) -> list[_Promise]:
-    if fitted.source is None:
-        return []
+def _promises(fitted: Fitted, sets: Subsets) -> Iterator[_Promise]:
     split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
     refusals = 1 - fitted.gate_thresholds.final_fit.common.level
     misses = 1 - fitted.set_thresholds.final_fit.common.level
-    wrong, max_outside, promises = ~held_out.correct, settings.gate.max_outside, []
-    for subset, rows in each_source(fitted.study).items():
-        kept = np.setdiff1d(np.flatnonzero(rows), fitted.head.strays.found)
-        share = partial(_share_in_use, fitted, subset, kept)
+    wrong, max_outside = ~held_out.correct, settings.gate.max_outside
+    kept = ~np.isin(split.all_rows, fitted.head.strays.found)
+    for subset in sets.each_source:
+        share = partial(_share_in_use, fitted, subset.where(kept), subset == sets.test)
         if target := settings.confidence.max_error:
             measured = share(wrong, held_out.automatic)
-            promises.append(_Promise(subset, "the automatic answers are wrong", target, measured))
+            yield _Promise(subset, "the automatic answers are wrong", target, measured)
         for name, limit in (fitted.classifier.max_missed or {}).items():
             measured = share(wrong & held_out.automatic, split.labels == split.classes.index(name))
             failure = f"the photos of {name} are answered automatically as another class"
-            promises.append(_Promise(subset, failure, limit, measured))
+            yield _Promise(subset, failure, limit, measured)
         if max_outside is None:
-            refused = share(~held_out.accepted, rows)
-            promises.append(_Promise(subset, "them are refused", refusals, refused, _SLACK))
-            if promises[-1].broken:  # a refused photo has no shortlist, so those fail with it
+            measured = share(~held_out.accepted, kept)
+            yield (refused := _Promise(subset, "them are refused", refusals, measured, _SLACK))
+            if refused.broken:  # a refused photo has no shortlist, so those fail with it
                 continue
         if len(split.classes) > 1:
-            missed = share(~held_out.covered, rows)
-            promises.append(
-                _Promise(subset, "the shortlists miss the class", misses, missed, _SLACK)
-            )
+            measured = share(~held_out.covered, kept)
+            yield _Promise(subset, "the shortlists miss the class", misses, measured, _SLACK)
     if max_outside is not None:
-        accepted = split.rate(held_out.accepted, split.has(Role.OUTSIDE))
-        promises.append(_Promise(OUTSIDE, "them are accepted", max_outside, accepted, _SLACK))
-    return promises
+        measured = sets.outside.rate(held_out.accepted)
+        yield _Promise(sets.outside, "them are accepted", max_outside, measured, _SLACK)
 
 
 def _share_in_use(
-    fitted: Fitted, subset: Subset, rows: Ints, failed: Mask, among: Mask
+    fitted: Fitted, subset: Subset, is_test: bool, failed: Mask, among: Mask
 ) -> Estimate | None:
     """Weighted to the study's `class_mix` wherever the thresholds are."""
-    data, kept = fitted.data, among[rows]
-    weights = data.weights(rows)
-    if subset == TEST and data.class_mix is not None:
-        labels = data.labels[rows]
-        weights = data.class_mix[labels] / np.bincount(labels)[labels]
-    rows = rows[kept]
-    return rate(failed[rows], data.groups[rows], None if weights is None else weights[kept])
+    mix, kept, weights = fitted.data.class_mix, among[subset.rows], None
+    if mix is not None and (is_test or fitted.data.calibration[subset.rows].all()):
+        weights = (mix[subset.labels] / np.bincount(subset.labels)[subset.labels])[kept]
+    return rate(failed[subset.rows][kept], subset.groups[kept], weights)
 
 
-def _poor_results(fitted: Fitted) -> list[str]:
-    split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
-    test, warnings = split.has(Role.TEST), []
-    counts = np.bincount(split.labels[test])
-    balanced = rate(held_out.correct[test], split.groups[test], class_weights(split, test))
+def _poor_results(fitted: Fitted, sets: Subsets) -> list[str]:
+    settings, counts, warnings = fitted.study.settings, np.bincount(sets.test.labels), []
+    balanced = sets.test.balanced_rate(fitted.held_out.correct)
     # Any guess has a balanced accuracy of one over the number of classes, however rare some are.
     if balanced and (classes := np.count_nonzero(counts)) > 1 and balanced.low <= 1 / classes:
         warnings.append(
@@ -213,14 +170,14 @@ def _poor_results(fitted: Fitted) -> list[str]:
             f"commonest class would be right for {percent(counts.max() / counts.sum())} of them."
         )
     budgeted = settings.budgets.keys() & {"test_accuracy", "shifted_accuracy", "automatic_error"}
-    worst = None if budgeted or settings.confidence.max_error else _worst_error(fitted)
+    worst = None if budgeted or settings.confidence.max_error else _worst_error(fitted, sets)
     if worst and worst[1].value > _POOR:
         warnings.append(
-            f"On {worst[0].photos}, {briefly(worst[1])} of its answers are wrong. Set --max-error, "
+            f"On {worst[0]}, {briefly(worst[1])} of its answers are wrong. Set --max-error, "
             "and the unsure ones go to a person."
         )
     limited = settings.gate.max_outside or "outside_accepted" in settings.budgets
-    if not limited and (accepted := outside_accepted(fitted)) and accepted.value > _POOR:
+    if not limited and (accepted := _outside_accepted(fitted, sets)) and accepted.value > _POOR:
         warnings.append(
             f"It accepts {briefly(accepted)} of the outside photos, and names one of its classes "
             "for each of those."
@@ -228,10 +185,10 @@ def _poor_results(fitted: Fitted) -> list[str]:
     return warnings
 
 
-def outside_accepted(fitted: Fitted) -> Estimate | None:
+def _outside_accepted(fitted: Fitted, sets: Subsets) -> Estimate | None:
     """None without a gate, or with too few outside photos to speak of."""
-    accepted = fitted.split.rate(fitted.held_out.accepted, fitted.split.has(Role.OUTSIDE))
-    return accepted if fitted.source and accepted and accepted.n >= ENOUGH_PHOTOS else None
+    enough = fitted.source and len(sets.outside) >= ENOUGH_PHOTOS
+    return sets.outside.rate(fitted.held_out.accepted) if enough else None
 
 
 def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:

@@ -1,7 +1,5 @@
 """What each photo was used for, and how the splits were made."""
 
-from typing import NamedTuple
-
 import pandas as pd
 
 from lastlayer.analysis.arrays import rows_by_value
@@ -12,9 +10,10 @@ from ..rows.photo_names import label_names
 from ..rows.split import Role
 from ..rows.study import Study
 from .copies import copy_clusters
-from .document import Row, Section, Table
+from .document import Row, Section
 from .privacy import public_recipe
-from .words import asked_percent, counted, joined, listed, photos_of
+from .subsets import photos_of
+from .words import asked_percent, counted, joined, listed
 
 _MANY_LEAKS = 0.05  # a few copies are routine; many mean that the split itself is unsound
 _MEANINGS = {
@@ -31,59 +30,43 @@ _MEANINGS = {
 }
 
 
-class _Count(NamedTuple):
-    source: str
-    role: Role
-    rows: int
-    classes: int
-
-
 def section(fitted: Fitted) -> Section:
-    study = fitted.study
-    cache, notes = study.cache, role_notes(study)
+    study, cache = fitted.study, fitted.study.cache
+    out = Section("rows", "How the photos were used", notes=role_notes(study))
+    out.say(
+        f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
+        f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
+        f"{len(study.split.classes):,} classes are those of {study.notes.home}."
+    )
+    out.add_table("roles", "What each photo is for", _counts(study), unfolded=True)
+    out.warnings = _warnings(study)
     if len(cache.skipped):
         absent = int((cache.skipped["reason"] == "absent").sum())
-        notes.append(
+        out.notes.append(
             f"Listed but not in the cache: {absent:,} absent and {len(cache.skipped) - absent:,} "
             "unreadable photos, named in tables/skipped.csv."
         )
-    rows: list[Row] = [
-        one._asdict() | {"role": one.role.word, "meaning": _MEANINGS[one.role]}
-        for one in _counts(study)
-    ]
-    return Section(
-        "rows",
-        "How the photos were used",
-        f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
-        f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
-        f"{len(study.split.classes):,} classes are those of {study.notes.home}.",
-        tables=[Table("roles", "What each photo is for", rows, unfolded=True)],
-        notes=notes,
-        warnings=_warnings(study),
-    )
+    return out
 
 
-def _counts(study: Study) -> list[_Count]:
+def _counts(study: Study) -> list[Row]:
     sources, names = pd.factorize(study.cache.rows["source"], sort=True)
     roles, labels = study.split.roles, label_names(study.cache.rows, study.split)
     return [
-        _Count(
-            source=str(names[sources[rows[0]]]),
-            role=Role(roles[rows[0]]),
-            rows=len(rows),
-            classes=len(set(labels[rows].tolist()) - {""}),
-        )
+        {
+            "source": str(names[sources[rows[0]]]),
+            "role": Role(roles[rows[0]]).word,
+            "rows": len(rows),
+            "classes": len(set(labels[rows].tolist()) - {""}),
+            "meaning": _MEANINGS[roles[rows[0]]],
+        }
         for rows in rows_by_value(roles * len(names) + sources)
     ]
 
 
 def roles_in_words(study: Study) -> str:
-    lines = [
-        f"{one.role.word:<11}{one.rows:>10,} photos {one.classes:>5,} classes  {one.source} "
-        f"({_MEANINGS[one.role]})"
-        for one in _counts(study)
-    ]
-    return "\n  ".join(["Roles:", *lines, *role_notes(study)])
+    line = "{role:<11}{rows:>10,} photos {classes:>5,} classes  {source} ({meaning})"
+    return "\n  ".join(["Roles:", *map(line.format_map, _counts(study)), *role_notes(study)])
 
 
 def role_notes(study: Study) -> list[str]:

@@ -9,17 +9,9 @@ from lastlayer.analysis.intervals import Estimate, difference, effective_rows, r
 from lastlayer.analysis.significance import ALPHA, fisher_exact, holm
 
 from ..fitted import Fitted
-from ..rows.split import Role
-from .document import Plot, Row, Section, Table, Term, series
-from .subsets import (
-    SHIFTED,
-    TEST,
-    class_weights,
-    each_source,
-    labelled_subsets,
-    tests_of_same_classes,
-)
-from .words import briefly, counted, points, term
+from .document import Plot, Section, Series, Term
+from .subsets import Subset, Subsets
+from .words import briefly, counted, points
 
 _LARGE_GAP = 0.1
 
@@ -31,60 +23,49 @@ class SourceGap(NamedTuple):
     p_value: float
 
 
-def source_gap(fitted: Fitted, shifted: Mask) -> SourceGap:
+def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
     """Test rows are weighted to the class mix of `shifted`. The gap is on the classes of both."""
-    split, correct = fitted.split, fitted.held_out.correct
-    home = tests_of_same_classes(split, shifted)
-    away, counts = shifted & np.isin(split.labels, split.labels[home]), []
+    home, away = test.in_classes_of(shifted), shifted.in_classes_of(test)
+    weights = np.bincount(away.labels)[home.labels] / np.bincount(home.labels)[home.labels]
     sides = [
-        (1.0 * correct[home], split.groups[home], class_weights(split, home, away)),
-        (1.0 * correct[away], split.groups[away], None),
+        (1.0 * correct[home.rows], home.groups, weights),
+        (1.0 * correct[away.rows], away.groups, None),
     ]
     at_home, there = estimates = [rate(*side) for side in sides]
+    counts = []
     for side, one in zip(sides, estimates, strict=True):
         n = round(effective_rows(*side)) if one else 0
         counts += [round(one.value * n) if one else 0, n]
     gap = difference(at_home, there)
-    return SourceGap(at_home, split.rate(correct, shifted), gap, fisher_exact(*counts))
+    return SourceGap(at_home, shifted.rate(correct), gap, fisher_exact(*counts))
 
 
 def section(fitted: Fitted) -> Section | None:
-    masks = labelled_subsets(fitted.study)
-    gaps = {subset: source_gap(fitted, mask) for subset, mask in masks.items() if subset != TEST}
-    if not gaps:
+    sets, correct = Subsets(fitted.study), fitted.held_out.correct
+    if not sets.shifted:
         return None
-    on_test = fitted.split.rate(fitted.held_out.correct, fitted.split.has(Role.TEST))
-    rows: list[Row] = [{"rows": Term("home test, all classes", "test photos"), "accuracy": on_test}]
+    out, on_test = Section("sources", "Photos from elsewhere"), sets.test.rate(correct)
+    table = out.add_table("sources", "Source by source (Fisher's exact test)")
+    table.add(rows=Term("home test, all classes", "test photos"), accuracy=on_test)
+    gaps = {one: source_gap(correct, sets.test, one) for one in sets.labelled if one != sets.test}
     adjusted = holm([one.p_value for one in gaps.values()]).tolist()
-    may_warn, warnings = each_source(fitted.study), []
-    for (subset, one), p_value in zip(gaps.items(), adjusted, strict=True):
-        same_mix = Term(
-            f"home test, classes shared with {subset.key}",
-            f"test photos, in the class mix of the {subset.photos}",
-        )
-        tested: Row = {"gap": one.gap, "p_value": one.p_value, "holm_p_value": p_value}
-        rows.append({"rows": same_mix, "accuracy": one.at_home})
-        rows.append({"rows": term(subset), "accuracy": one.accuracy, **tested})
-        if subset in may_warn and one.gap and one.gap.value > _LARGE_GAP and p_value < ALPHA:
-            warnings.append(
-                f"Accuracy drops by {points(one.gap.value)} on {subset.photos}, to "
-                f"{briefly(one.accuracy)}. Expect that figure on photos like those."
+    for subset, holm_p in zip(gaps, adjusted, strict=True):
+        at_home, accuracy, gap, p_value = gaps[subset]
+        key, shown = "home test, classes shared with", "test photos, in the class mix of the"
+        table.add(rows=Term(f"{key} {subset.key}", f"{shown} {subset}"), accuracy=at_home)
+        table.add(rows=subset, accuracy=accuracy, gap=gap, p_value=p_value, holm_p_value=holm_p)
+        if subset in sets.each_source and gap and gap.value > _LARGE_GAP and holm_p < ALPHA:
+            out.warnings.append(
+                f"Accuracy drops by {points(gap.value)} on {subset}, to {briefly(accuracy)}. "
+                "Expect that figure on photos like those."
             )
-    pooled, photos = gaps[SHIFTED], counted(int(masks[SHIFTED].sum()))
-    sentence = f"It is right for {briefly(pooled.accuracy)} of the {photos} from elsewhere"
+    pooled, photos, against = gaps[sets.shifted], counted(len(sets.shifted)), ""
     if gap := pooled.gap:
-        sentence += (
+        against = (
             f", and for {briefly(pooled.at_home)} of test photos in the same mix of classes: a "
             f"{'drop' if gap.value >= 0 else 'rise'} of {points(abs(gap.value))}"
         )
-    drawn = series("", range(3), [on_test, pooled.at_home, pooled.accuracy], "points")
-    overall = Plot("Accuracy", [drawn], ticks=["test", "test, same mix", "elsewhere"])
-    caption = "Source by source (Fisher's exact test)"
-    return Section(
-        "sources",
-        "Photos from elsewhere",
-        f"{sentence}.",
-        plots=[overall],
-        tables=[Table("sources", caption, rows, headings={"gap": "Drop"})],
-        warnings=warnings,
-    )
+    out.say(f"It is right for {briefly(pooled.accuracy)} of the {photos} from elsewhere{against}.")
+    dots = Series(range(3), [on_test, pooled.at_home, pooled.accuracy], "points")
+    out.plots = [Plot("Accuracy", [dots], ticks=["test", "test, same mix", "elsewhere"])]
+    return out

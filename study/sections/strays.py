@@ -1,7 +1,7 @@
 """Photos in the classes' folders that seem to show none of the classes."""
 
 from ..fitted import Fitted
-from .document import NextStep, Section, Table
+from .document import Section
 from .galleries import gallery, photo_rows
 from .words import counted
 
@@ -17,13 +17,9 @@ def section(fitted: Fitted) -> Section | None:
         f"Among the labelled photos, {counted(len(strays), 'seems', 'seem')} to show none of the "
         "classes. Such strays set no threshold, and the promises hold only for the rest."
     )
+    out = Section("strays", "Stray photos", sentence, warnings=[sentence])
+    out.galleries = [gallery(fitted, "Least like any class first", strays, _MOST_SHOWN)]
+    out.add_table("strays", "The same, as a table", photo_rows(fitted.study, strays))
     reason = "Leave out those that do not belong. If they do, add more photos like them."
-    return Section(
-        "strays",
-        "Stray photos",
-        sentence,
-        galleries=[gallery(fitted, "Least like any class first", strays, _MOST_SHOWN)],
-        tables=[Table("strays", "The same, as a table", photo_rows(fitted.study, strays))],
-        warnings=[sentence],
-        next_steps=[NextStep(f"Look at {counted(len(strays), 'stray photo')}.", reason)],
-    )
+    out.advise(f"Look at {counted(len(strays), 'stray photo')}.", reason)
+    return out

@@ -1,16 +1,25 @@
 """The sets of rows that figures are given for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
 from lastlayer.analysis.arrays import Floats, Ints, Mask
+from lastlayer.analysis.calibration import CalibrationError, calibration_error
+from lastlayer.analysis.calibration_rows import Source
+from lastlayer.analysis.held_out import Outcomes, Predictions
+from lastlayer.analysis.intervals import Estimate, rate
+from lastlayer.analysis.significance import PairedTest, paired_tests
 
-from ..rows.split import Role, Split
+from ..rows.split import Role
 from ..rows.study import Study
+from .document import Term
 
+Key = TypeVar("Key")
 MAX_TEST_ROWS = 20_000
 SMALL_BOX = 0.1
 # A figure from fewer photos than this stays in the tables, and leads no sentence or warning.
@@ -22,90 +31,116 @@ _PHOTOS = {
 }
 
 
-class Subset(NamedTuple):
-    """A role's rows: all, those of one `source`, or those whose subject is `small`."""
+def photos_of(which: Role | Source) -> Term:
+    role = Role[which.name]
+    return Term(role.word, _PHOTOS.get(role, f"{role.word} photos"))
 
-    role: Role
-    source: str | None = None
-    small: bool = False
+
+@dataclass(frozen=True)
+class Subset(Term):
+    """Some `rows` of a study. In a table or a sentence it stands for their name.
+
+    Its methods take arrays that go row for row with the whole study.
+    """
+
+    study: Study = field(compare=False, repr=False)
+    rows: Ints = field(compare=False)
+
+    @staticmethod
+    def of(study: Study, role: Role, *more: Role) -> "Subset":
+        name = photos_of(role)
+        return Subset(name.key, name.shown, study, study.split.rows(role, *more))
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @property
-    def key(self) -> str:
-        """Its name in results.json and the CSV files."""
-        role = "small" if self.small else self.role.word
-        return role if self.source is None else f"{role}: {self.source}"
+    def labels(self) -> Ints:
+        return self.study.split.labels[self.rows]
 
     @property
-    def photos(self) -> str:
-        """Its name in a sentence."""
-        if self.small:
-            return "test photos with a small subject"
-        if self.source is not None:
-            return f"photos from {self.source}"
-        return _PHOTOS.get(self.role, f"{self.role.word} photos")
+    def groups(self) -> Ints:
+        return self.study.split.groups[self.rows]
+
+    def where(self, mask: Mask) -> "Subset":
+        return replace(self, rows=self.rows[mask[self.rows]])
+
+    def in_classes_of(self, other: "Subset") -> "Subset":
+        return replace(self, rows=self.rows[np.isin(self.labels, other.labels)])
+
+    def by_source(self) -> dict[str, "Subset"]:
+        numbers, names = pd.factorize(self.study.cache.rows["source"].iloc[self.rows])
+        parts = {name: self.rows[numbers == number] for number, name in enumerate(names)}
+        return {
+            name: Subset(f"{self.key}: {name}", f"photos from {name}", self.study, rows)
+            for name, rows in parts.items()
+        }
+
+    def rate(self, outcomes: Mask) -> Estimate | None:
+        return rate(outcomes[self.rows], self.groups)
+
+    def balanced_rate(self, outcomes: Mask) -> Estimate | None:
+        """With every class counting equally."""
+        return rate(outcomes[self.rows], self.groups, 1 / np.bincount(self.labels)[self.labels])
+
+    def mean(self, values: Floats) -> Estimate | None:
+        return self.study.split.mean(values, self.rows)
+
+    def calibration_error(self, answers: Predictions | Outcomes) -> CalibrationError | None:
+        confidence, correct = answers.confidence[self.rows], answers.correct[self.rows]
+        bins = self.study.settings.confidence.bins
+        return calibration_error(confidence, correct, bins, self.groups)
+
+    def paired_tests(self, pairs: Mapping[Key, tuple[Mask, Mask]]) -> dict[Key, PairedTest]:
+        """One family of tests, each of two models' outcomes. Without rows there are none."""
+        given = [(a[self.rows], b[self.rows], self.groups) for a, b in pairs.values()]
+        return dict(zip(pairs, paired_tests(given), strict=True)) if self else {}
 
 
-TEST, SHIFTED, OUTSIDE = Subset(Role.TEST), Subset(Role.SHIFTED), Subset(Role.OUTSIDE)
-UNSEEN, UNLABELLED = Subset(Role.UNSEEN), Subset(Role.UNLABELLED)
-SMALL = Subset(Role.TEST, small=True)
+class Subsets:
+    """A study's subsets by role, any of which may be empty, and lists of those that are not.
+
+    labelled: those whose accuracy is reported. Several shifted sources also come one by one.
+    gated: those whose acceptance is reported.
+    each_source: the test rows and each shifted source, where they are enough for a warning.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self.test = Subset.of(study, Role.TEST)
+        self.shifted = Subset.of(study, Role.SHIFTED)
+        self.outside = Subset.of(study, Role.OUTSIDE)
+        self.unseen = Subset.of(study, Role.UNSEEN)
+        self.unlabelled = Subset.of(study, Role.UNLABELLED)
+        small = self.test.where(study.cache.rows["box_fraction"].to_numpy() < SMALL_BOX)
+        self.small = replace(small, key="small", shown="test photos with a small subject")
+        self.main = main_subset(self.test, self.shifted)
+
+        sources = list(self.shifted.by_source().values())
+        elsewhere = [self.shifted, *sources] if len(sources) > 1 else [self.shifted]
+        unknown = self.outside, self.unseen, self.unlabelled
+        self.labelled = [one for one in (self.test, *elsewhere) if one]
+        self.gated = [one for one in (self.test, self.small, *elsewhere, *unknown) if one]
+        apart = self.test, *(sources if len(sources) > 1 else [self.shifted])
+        self.each_source = [one for one in apart if len(one) >= ENOUGH_PHOTOS]
 
 
-def gate_subsets(study: Study) -> dict[Subset, Mask]:
-    """The sets whose acceptance is reported. Several shifted sources also come one by one."""
-    split, rows = study.split, study.cache.rows
-    masks = {TEST: split.has(Role.TEST)}
-    masks[SMALL] = masks[TEST] & (rows["box_fraction"] < SMALL_BOX).to_numpy()
-    masks[SHIFTED] = split.has(Role.SHIFTED)
-    sources = rows["source"][masks[SHIFTED]].unique()
-    for name in sources if len(sources) > 1 else ():
-        masks[Subset(Role.SHIFTED, name)] = masks[SHIFTED] & (rows["source"] == name).to_numpy()
-    masks |= {one: split.has(one.role) for one in (OUTSIDE, UNSEEN, UNLABELLED)}
-    return {one: mask for one, mask in masks.items() if mask.any()}
+def main_subset(test: Subset, shifted: Subset) -> Subset:
+    """The one that sentences speak of. A data set's own test can flatter, so shifted rows lead."""
+    return shifted if len(shifted) >= (ENOUGH_PHOTOS if test else 1) else test
 
 
-def labelled_subsets(study: Study) -> dict[Subset, Mask]:
-    """The sets whose accuracy is reported."""
-    masks = gate_subsets(study).items()
-    return {one: mask for one, mask in masks if one == TEST or one.role == Role.SHIFTED}
-
-
-def each_source(study: Study) -> dict[Subset, Mask]:
-    """The test rows and each shifted source, where they are enough for a warning."""
-    masks = labelled_subsets(study)
-    if any(subset.source for subset in masks):
-        del masks[SHIFTED]
-    return {subset: mask for subset, mask in masks.items() if mask.sum() >= ENOUGH_PHOTOS}
-
-
-def main_subset(split: Split) -> Subset:
-    """The set that sentences speak of. A data set's own test can flatter, so shifted rows lead."""
-    enough = ENOUGH_PHOTOS if split.has(Role.TEST).any() else 1
-    return SHIFTED if split.has(Role.SHIFTED).sum() >= enough else TEST
-
-
-def sample_of_each(study: Study, roles: Sequence[Role], most: int) -> Mask:
+def sample_of_each(study: Study, roles: list[Role], most: int) -> Mask:
     """At most `most` rows of each role."""
-    samples = [study.data.sample(study.split.rows(role), most) for role in roles]
-    return np.isin(study.split.all_rows, np.concatenate(samples))
+    sample = np.zeros(len(study.data), bool)
+    for role in roles:
+        sample[study.data.sample(study.split.rows(role), most)] = True
+    return sample
 
 
 def plain_split(study: Study) -> tuple[Ints, Ints]:
     """Training rows, and a bounded sample of other rows to test on."""
     train, test = study.split.plain_split()
     return train[study.data.train[train]], study.data.sample(test, MAX_TEST_ROWS)
-
-
-def tests_of_same_classes(split: Split, shifted: Mask) -> Mask:
-    return split.has(Role.TEST) & np.isin(split.labels, split.labels[shifted])
-
-
-def class_weights(split: Split, rows: Mask, like: Mask | None = None) -> Floats:
-    """Weights for `rows` that give each class an equal total, or its share of the rows `like`."""
-    labels, classes = split.labels[rows], len(split.classes)
-    wanted = (
-        np.ones(classes) if like is None else np.bincount(split.labels[like], minlength=classes)
-    )
-    return wanted[labels] / np.bincount(labels, minlength=classes)[labels]
 
 
 def binned(values: Floats, edges: list[float]) -> dict[tuple[float, float], Mask]:

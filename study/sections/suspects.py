@@ -10,8 +10,9 @@ from lastlayer.analysis.suspects import fit_label_noise
 from ..fitted import Fitted
 from ..rows.split import Role
 from .corrections import lines_in_force
-from .document import NextStep, Row, Section, Table
+from .document import Section
 from .galleries import gallery, photo_rows
+from .subsets import Subset
 from .words import counted, listed
 
 _MOST_SHOWN = 300
@@ -31,58 +32,44 @@ def section(fitted: Fitted) -> Section | None:
     order = np.argsort(-chance, kind="stable")
     order = order[(chance[order] > 0.5) & ~np.isin(disputed[order], list(lines_in_force(study)))]
     suspects = disputed[order].tolist()
-    notes = [
-        "Each is judged by a model that did not learn from that photo, and by how often labels "
-        "here seem wrong. A hard photo can be suspect too: look before relabelling."
-    ]
+    out = Section("labels", "Suspect labels", f"None of {len(checked):,} labels looks wrong.")
+    if suspects:
+        out.sentence = (
+            f"Of {len(checked):,} labels, {len(suspects):,} seem likelier wrong than right."
+        )
+        out.galleries = [gallery(fitted, "Least believable first", suspects, _MOST_SHOWN)]
+        table = out.add_table("suspects", "The suspect labels, as a table")
+        table.rows = photo_rows(study, suspects)
+        for cells, row, wrong in zip(table.rows, suspects, chance[order].tolist(), strict=True):
+            cells["label"] = split.classes[split.labels[row]]
+            cells["looks_like"] = split.classes[held_out.predicted[row]]
+            cells["probability_of_label"] = float(held_out.label_probability[row])
+            cells["chance_wrong"] = wrong
+        out.notes.append(
+            "Each is judged by a model that did not learn from that photo, and by how often labels "
+            "here seem wrong. A hard photo can be suspect too: look before relabelling."
+        )
+        reason = "The model is sure of another class. Look at each, and correct it in report.html."
+        out.advise(f"Check {counted(len(suspects), 'suspect label')}.", reason)
     if split.training_seen:
-        notes.append(
+        out.notes.append(
             "Your model has probably learnt its training labels, wrong ones too; a cache from a "
             "pretrained backbone would check those."
         )
     if harder:
-        notes.append(
+        out.notes.append(
             f"The labels of {listed(harder)} are not checked: the model does worse there, and "
             "other photos would explain that as well as wrong labels."
         )
-    if not suspects:
-        sentence = f"None of {len(checked):,} labels looks wrong."
-        return Section("labels", "Suspect labels", sentence, notes=notes[1:])
-    rows: list[Row] = [
-        {
-            **photo,
-            "label": split.classes[split.labels[row]],
-            "looks_like": split.classes[held_out.predicted[row]],
-            "probability_of_label": float(held_out.label_probability[row]),
-            "chance_wrong": float(wrong),
-        }
-        for row, photo, wrong in zip(
-            suspects, photo_rows(study, suspects), chance[order], strict=True
-        )
-    ]
-    reason = "The model is sure of another class. Look at each, and correct it in report.html."
-    return Section(
-        "labels",
-        "Suspect labels",
-        f"Of {len(checked):,} labels, {len(suspects):,} seem likelier wrong than right.",
-        galleries=[gallery(fitted, "Least believable first", suspects, _MOST_SHOWN)],
-        tables=[Table("suspects", "The suspect labels, as a table", rows)],
-        notes=notes,
-        next_steps=[NextStep(f"Check {counted(len(suspects), 'suspect label')}.", reason)],
-    )
+    return out
 
 
 def _harder_sources(fitted: Fitted, usable: Mask) -> list[str]:
     """The later sources on which the model is clearly less accurate than at home."""
-    split, sources = fitted.split, fitted.study.cache.rows["source"]
-    later = usable & split.has(Role.SHIFTED)
-    if (home := split.rate(fitted.held_out.correct, usable & split.has(Role.TEST))) is None:
-        return []
-    rates = {
-        str(name): split.rate(fitted.held_out.correct, later & (sources == name).to_numpy())
-        for name in sources[later].unique()
-    }
-    return [name for name, one in rates.items() if one and one.high < home.low]
+    home = Subset.of(fitted.study, Role.TEST).where(usable).rate(fitted.held_out.correct)
+    later = Subset.of(fitted.study, Role.SHIFTED).where(usable).by_source()
+    rates = {name: subset.rate(fitted.held_out.correct) for name, subset in later.items()}
+    return [name for name, one in rates.items() if home and one and one.high < home.low]
 
 
 def _chance_wrong(head: Head, checked: Ints, disputed: Ints) -> Floats:

@@ -8,7 +8,7 @@ from lastlayer.analysis.conformal import rows_needed
 from ..fitted import Fitted
 from ..rows.names import as_toml
 from ..rows.split import Role
-from .document import NextStep, Section
+from .document import Section
 from .words import asked_percent, briefly, counted, listed
 
 _MOST_NAMED = 30
@@ -35,15 +35,9 @@ def section(fitted: Fitted) -> Section | None:
     if not warnings:
         return None
     sentence = "The promises hold on average over the classes, and some classes fare worse."
-    step = NextStep("Add photos of the classes at risk.", "The warnings name them.")
-    return Section(
-        "weak_classes",
-        "Classes at risk",
-        sentence,
-        notes=warnings,
-        warnings=warnings,
-        next_steps=[step],
-    )
+    out = Section("weak_classes", "Classes at risk", sentence, notes=warnings, warnings=warnings)
+    out.advise("Add photos of the classes at risk.", "The warnings name them.")
+    return out
 
 
 def _often_wrong(fitted: Fitted) -> list[str]:
@@ -93,18 +87,13 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
     split, settings = fitted.split, fitted.study.settings
     level = max(settings.gate.accept, settings.confidence.coverage)
     rows, needed = np.flatnonzero(fitted.data.calibration), rows_needed(level)
-    counts = np.bincount(split.labels[rows], minlength=len(split.classes))
-    sizes = np.bincount(
-        split.labels[rows], fitted.data.group_sizes(rows, by_class=True), len(counts)
-    )
-    independent = counts**2 / np.maximum(sizes, 1)
+    labels, classes = split.labels[rows], len(split.classes)
+    sizes = np.bincount(labels, fitted.data.group_sizes(rows, by_class=True), classes)
+    independent = np.bincount(labels, minlength=classes) ** 2 / np.maximum(sizes, 1)
     named = independent < needed
     if only_at_risk:
-        at_risk = independent < independent.max() / 3
-        at_risk[[*fitted.set_thresholds.final_fit.own, *fitted.gate_thresholds.final_fit.own]] = (
-            True
-        )
-        named &= at_risk
+        failed = [*fitted.set_thresholds.final_fit.own, *fitted.gate_thresholds.final_fit.own]
+        named &= (independent < independent.max() / 3) | np.isin(range(classes), failed)
     if not (names := [split.classes[label] for label in np.flatnonzero(named)]):
         return []
     return [

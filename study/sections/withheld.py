@@ -12,7 +12,7 @@ from lastlayer.analysis.intervals import rate
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .document import Row, Section, Table
+from .document import Section
 from .words import briefly, in_words
 
 _TURNS = 3
@@ -41,28 +41,22 @@ def section(fitted: Fitted) -> Section | None:
             sure[absent] = eligible & (answers.confidence >= cutoff.value)
     classes = split.labels[rows]  # as the groups: the next stranger will be of another class
     rates = {target: rate(sure, classes) for target, sure in [(None, accepted), *automatic.items()]}
-    table: list[Row] = [
-        {"max_error": at, "answered_automatically": one} for at, one in rates.items()
-    ]
-    sentence = (
+    out = Section("withheld", "Classes that it lacks")
+    out.say(
         f"Expect it to accept {in_words(rates[None])} of photos of a similar class that it lacks, "
         f"and to answer {briefly(rates[fitted.study.settings.confidence.max_error])} "
         "automatically, all of those wrongly."
     )
-    note = (
+    out.printed = [out.sentence]
+    out.finding = f"Of a similar class that it lacks, expect it to accept {briefly(rates[None])}."
+    caption = "Photos of a withheld class, without and with a target"
+    table = out.add_table("withheld_classes", caption)
+    table.rows = [{"max_error": at, "answered_automatically": one} for at, one in rates.items()]
+    out.notes.append(
         f"The model was fitted again without a third of the {len(split.classes)} classes, each "
         "third in turn, and shown their photos. Unrelated pictures are far easier to refuse."
     )
-    caption = "Photos of a withheld class, without and with a target"
-    return Section(
-        "withheld",
-        "Classes that it lacks",
-        sentence,
-        finding=f"Of a similar class that it lacks, expect it to accept {briefly(rates[None])}.",
-        tables=[Table("withheld_classes", caption, table)],
-        notes=[note],
-        printed=[sentence],
-    )
+    return out
 
 
 def _refit(fitted: Fitted, rest: Data, kept: Ints) -> Classifier | None:

@@ -1,15 +1,10 @@
 """Figures as words and as table cells."""
 
-from collections.abc import Iterable
-
 from lastlayer.analysis.calibration import CalibrationError
-from lastlayer.analysis.calibration_rows import Source
 from lastlayer.analysis.intervals import Estimate
 from lastlayer.analysis.significance import PairedTest, Verdict
 
-from ..rows.split import Role
 from .document import Row, Term
-from .subsets import Subset
 
 
 def percent(value: float, digits: int = 1) -> str:
@@ -72,25 +67,6 @@ def marked(key: str, shown: str, served: bool) -> Term:
     return Term(f"{key} (served)", f"{shown} (served)") if served else Term(key, shown)
 
 
-def _subset(which: Subset | Role | Source) -> Subset:
-    return which if isinstance(which, Subset) else Subset(Role[which.name])
-
-
-def photos_of(which: Role | Source) -> str:
-    return _subset(which).photos
-
-
-def term(which: Subset | Role | Source) -> Term:
-    return Term(_subset(which).key, _subset(which).photos)
-
-
-def verdict_word(test: PairedTest, above: str, below: str) -> str:
-    return {Verdict.ABOVE: above, Verdict.TIE: "tie", Verdict.BELOW: below}[test.verdict]
-
-
 def paired_cells(test: PairedTest, above: str = "better", below: str = "worse") -> Row:
-    return test._asdict() | {"verdict": verdict_word(test, above, below)}
-
-
-def count_significant(tests: Iterable[PairedTest]) -> int:
-    return sum(test.verdict != Verdict.TIE for test in tests)
+    words = {Verdict.ABOVE: above, Verdict.TIE: "tie", Verdict.BELOW: below}
+    return test._asdict() | {"verdict": words[test.verdict]}

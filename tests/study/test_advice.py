@@ -53,7 +53,7 @@ def test_the_confusion_matrix_is_scikit_learns():
     fitted = fit(*clusters(5, 30, noise=2))
     section, counts = mistakes.section(fitted), np.zeros((5, 5))
     for pair, cell in section.matrix.cells.items():
-        counts[pair] = cell.gallery.total
+        counts[pair] = cell.total
     expected = confusion_matrix(fitted.split.labels, fitted.held_out.predicted)
     assert (counts == expected).all()
     assert section.tables[0].rows[0]["rows"] == (expected * (1 - np.eye(5))).max()

@@ -12,7 +12,7 @@ from lastlayer.cli.studies import add_study_arguments, open_as_asked
 from lastlayer.study import fit_study, open_study
 from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import sweep, targets
-from lastlayer.study.sections.subsets import gate_subsets
+from lastlayer.study.sections.subsets import Subsets
 
 CACHE = make_cache(each=60, outside=100, noise=1.2)
 PLAIN = "[splits]\nvalidation = 0.15\ntest = 0.2\n"
@@ -48,9 +48,7 @@ def test_each_accept_stop_equals_a_run(fitted):
     assert len(slider.stops) > 9
     for place, stop in enumerate(slider.stops):
         ran = run_as_shipped(study, stop)
-        assert bars(stop) == [
-            ran.split.rate(ran.held_out.accepted, m) for m in gate_subsets(study).values()
-        ]
+        assert bars(stop) == [one.rate(ran.held_out.accepted) for one in Subsets(study).gated]
         assert (ran.study.settings == study.settings) == (place == slider.served)
 
 

@@ -76,9 +76,8 @@ def test_strays_are_shown_and_break_no_promise():
     fitted = fit(from_arrays(x, y))
     shown = {photo.row for photo in strays.section(fitted).galleries[0].photos}
     assert len(shown & set(range(0, 480, 16))) > 20 and (~fitted.held_out.accepted).mean() > 0.05
-    assert not promises.broken_promises(fitted) and "none of the classes" in str(
-        find_warnings(fitted)
-    )
+    assert not any(row["broken"] for row in promises.section(fitted).tables[0].rows)
+    assert "none of the classes" in str(find_warnings(fitted))
     assert not shown & {p.row for g in suspects.section(fitted).galleries for p in g.photos}
 
 
