@@ -10,6 +10,7 @@ from .errors import InputError
 from .records import ROW_COLUMNS, split_name
 
 Headers = Mapping[str, str]  # from a standard column's name to the user's name for it
+Say = Callable[[str], None]  # receives each line for the user
 BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
 # Other names of the standard columns, the likelier ones first.
 OTHER_NAMES = {
@@ -39,9 +40,8 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-_STANDARD = {
-    _plain(name): name for name in (*ROW_COLUMNS, *BOX_COLUMNS, "group", "true_label", "chosen")
-}
+_STANDARD_COLUMNS = (*ROW_COLUMNS, *BOX_COLUMNS, "group", "true_label", "suggested", "chosen")
+_STANDARD = {_plain(name): name for name in _STANDARD_COLUMNS}
 
 
 def column_name(cell: str) -> str:
@@ -85,11 +85,7 @@ def find_column(names: Sequence[str], standard: str, headers: Headers, where: st
 
 
 def with_standard_columns(
-    own: pd.DataFrame,
-    wanted: Iterable[str],
-    headers: Headers,
-    where: str,
-    say: Callable[[str], None],
+    own: pd.DataFrame, wanted: Iterable[str], headers: Headers, where: str, say: Say
 ) -> pd.DataFrame:
     """A table of text, with each `wanted` column that it has in another form. Says which."""
     table, unused, chosen = own.copy(), list(own.columns), []

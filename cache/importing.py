@@ -1,7 +1,7 @@
 """A cache from features that another tool computed."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from .array_files import read_array
 from .errors import InputError
 from .file_names import are_masks, copy_groups
-from .headers import Headers, with_standard_columns
+from .headers import Headers, Say, with_standard_columns
 from .matrices import check_finite, slices
 from .paths import listed_path, without_home
-from .records import (
-    ROW_COLUMNS,
-    Cache,
-    Outputs,
-    Provenance,
-    Recipe,
-    Source,
-    package_versions,
-)
+from .records import ROW_COLUMNS, Cache, Outputs, Provenance, Recipe, Source, package_versions
 from .tables import check_filled, check_paths_differ, number_column, read_class_list, read_table
 
 # Float16 features reproduce their logits to about a thousandth of the logits' spread.
@@ -72,7 +64,7 @@ def import_files(
     classes: Path | None = None,
     model: str = "imported",
     headers: Headers | None = None,
-    say: Callable[[str], None] = print,
+    say: Say = print,
 ) -> Cache:
     return _build(
         read_array(features, "features"),
@@ -84,15 +76,25 @@ def import_files(
     )
 
 
-def _as_rows(array: NDArray[Any]) -> NDArray[Any]:
-    """Without the axes of length one that pooling leaves: (N, 1, D) and (N, D, 1, 1)."""
-    is_vectors = array.ndim > 2 and array.size and sum(side > 1 for side in array.shape[1:]) <= 1
-    return array.reshape(len(array), -1) if is_vectors else array
+def _as_matrix(array: NDArray[Any], what: str, rows: int) -> NDArray[Any]:
+    """Checked, and without the axes of length one that pooling leaves, as in (N, D, 1, 1)."""
+    if array.ndim > 2 and array.size and sum(side > 1 for side in array.shape[1:]) <= 1:
+        array = array.reshape(len(array), -1)
+    if array.ndim != 2 or array.dtype.kind not in "fiu" or not array.size:
+        raise InputError(
+            f"{what} must be numbers of shape (rows, columns), not {array.dtype} {array.shape}"
+            + ("; average over the tokens or places first" if array.ndim > 2 else "")
+        )
+    if len(array) != rows:
+        raise InputError(f"there are {len(array):,} rows of {what} but {rows:,} labels")
+    for block in slices(rows):
+        with np.errstate(over="ignore"):
+            check_finite(array[block].astype(np.float32), block.start, f"the {what}, as float32,")
+    return array
 
 
 def _as_logits(given: NDArray[Any], rows: int) -> NDArray[Any]:
-    logits = given[:, None] if given.ndim == 1 else _as_rows(given)
-    _check_matrix(logits, "logits", rows)
+    logits = _as_matrix(given[:, None] if given.ndim == 1 else given, "logits", rows)
     single, sample = logits.shape[1] == 1, logits[:_MAX_FITTING_ROWS].astype(np.float32)
     sums_to_one = np.allclose(sample.sum(axis=1), 1, atol=0.02)
     if sample.min() >= 0 and sample.max() <= 1 and (single or sums_to_one):
@@ -114,21 +116,19 @@ def _build(
     table_path: Path | None,
 ) -> Cache:
     where = table_path or "the columns"
-    features = _as_rows(features)
-    _check_matrix(features, "features", len(table))
+    features = _as_matrix(features, "features", len(table))
     logits = None if logits is None else _as_logits(logits, len(table))
     if classes is not None and logits is None:
         raise InputError("a class list names the columns of logits, but no logits were given")
     check_filled(table, "source", where)
     check_filled(table, "path", where)
     root = table_path.resolve().parent if table_path and "path" in table else None
-    rows = table.assign(width=0, height=0)
-    defaults = {"source": "home", "split": "", "box_fraction": ""}
-    rows = rows.assign(**{name: value for name, value in defaults.items() if name not in rows})
-    if "path" not in rows:
-        rows["path"] = [f"row {number}" for number in range(len(rows))]
+    paths = [f"row {number}" for number in range(len(table))]
+    defaults = {"path": paths, "source": "home", "split": "", "box_fraction": ""}
+    rows = table.assign(**{name: value for name, value in defaults.items() if name not in table})
     check_paths_differ(rows, where)
     rows["box_fraction"] = number_column(rows, "box_fraction", where, most=1)
+    rows["width"] = rows["height"] = 0
     rows["digest"] = [
         hashlib.sha256(row).hexdigest()
         for block in slices(len(features))
@@ -158,19 +158,6 @@ def _home_first(rows: pd.DataFrame) -> list[str]:
     """The sources with training rows, then the others, each in order of appearance."""
     trained = set(rows["source"][rows["split"] == "train"])
     return sorted(rows["source"].unique(), key=lambda name: name not in trained)
-
-
-def _check_matrix(matrix: NDArray[Any], what: str, rows: int) -> None:
-    if matrix.ndim != 2 or matrix.dtype.kind not in "fiu" or not matrix.size:
-        raise InputError(
-            f"{what} must be numbers of shape (rows, columns), not {matrix.dtype} {matrix.shape}"
-            + ("; average over the tokens or places first" if matrix.ndim > 2 else "")
-        )
-    if len(matrix) != rows:
-        raise InputError(f"there are {len(matrix):,} rows of {what} but {rows:,} labels")
-    for block in slices(rows):
-        with np.errstate(over="ignore"):
-            check_finite(matrix[block].astype(np.float32), block.start, f"the {what}, as float32,")
 
 
 def _outputs(

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from .errors import InputError
 
 BLOCK_ROWS = 8192
+Index = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
 class Lazy:
-    """`gather` gets scattered rows without computing those in between, where that is possible."""
+    """A matrix whose rows are made on demand. `read` takes a slice, or an array of row numbers."""
 
     shape: tuple[int, ...]
-    read: Callable[[slice], NDArray[Any]]
-    gather: Callable[[NDArray[np.integer[Any]]], NDArray[Any]] | None = None
+    read: Callable[[Any], NDArray[Any]]
 
-    def __getitem__(self, rows: slice) -> NDArray[Any]:
+    def __getitem__(self, rows: slice | Index) -> NDArray[Any]:
         return self.read(rows)
 
 
@@ -32,15 +32,14 @@ def slices(count: int) -> Iterator[slice]:
     return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
 
 
-def take(matrix: Rows, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+def take(matrix: Rows, index: slice | Index) -> NDArray[np.float32]:
     """The given rows as float32, in the given order."""
-    if isinstance(matrix, np.ndarray):
+    if isinstance(index, slice) or not isinstance(matrix, h5py.Dataset):
         return np.asarray(matrix[index], np.float32)
-    if isinstance(matrix, Lazy) and matrix.gather:
-        return np.asarray(matrix.gather(index), np.float32)
     if (index[1:] < index[:-1]).any():
         rising, places = np.unique(index, return_inverse=True)
         return take(matrix, rising)[places]
+    # HDF5 reads a span of rows much faster than it reads scattered ones.
     taken, start = np.empty((len(index), matrix.shape[1]), np.float32), 0
     for wanted in np.split(index, np.flatnonzero(np.diff(index // BLOCK_ROWS)) + 1):
         if len(wanted):
@@ -50,19 +49,16 @@ def take(matrix: Rows, index: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
     return taken
 
 
-def subset(matrix: Rows, index: NDArray[np.integer[Any]]) -> Lazy:
-    def read(rows: slice | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
-        return take(matrix, index[rows])
-
-    return Lazy((len(index), matrix.shape[1]), read, read)
+def subset(matrix: Rows, index: Index) -> Lazy:
+    return Lazy((len(index), matrix.shape[1]), lambda rows: take(matrix, index[rows]))
 
 
-def stacked(matrices: Sequence[Rows], index: NDArray[np.integer[Any]]) -> Lazy:
+def stacked(matrices: Sequence[Rows], index: Index) -> Lazy:
     """The rows `index` of the matrices laid end to end."""
     starts = np.cumsum([0] + [matrix.shape[0] for matrix in matrices])
     width = matrices[0].shape[1]
 
-    def read(rows: slice) -> NDArray[np.float32]:
+    def read(rows: slice | Index) -> NDArray[np.float32]:
         wanted = index[rows]
         owner = np.searchsorted(starts, wanted, side="right") - 1
         block = np.empty((len(wanted), width), np.float32)
@@ -71,14 +67,6 @@ def stacked(matrices: Sequence[Rows], index: NDArray[np.integer[Any]]) -> Lazy:
         return block
 
     return Lazy((len(index), width), read)
-
-
-def mapped(matrix: Rows, function: Callable[[NDArray[Any]], NDArray[Any]], width: int) -> Lazy:
-    return Lazy(
-        (matrix.shape[0], width),
-        lambda rows: function(matrix[rows]),
-        lambda index: function(take(matrix, index)),
-    )
 
 
 def check_finite(block: NDArray[Any], start: int, what: str) -> None:

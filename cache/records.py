@@ -1,7 +1,6 @@
 """What a cache holds."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .matrices import Rows, mapped, subset
+from .matrices import Index, Lazy, Rows, subset, take
 from .paths import located
 
 ROW_COLUMNS = ("path", "source", "split", "label", "box_fraction", "width", "height", "digest")
@@ -22,10 +21,10 @@ _STOCK_MODEL = re.compile(
     re.IGNORECASE,
 )
 _SET_BY_VIEWS = ("height", "width", "interpolation")
-_SPLIT_WORDS = {
-    "train": ("train", "training", "trainval"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
 
 
@@ -61,23 +60,18 @@ class Recipe:
         return replace(self, view=other.view, preprocessing=theirs)
 
     def differences(self, other: "Recipe") -> list[str]:
+        ours, theirs, ignored = asdict(self), asdict(other), {"tensors_digest", "revision"}
         if self.tensors_digest and self.tensors_digest == other.tensors_digest:
-            other = replace(other, weights_digest=self.weights_digest)
-        other = replace(other, tensors_digest=self.tensors_digest, revision=self.revision)
+            ignored.add("weights_digest")
+        if self.preprocessing and other.preprocessing:  # then name the steps that differ
+            for one in (ours, theirs):
+                one |= {f"preprocessing {k}": v for k, v in one.pop("preprocessing").items()}
         return [
-            f"{name}: {ours or 'none'} against {theirs or 'none'}"
-            for name, ours, theirs in _unequal(asdict(self), asdict(other))
+            f"{name.replace('_', ' ')}: {ours.get(name) or 'none'} "
+            f"against {theirs.get(name) or 'none'}"
+            for name in ours | theirs
+            if name not in ignored and ours.get(name) != theirs.get(name)
         ]
-
-
-def _unequal(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """Each differing field with its two values. A preprocessing is compared field by field."""
-    for name in ours | theirs:
-        one, other = ours.get(name), theirs.get(name)
-        if name == "preprocessing" and one and other:
-            yield from ((f"{name} {key}", a, b) for key, a, b in _unequal(one, other))
-        elif one != other:
-            yield name.replace("_", " "), one, other
 
 
 @dataclass(frozen=True)
@@ -148,8 +142,8 @@ class Cache:
         outputs = self.outputs
         if self.stored_logits is not None or outputs is None or outputs.weight is None:
             return self.stored_logits
-        weight, bias = outputs.weight, outputs.bias
-        return mapped(self.features, lambda block: block @ weight.T + bias, len(weight))
+        weight, shape = outputs.weight, (len(self.rows), len(outputs.weight))
+        return Lazy(shape, lambda rows: take(self.features, rows) @ weight.T + outputs.bias)
 
     @property
     def may_be_tuned(self) -> bool:
@@ -163,7 +157,7 @@ class Cache:
     def extra_columns(self) -> list[str]:
         return [name for name in self.rows.columns if name not in ROW_COLUMNS]
 
-    def select(self, index: NDArray[np.integer[Any]]) -> "Cache":
+    def select(self, index: Index) -> "Cache":
         logits = self.stored_logits
         return replace(
             self,
@@ -185,7 +179,7 @@ def photo_files(rows: pd.DataFrame, sources: list[Source]) -> list[Path]:
 
 def split_name(word: str) -> str | None:
     """The split that a folder name or table cell means, if any."""
-    return next((name for name, words in _SPLIT_WORDS.items() if word.casefold() in words), None)
+    return SPLIT_NAMES.get(word.casefold())
 
 
 def package_versions(*names: str) -> dict[str, str]:

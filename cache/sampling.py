@@ -10,18 +10,8 @@ def random_keys(names: pd.Series, seed: int) -> NDArray[np.uint64]:
     return pd.util.hash_array(names.to_numpy(object), hash_key=f"{seed:016d}", categorize=False)
 
 
-def rank_within(strata: ArrayLike, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """Each row's place, from 0, among the rows of its stratum when sorted by key."""
-    order = np.argsort(keys, kind="stable")
-    sorted_strata = np.asarray(strata)[order]
-    ranks = np.empty(len(order), np.intp)
-    ranks[order] = pd.Series(sorted_strata).groupby(sorted_strata).cumcount()
-    return ranks
-
-
 def stratified_sample(strata: ArrayLike, keys: NDArray[np.uint64], most: int) -> NDArray[np.intp]:
     """Up to `most` rows, ascending: one of every stratum first, then in proportion."""
-    _, codes, sizes = np.unique(np.asarray(strata), return_inverse=True, return_counts=True)
-    turn = rank_within(codes, keys) / sizes[codes]
-    early = np.flatnonzero(turn <= (np.partition(turn, most)[most] if most < len(turn) else 1))
-    return np.sort(early[np.lexsort((keys[early], turn[early]))[:most]])
+    by_stratum = pd.Series(keys).groupby(np.asarray(strata))
+    turn = (by_stratum.rank(method="first") - 1) / by_stratum.transform("size")
+    return np.sort(np.lexsort((keys, turn))[:most])

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 
 from .errors import InputError
 from .file_names import PHOTO_NAME
-from .headers import OTHER_NAMES, Headers, candidates, column_name, with_standard_columns
+from .headers import OTHER_NAMES, Headers, Say, candidates, column_name, with_standard_columns
 from .paths import listed_path
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
@@ -54,30 +54,29 @@ def read_class_list(path: Path) -> list[str]:
     return lines
 
 
-def read_cells(
-    path: Path, required: str, headers: Headers | None = None, say: Callable[[str], None] = print
-) -> pd.DataFrame:
+def read_cells(path: Path, required: str, headers: Headers, say: Say) -> pd.DataFrame:
     """A CSV, list or JSON Lines file, indexed by line number. Its header has `required`."""
     text = read_text(path)
     if path.suffix.casefold() == ".jsonl":
         return _read_json_lines(text, path)
     if re.match(rf"{PHOTO_NAME}\b", text.lstrip()):
         return _read_without_header(text, path)
-    return _read_csv(text, path, required, headers or {}, say)
+    return _read_csv(text, path, required, headers, say)
 
 
 def read_table(
     path: Path,
     required: str,
     headers: Headers | None = None,
-    say: Callable[[str], None] = print,
+    say: Say = print,
     wanted: Sequence[str] = tuple(OTHER_NAMES),
 ) -> pd.DataFrame:
     """A table with the column `required`, and with its paths as a cache stores them.
 
     The `wanted` columns are found under the names in `headers`, or under their usual other names.
     """
-    own, headers = read_cells(path, required, headers, say), headers or {}
+    headers = headers or {}
+    own = read_cells(path, required, headers, say)
     table = with_standard_columns(own, wanted, headers, path.name, say)
     if required not in table:
         raise _no_column(path, required, headers, ",".join(own.columns))
@@ -126,23 +125,20 @@ def _cell(value: object) -> str:
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _read_csv(
-    text: str, path: Path, required: str, headers: Headers, say: Callable[[str], None]
-) -> pd.DataFrame:
+def _read_csv(text: str, path: Path, required: str, headers: Headers, say: Say) -> pd.DataFrame:
     short = []
     skip, delimiter = _find_header(text, required, headers, path)
     lines = io.StringIO(text).readlines()[skip:]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     records: dict[int, list[str]] = {}
     try:
-        header = [column_name(cell) for cell in next(reader)]
+        first = next(reader)
+        header = [column_name(cell) for cell in first]
+        repeated_header = [cell.strip().casefold() for cell in first]  # as in joined files
         named = [place for place, name in enumerate(header) if name]
         for cells in ([cell.strip() for cell in record] for record in reader):
             line = skip + reader.line_num
-            if not any(cells) or (
-                cells[0].casefold() == header[0].casefold()
-                and ([column_name(cell) for cell in cells] == header)
-            ):
+            if not any(cells) or [cell.casefold() for cell in cells] == repeated_header:
                 continue
             if len(cells) <= named[-1] < 2 * len(cells):  # some programs omit empty last cells
                 short.append(line)

@@ -58,7 +58,7 @@ def read_answers(files: Sequence[Path]) -> pd.DataFrame:
     """The answered rows of `predict`'s CSV files or a server's logs, with their `place` in them."""
     tables = []
     for file in files:
-        table = read_cells(file, "path", say=lambda note: None).rename(columns=str.casefold)
+        table = read_cells(file, "path", {}, say=lambda note: None).rename(columns=str.casefold)
         table = table.loc[:, ~table.columns.duplicated()]
         if missing := [name for name in _NEEDED_COLUMNS if name not in table]:
             raise InputError(

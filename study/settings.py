@@ -1,17 +1,17 @@
-"""STUDY.toml: every setting, its default and its check."""
+"""STUDY.toml: every setting, with its default. A field's annotation is also its check."""
 
 import difflib
 import math
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import pairwise
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from lastlayer.analysis.gates import METHODS
 from lastlayer.cache.errors import InputError
@@ -24,24 +24,34 @@ HEADLINE_RATES = (
     *("outside_accepted", "set_coverage", "small_accepted", "unseen_accepted"),
     *("unlabelled_accepted", "shared_accuracy", "source_gap", "test_ece", "test_ece_raw"),
 )
-_WANTED: dict[Any, str] = {
-    str: "text in quotes",
-    Path: "text in quotes",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    tuple: "a list in square brackets",
+# For each plain type, what may be given for it and what to call it.
+_TYPES: dict[type, tuple[Any, str]] = {
+    str: (str, "text in quotes"),
+    Path: (str | os.PathLike, "text in quotes"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    bool: (bool, "true or false"),
+    tuple: (list | tuple, "a list in square brackets"),
 }
 _BACKSLASH_IN_PATH = re.compile(r"""\s*(cache|corrections|augment)\s*=[^#']*"[^"]*\\""")
-_ACCEPTED: dict[Any, Any] = {
-    Path: (str, os.PathLike),
-    int: Integral,
-    float: Real,
-    tuple: (list, tuple),
-}
+
+
+class _Rule(NamedTuple):
+    """`Annotated` takes one of these, or else a tuple of the names that are allowed."""
+
+    words: str
+    holds: Callable[[Any], bool]
+
+
+_ABOVE_ZERO = _Rule("above 0", lambda number: 0 < number < math.inf)
+_RISING = _Rule("rising, inside 0 to 1", lambda at: all(a < b for a, b in pairwise((0, *at, 1))))
+_Count, _Positive = Annotated[int, _ABOVE_ZERO], Annotated[float, _ABOVE_ZERO]
+_Fraction = Annotated[float, _Rule("a fraction between 0 and 1", lambda number: 0 < number < 1)]
+_Rate = Annotated[float, _Rule("a fraction from 0 to 1", lambda number: 0 <= number <= 1)]
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the `known` ones. It gives the nearest."""
     choices = {choice.casefold(): choice for choice in known}
     last = name.casefold().rpartition(".")[2]
     nearest = [choice for choice in choices if choice.rpartition(".")[2] == last]
@@ -55,47 +65,46 @@ class _Table:
     """Converts and checks its fields by their annotations, from a study file and from Python."""
 
     def __post_init__(self) -> None:
-        name = _TABLE_NAMES[type(self)]
         for one in fields(self):
-            key = f"{name}.{one.name}".lstrip(".")
-            object.__setattr__(self, one.name, _converted(getattr(self, one.name), one.type, key))
-        self._check()
-
-    def _check(self) -> None:
-        """Raise for values of the right type that make no sense."""
+            value = _converted(getattr(self, one.name), one.type, _PREFIXES[type(self)] + one.name)
+            object.__setattr__(self, one.name, value)
 
 
-def _converted(value: Any, wanted: Any, key: str) -> Any:
-    kind, parts = get_origin(wanted) or wanted, get_args(wanted)
-    if kind in (Union, UnionType):
-        if value is None and NoneType in parts:
-            return None
-        return _converted(value, parts[isinstance(value, Mapping) and NoneType not in parts], key)
+def _converted(value: Any, annotation: Any, key: str) -> Any:
+    kind, parts = get_origin(annotation) or annotation, get_args(annotation)
+    if kind is Annotated:
+        return _checked(_converted(value, parts[0], key), parts[1], key)
     if kind is Literal:
-        if value not in parts:
-            raise unknown(f"value for {key}", str(value), parts)
-        return value
+        return _checked(value, parts, key)
+    if kind in (Union, UnionType) and NoneType in parts:
+        return None if value is None else _converted(value, parts[0], key)
+    if kind in (Union, UnionType):  # a word, or else a table
+        return _converted(value, parts[1] if isinstance(value, Mapping) else parts[0], key)
     if isinstance(value, Mapping) and kind is dict:
-        return {str(k): _converted(v, parts[1], f"{key}.{k}") for k, v in value.items()}
-    if isinstance(value, Mapping) and kind in _TABLE_NAMES:
+        return {
+            _converted(str(name), parts[0], key): _converted(item, parts[1], f"{key}.{name}")
+            for name, item in value.items()
+        }
+    if isinstance(value, Mapping) and kind in _PREFIXES:
         if strange := [name for name in value if name not in {one.name for one in fields(kind)}]:
-            keys = [f"{n}.{one.name}" for table, n in _TABLE_NAMES.items() for one in fields(table)]
-            raise unknown("key", f"{key}.{strange[0]}".lstrip("."), [k.lstrip(".") for k in keys])
+            keys = [_PREFIXES[table] + one.name for table in _PREFIXES for one in fields(table)]
+            raise unknown("key", f"{key}.{strange[0]}".lstrip("."), keys)
         return kind(**value)
-    if not isinstance(value, _ACCEPTED.get(kind, kind)) or isinstance(value, bool) != (
-        kind is bool
-    ):
-        what = _WANTED.get(kind, "a table of keys and values")
-        raise InputError(f"{key} must be {what}, not {value!r}")
+    accepted, words = _TYPES.get(kind, (kind, "a table of keys and values"))
+    if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
+        raise InputError(f"{key} must be {words}, not {value!r}")
     if kind is tuple:
         return tuple(_converted(item, parts[0], key) for item in value)
-    return value if kind in _TABLE_NAMES else kind(value)
+    return value if kind in _PREFIXES else kind(value)
 
 
-def _check_fractions(**values: float | None) -> None:
-    for name, value in values.items():
-        if value is not None and not 0 < value < 1:
-            raise InputError(f"{name} must be a fraction between 0 and 1, not {value}")
+def _checked(value: Any, allowed: _Rule | tuple[str, ...], key: str) -> Any:
+    if isinstance(allowed, _Rule):
+        if not allowed.holds(value):
+            raise InputError(f"{key} must be {allowed.words}, not {value}")
+    elif value not in allowed:
+        raise unknown(f"value for {key}", str(value), allowed)
+    return value
 
 
 @dataclass(frozen=True)
@@ -109,79 +118,58 @@ class Roles(_Table):
 
 @dataclass(frozen=True)
 class Splits(_Table):
-    validation: float | None = None
-    test: float | None = None
+    validation: _Fraction | None = None
+    test: _Fraction | None = None
     group: str | None = None
     remake: bool = False
     near_copies: bool = True
 
-    def _check(self) -> None:
-        _check_fractions(validation=self.validation, test=self.test)
-
 
 @dataclass(frozen=True)
 class Gate(_Table):
-    method: str = "auto"
-    accept: float = 0.98
-    max_outside: float | None = None
+    method: Annotated[str, ("auto", *METHODS)] = "auto"
+    accept: _Fraction = 0.98
+    max_outside: _Fraction | None = None
     recheck: dict[str, str] = field(default_factory=dict)
-    box_bins: tuple[float, ...] = (0.1, 0.2, 0.35, 0.5, 0.7)
-
-    def _check(self) -> None:
-        _check_fractions(accept=self.accept, max_outside=self.max_outside)
-        if self.method != "auto" and self.method not in METHODS:
-            raise unknown("gate method", self.method, ["auto", *METHODS])
-        if not all(low < high for low, high in pairwise((0, *self.box_bins, 1))):
-            raise InputError(f"box_bins must rise between 0 and 1, not {list(self.box_bins)}")
+    box_bins: Annotated[tuple[float, ...], _RISING] = (0.1, 0.2, 0.35, 0.5, 0.7)
 
 
 @dataclass(frozen=True)
 class Confidence(_Table):
-    bins: int = 15
-    coverage: float = 0.95
-    max_error: float | None = None
-    max_missed: dict[str, float] = field(default_factory=dict)
-
-    def _check(self) -> None:
-        _check_fractions(coverage=self.coverage, max_error=self.max_error)
-        _check_fractions(**{f"max_missed.{name}": one for name, one in self.max_missed.items()})
-        if not 1 <= self.bins <= 1000:
-            raise InputError(f"bins must be from 1 to 1000, not {self.bins}")
+    bins: Annotated[int, _Rule("from 1 to 1000", lambda bins: 1 <= bins <= 1000)] = 15
+    coverage: _Fraction = 0.95
+    max_error: _Fraction | None = None
+    max_missed: dict[str, _Fraction] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class FewShot(_Table):
-    shots: tuple[int, ...] = (1, 5, 10, 25)
-    seeds: int = 3
-    shifted_shots: tuple[int, ...] = (5, 25)
-    shifted_weight: float = 3.0
-
-    def _check(self) -> None:
-        if not all(
-            v > 0 for v in (*self.shots, *self.shifted_shots, self.seeds, self.shifted_weight)
-        ):
-            raise InputError("shots, shifted_shots, seeds and shifted_weight must be above 0")
+    shots: tuple[_Count, ...] = (1, 5, 10, 25)
+    seeds: _Count = 3
+    shifted_shots: tuple[_Count, ...] = (5, 25)
+    shifted_weight: _Positive = 3.0
 
 
 @dataclass(frozen=True)
 class Scale(_Table):
     kind: Literal["auto", "none", "ordered", "circular"] = "auto"
-    period: float | None = None
+    period: _Positive | None = None
 
-    def _check(self) -> None:
-        if self.period is not None and (self.kind != "circular" or not self.period > 0):
-            raise InputError('a period must be above 0 and go with kind = "circular"')
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.period is not None and self.kind != "circular":
+            raise InputError('scale.period goes with kind = "circular"')
 
 
 @dataclass(frozen=True)
 class Budget(_Table):
-    min: float | None = None
-    max: float | None = None
+    min: _Rate | None = None
+    max: _Rate | None = None
 
-    def _check(self) -> None:
-        limits = [limit for limit in (self.min, self.max) if limit is not None]
-        if not limits or not all(0 <= limit <= 1 for limit in limits):
-            raise InputError("a budget needs a min or a max, as a fraction from 0 to 1")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min is None and self.max is None:
+            raise InputError("a budget needs a min or a max")
 
 
 @dataclass(frozen=True)
@@ -192,14 +180,14 @@ class Settings(_Table):
     cache: Path | None = None
     title: str = ""
     credit: str = ""
-    seed: int = 0
+    seed: Annotated[int, _Rule(f"from 0 to {2**32 - 1}", lambda seed: 0 <= seed < 2**32)] = 0
     head: Literal["auto", "own", "probe"] = "auto"
     serve_from: Literal["auto", "validation", "shifted"] = "auto"
-    class_mix: str | dict[str, float] = "auto"
+    class_mix: Annotated[str, ("auto", "equal")] | dict[str, _Positive] = "auto"
     slices: tuple[str, ...] = ()
     augment: tuple[Path, ...] = ()
     aliases: dict[str, str] = field(default_factory=dict)
-    budgets: dict[str, Budget] = field(default_factory=dict)
+    budgets: dict[Annotated[str, HEADLINE_RATES], Budget] = field(default_factory=dict)
     roles: Roles = field(default_factory=Roles)
     splits: Splits = field(default_factory=Splits)
     gate: Gate = field(default_factory=Gate)
@@ -208,24 +196,12 @@ class Settings(_Table):
     scale: Scale = field(default_factory=Scale)
     corrections: Path | None = None
 
-    def _check(self) -> None:
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
-        if isinstance(self.class_mix, str) and self.class_mix not in ("auto", "equal"):
-            raise unknown("class_mix", self.class_mix, ["auto", "equal"])
-        if isinstance(self.class_mix, dict) and not all(
-            0 < v < math.inf for v in self.class_mix.values()
-        ):
-            raise InputError("every share in class_mix must be above 0")
-        for name in self.budgets:
-            if name not in HEADLINE_RATES:
-                raise unknown("budget", name, HEADLINE_RATES)
 
-
-_TABLE_NAMES: dict[Any, str] = {
+# What stands before a table's keys in a message.
+_PREFIXES: dict[Any, str] = {
     Settings: "",
-    **{one.type: one.name for one in fields(Settings) if is_dataclass(one.type)},
-    Budget: "budgets.NAME",
+    **{one.type: f"{one.name}." for one in fields(Settings) if is_dataclass(one.type)},
+    Budget: "budgets.NAME.",
 }
 
 

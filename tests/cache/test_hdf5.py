@@ -118,8 +118,10 @@ def test_every_format_still_opens(version):
     assert cache.extra_columns == ["site"] and cache.outputs.weight.shape == (2, 16)
 
 
-def test_rows_are_gathered_in_any_order_across_blocks_and_files():
+def test_rows_are_gathered_in_any_order_across_blocks_and_files(tmp_path):
     whole = np.random.default_rng(0).random((3 * BLOCK_ROWS, 2), np.float32)
     index = np.random.default_rng(1).integers(len(whole), size=500)
-    assert (take(Lazy(whole.shape, whole.__getitem__), index) == whole[index]).all()
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        for matrix in (Lazy(whole.shape, whole.__getitem__), file.create_dataset("m", data=whole)):
+            assert (take(matrix, index) == whole[index]).all()
     assert (stacked([whole[:10], whole[:0], whole[10:]], index)[:] == whole[index]).all()

@@ -22,6 +22,7 @@ CLEAN = "path,label,split\na/1.jpg,007,train\nb/é 2.jpg,NA,val\n"
         "My photos, 2024\n\n" + CLEAN,
         CLEAN.replace("label", "Label").replace("path", '"PATH"'),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("train\n", "train\nPath,label,split\n"),
         CLEAN.replace("val\n", "Validation\n"),
     ],
 )
