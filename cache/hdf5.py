@@ -109,7 +109,7 @@ def _read(file: h5py.File, folder: Path) -> Cache:
     outputs = None
     if (group := file.get("outputs")) is not None:
         layer = [group[name][:] for name in ("weight", "bias") if name in group]
-        names, ids = _read_column(group["name"]), _read_column(group["wordnet_id"])
+        names, ids = (_read_column(group[name]).tolist() for name in ("name", "wordnet_id"))
         outputs = Outputs(names, ids, *layer, zero_shot=bool(group.attrs.get("zero_shot")))
     return Cache(
         rows=pd.DataFrame(columns),
@@ -123,7 +123,7 @@ def _read(file: h5py.File, folder: Path) -> Cache:
         stored_logits=file.get("logits"),
         skipped=pd.DataFrame({key: _read_column(file["skipped"][key]) for key in SKIPPED_COLUMNS}),
         compact=file["features"].dtype == np.float16,
-        blank_digests=_read_column(file["blank"]) if "blank" in file else [],
+        blank_digests=_read_column(file["blank"]).tolist() if "blank" in file else [],
     )
 
 
@@ -139,12 +139,12 @@ def _with_bare_model_name(made: Provenance) -> Provenance:
     return replace(made, recipe=recipe, checkpoint=folder)
 
 
-def _read_column(column: h5py.Dataset) -> Any:
+def _read_column(column: h5py.Dataset) -> pd.Series:
     if not h5py.check_string_dtype(column.dtype):
-        return column[:]
+        return pd.Series(column[:])
     step = max(_TEXT_BLOCK_BYTES // column.dtype.itemsize, 1)  # format 1 padded text of any length
     blocks = (column[start : start + step].tolist() for start in range(0, len(column), step))
-    return [text.decode() for block in blocks for text in block]
+    return pd.Series([text.decode() for block in blocks for text in block], dtype=str)
 
 
 def write_cache(cache: Cache, path: str | Path, *, overwrite: bool = False) -> None:

@@ -142,8 +142,9 @@ class Cache:
         outputs = self.outputs
         if self.stored_logits is not None or outputs is None or outputs.weight is None:
             return self.stored_logits
-        weight, shape = outputs.weight, (len(self.rows), len(outputs.weight))
-        return Lazy(shape, lambda rows: take(self.features, rows) @ weight.T + outputs.bias)
+        weight, shape = outputs.weight.T, (len(self.rows), len(outputs.weight))
+        bias = 0 if outputs.bias is None else outputs.bias
+        return Lazy(shape, lambda rows: take(self.features, rows) @ weight + bias)
 
     @property
     def may_be_tuned(self) -> bool:

@@ -48,7 +48,7 @@ def _study_file(given: Path) -> Path:
     text = f"cache = {as_toml(given.name)}\ncorrections = {as_toml(corrections.name)}\n"
     text += f"\n[confidence]\nmax_error = {DEFAULT_TARGET}  # among automatic answers\n"
     if later := sorted(set(study.cache.rows["source"][unlabelled(study)]) - {study.notes.home}):
-        text += f"\n[roles]\nlearn_from = [{', '.join(map(as_toml, later))}]\n"
+        text += f"\n[roles]\nlearn_from = {as_toml(later)}\n"
     file.write_text(text, encoding="utf-8")
     print(
         f"Started the study {file}, with an error target of {DEFAULT_TARGET:.0%}, and its "

@@ -45,7 +45,8 @@ class _Rule(NamedTuple):
 
 _ABOVE_ZERO = _Rule("above 0", lambda number: 0 < number < math.inf)
 _RISING = _Rule("rising, inside 0 to 1", lambda at: all(a < b for a, b in pairwise((0, *at, 1))))
-_Count, _Positive = Annotated[int, _ABOVE_ZERO], Annotated[float, _ABOVE_ZERO]
+_Count = Annotated[int, _ABOVE_ZERO]
+_Positive = Annotated[float, _ABOVE_ZERO]
 _Fraction = Annotated[float, _Rule("a fraction between 0 and 1", lambda number: 0 < number < 1)]
 _Rate = Annotated[float, _Rule("a fraction from 0 to 1", lambda number: 0 <= number <= 1)]
 

@@ -1,45 +1,30 @@
 """Edit a corrections file. A person or another tab may edit it too, so each change rereads it."""
 
-import contextlib
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lastlayer.cache import Cache
-from lastlayer.cache.errors import InputError
-from lastlayer.cache.tables import read_table, read_text
+from lastlayer.cache.tables import read_text
 from lastlayer.serve_min.outputs import writing_file
 
-from ..rows.corrections import RANDOM, PhotoFinder
-
-COLUMNS = ["path", "label", "suggested", "chosen"]
-_AT_MOST_A_HEADER = re.compile(r"\s*(path\W[^.\n]*)?\s*", re.IGNORECASE)
+from ..rows.corrections import COLUMNS, RANDOM, PhotoFinder, label_column, read_lines
 
 
 class LabelFile:
     """Its lines are a table of cells as they are written, indexed by row of the cache."""
 
     def __init__(self, file: Path, cache: Cache) -> None:
-        self.file, self.photos = file, PhotoFinder(file=file, cache=cache)
+        self.file, self.photos = file, PhotoFinder(cache)
 
     def read(self, file: Path | None = None) -> pd.DataFrame:
         """The lines of this file, or of another like it."""
         file = file or self.file
-        if not file.exists() or _AT_MOST_A_HEADER.fullmatch(read_text(file)):
-            return pd.DataFrame(columns=COLUMNS, index=pd.Index([], int), dtype=str)
-        table = read_table(file, "path").rename(columns=str.casefold)
-        if _label_column(table) not in table:
-            raise InputError(f"{file} needs the columns path and label")
-        paths = table["path"]
-        if "source" in table:
-            paths = (table["source"] + "/" + paths).str.removeprefix("/")
-        try:
-            table.index = pd.Index([self.photos.find(path) for path in paths])
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from error
-        return table.reindex(columns=pd.Index(COLUMNS).union(table.columns, False), fill_value="")
+        lines = read_lines(file) if file.exists() else pd.DataFrame(columns=COLUMNS, dtype=str)
+        return lines.set_index(np.array([*self.photos.rows_of(lines, file).values()], int))
 
     def prepare(self) -> None:
         """Give the file the `COLUMNS`, so that lines can be appended to it."""
@@ -61,7 +46,7 @@ class LabelFile:
                 if row in given and given[row] not in (expected.get(row), label)
             }
             new = new.drop(index=list(kept))
-            added = new.dropna(subset="label").rename(columns={"label": _label_column(lines)})
+            added = new.dropna(subset="label").rename(columns={"label": label_column(lines)})
             pd.concat([lines[~lines.index.isin(new.index)], added]).to_csv(draft, index=False)
         return kept
 
@@ -71,18 +56,11 @@ class LabelFile:
             lines.loc[rows, "chosen"] = RANDOM
             lines.to_csv(draft, index=False)
 
-    @contextlib.contextmanager
-    def _replacing(self) -> Iterator[Path]:
+    def _replacing(self) -> AbstractContextManager[Path]:
         """The user's edits may be replaced, since every caller carries all lines over."""
-        with writing_file(self.file, "label", recognise=Path.is_file) as draft:
-            yield draft
+        return writing_file(self.file, "label", recognise=Path.is_file)
 
 
 def labels_of(lines: pd.DataFrame) -> dict[int, str]:
-    labels = lines[_label_column(lines)]
+    labels = lines[label_column(lines)]
     return {row: label for row, label in zip(lines.index, labels, strict=True) if label}
-
-
-def _label_column(lines: pd.DataFrame) -> str:
-    """In an audit's answers, `label` is the model's."""
-    return "true_label" if "true_label" in lines else "label"

@@ -15,7 +15,6 @@ import pandas as pd
 from lastlayer.analysis.arrays import Floats, Ints, Mask, take
 from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.label_selection import uncertainty_herding
-from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.sampling import random_keys
 from lastlayer.serve_min.spreadsheets import defused
@@ -27,8 +26,8 @@ from ..rows.names import ClassIndex, as_displayed, in_natural_order, key
 from ..rows.photo_names import unique_paths
 from ..rows.roles import assign_roles
 from ..rows.split import Role
-from ..rows.study import Study, default_corrections, open_study
-from ..settings import read_settings, unknown
+from ..rows.study import Study, default_corrections, open_study, read_study
+from ..settings import unknown
 from .label_file import LabelFile, labels_of
 from .progress import DEFAULT_TARGET, Progress, measure_progress
 
@@ -50,10 +49,7 @@ class Pile:
     """names: classes to offer before any photo has them."""
 
     def __init__(self, study_file: Path, names: Sequence[str] = ()) -> None:
-        settings = read_settings(study_file)
-        if settings.cache is None:
-            raise InputError(f'{study_file} does not name its cache: add cache = "photos.h5"')
-        cache = read_cache(settings.cache)
+        cache, settings = read_study(study_file)
         self.study = study = open_study(cache, replace(settings, corrections=None))
         self.holds = unlabelled(study)
         self.paths = np.array([defused(path) for path in unique_paths(cache.rows)], object)
@@ -99,6 +95,8 @@ class Pile:
         idle = study.cache.rows["source"][self.holds & ~self._trains].unique().tolist()
         gaps = int((skipped & ~self._pickable).sum())
         progress = measure_progress(fitted, self.holds[seen], done, len(queue), gaps, idle, problem)
+        for rare, meant in study.notes.misspelt.items():
+            progress.notes.append(f"{rare!r} may be {meant!r} misspelt: `report` will ask.")
         classes = {key(name): name for name in (*self._names, *study.split.classes)}
         photos = self._lines(rows.tolist(), [""] * len(rows), suggested[rows].tolist())
         return Batch(photos, in_natural_order(classes.values()), progress)

@@ -61,10 +61,8 @@ def measure_progress(
         split = fitted.split
         scored = in_pile & split.has(Role.TRAIN, Role.VALIDATION, Role.TEST, Role.SHIFTED)
         if accuracy := _accuracy(fitted.held_out.correct[scored], split.groups[scored], skipped):
-            target, automatic = (
-                fitted.classifier.max_error or DEFAULT_TARGET,
-                fitted.held_out.automatic,
-            )
+            target = fitted.classifier.max_error or DEFAULT_TARGET
+            automatic = fitted.held_out.automatic
             few = accuracy.n * target < _MISTAKES_TO_PROVE_A_TARGET
             figures += [
                 Figure("Accuracy", *value_and_range(accuracy)),

@@ -1,71 +1,64 @@
 """Which photos are not independent: copies, runs in file order, and the user's own groups."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.arrays import Ints, Matrix, Rows
-from lastlayer.analysis.related import Related, find_related, linked
+from lastlayer.analysis.related import find_related, linked
 from lastlayer.analysis.splitting import rank_within
-from lastlayer.cache import Cache
-from lastlayer.cache.records import split_name
+from lastlayer.cache.records import SPLIT_NAMES
 
 from ..memo import Memo
 from ..settings import Splits
-from .notes import SplitNotes
+from .names import with_padded_numbers
+from .split import Role, Split, SplitNotes
 
 _MAX_SEARCHED_ROWS = 50_000  # of a cache that does not fit in memory
 
 
-def find_groups(
-    cache: Cache,
-    features: Matrix,
-    kinds: Ints,
-    given: pd.Series | None,
-    asked: Splits,
-    notes: SplitNotes,
-    memo: Memo,
-) -> tuple[Ints, Ints]:
-    """Each row's first copy, and the first row of its group.
-
-    kinds: a number for each row's class, or -1 for a row that need not be searched.
-    given: the group column. A photo that it gives a group is in no run.
-    """
-    rows, sources = cache.rows, pd.factorize(cache.rows["source"])[0]
-    everyone: Ints = np.arange(len(rows))
-    copies = runs = everyone
-    searched = np.flatnonzero(kinds >= 0) if asked.near_copies else everyone[:0]
+def with_groups(
+    split: Split, rows: pd.DataFrame, features: Matrix, asked: Splits, notes: SplitNotes, memo: Memo
+) -> Split:
+    """With each row's first copy, and the first row of its group."""
+    is_foreign = split.has(Role.OUTSIDE, Role.UNSEEN)
+    kinds = np.where(is_foreign, len(split.classes) + split.kinds, split.labels)
+    searched = np.flatnonzero((kinds >= 0) & asked.near_copies)
     if not isinstance(features, np.ndarray) and len(searched) > _MAX_SEARCHED_ROWS:
         place = rank_within(kinds[searched], searched.astype(np.uint64))
         searched = searched[place < max(_MAX_SEARCHED_ROWS // (kinds.max() + 1), 3)]
         notes.searched_rows = len(searched)
+
+    sources = pd.factorize(rows["source"])[0]
+    copies = runs = groups = split.all_rows
     if len(searched):
-        paths = "\0".join(rows["path"].iloc[searched])
-        found = memo(_search, features, searched, kinds, sources, paths)
-        copies, runs = found.copies, found.runs
-    copies = linked(pd.factorize(rows["digest"])[0], copies)
-    groups = everyone if given is None else _numbered(given, sources, notes)
-    if given is not None:
-        runs = np.where(given == "", runs + len(rows), everyone)
+        paths = "\0".join(rows["path"].iloc[searched].tolist())
+        copies, runs = memo(_search, features, searched, kinds, sources, paths)
+    if (column := asked.group or "group") in rows:
+        given = rows[column].astype(str)
+        groups = _numbered(given, sources, notes)
+        runs = np.where(given == "", runs + len(rows), split.all_rows)  # a group replaces a run
     notes.rows_in_runs = int(np.count_nonzero(np.bincount(runs)[runs] > 1))
-    return copies, linked(copies, runs, groups)
+    copies = memo(linked, split.keys, copies)  # equal files have equal keys
+    return replace(split, copies=copies, groups=memo(linked, copies, runs, groups))
 
 
-def _search(features: Matrix, rows: Ints, kinds: Ints, sources: Ints, paths: str) -> Related:
-    keys = [_file_order(path) for path in paths.split("\0")]
+def _search(features: Matrix, rows: Ints, kinds: Ints, sources: Ints, paths: str) -> list[Ints]:
+    """Each row's first near copy, and the first row of its run. Only `rows` are searched."""
+    keys = [_file_order(path) for path in paths.casefold().split("\0")]
     rows = rows[sorted(range(len(rows)), key=keys.__getitem__)]
     labels = np.unique(kinds[rows], return_inverse=True)[1]
     found = find_related(Rows(features, rows), labels, labels * len(sources) + sources[rows])
     copies, runs = np.tile(np.arange(len(kinds)), (2, 1))
     copies[rows], runs[rows] = rows[found.copies], rows[found.runs]
-    return Related(copies, runs)
+    return [copies, runs]
 
 
 def _file_order(path: str) -> str:
     """2.jpg before 10.jpg. Split folders do not count, as one video may be dealt across them."""
-    kept = "/".join(part for part in path.casefold().split("/") if not split_name(part))
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), kept)
+    parts = [part for part in path.split("/") if part not in SPLIT_NAMES]
+    return with_padded_numbers("/".join(parts))
 
 
 def _numbered(given: pd.Series, sources: Ints, notes: SplitNotes) -> Ints:

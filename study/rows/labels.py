@@ -1,5 +1,9 @@
-"""From the labels as they are given to classes, and to the roles of labels that are no class."""
+"""From the labels as they are given to classes, and to the roles of labels that are no class.
 
+All of this works on a small `table` with one line for each distinct source, split and label.
+"""
+
+import sys
 from collections import Counter
 
 import numpy as np
@@ -8,81 +12,65 @@ import pandas as pd
 from lastlayer.analysis.arrays import Ints
 from lastlayer.cache import Cache, Source
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.sampling import random_keys
 
-from ..settings import Settings, unknown
+from ..settings import Roles, Settings, unknown
+from . import names
 from .corrections import Correction, named_classes
-from .names import (
-    ClassIndex,
-    alias_lines,
-    as_displayed,
-    as_toml,
-    check_minus_one,
-    check_one_label_each,
-    check_spelling,
-    in_natural_order,
-    key,
-    placeholders,
-    short_name,
-)
-from .notes import SplitNotes
-from .split import Role
-
-_UNDECIDED = -1
+from .names import ClassIndex, alias_lines, as_toml, key, short_name
+from .split import Role, Split, SplitNotes
 
 
 def label_rows(
-    cache: Cache,
-    settings: Settings,
-    given: pd.Series,
-    corrections: dict[int, Correction],
-    notes: SplitNotes,
-) -> tuple[list[str], Ints, Ints]:
-    """The classes, and each row's role and class. So far every row with a class is SHIFTED."""
-    rows, home, roles = (
-        cache.rows,
-        home_source(cache, settings),
-        _named_roles(cache, given, settings),
-    )
-    roles[(roles == _UNDECIDED) & (given == "").to_numpy()] = Role.UNLABELLED
-    classed = given[roles == _UNDECIDED].groupby(rows["source"], observed=True)
-    counts = {str(source): Counter(own.tolist()) for source, own in classed}
-    for name, no_label in _check_labels(counts, home.name, settings.aliases).items():
-        placeholder = (rows["source"] == name) & given.isin(no_label)
-        roles[(roles == _UNDECIDED) & placeholder] = Role.UNLABELLED
-        notes.foreign_classes.append((Role.UNLABELLED, name, no_label))
-    if (teaching := (rows["source"] == home.name).to_numpy() & (roles == _UNDECIDED)).any():
-        class_labels = _classes(given[teaching], rows["split"][teaching], home.name)
+    cache: Cache, settings: Settings, corrections: dict[int, Correction], notes: SplitNotes
+) -> Split:
+    """A split by labels alone. Every row with a class is SHIFTED, and is a group by itself."""
+    grouped = cache.rows.groupby(["source", "split", "label"], sort=False)
+    table, line = grouped.size().reset_index(name="photos"), grouped.ngroup().to_numpy()
+    table["label"] = _aliased(table["label"], settings.aliases)
+    table = table.assign(role=_named_roles(table, cache.sources, settings.roles), number=-1)
+    _check_labels(table, settings.aliases, notes)
+
+    home = next(source for source in cache.sources if source.name == notes.home)
+    if len(at_home := _undecided(table, home.name)):
+        class_labels = _classes(at_home, home.name)
     else:
-        class_labels = _classes_without_labels(cache, corrections)
-    index, labels = ClassIndex(class_labels), np.full(len(rows), -1)
+        class_labels = _classes_without_labels(cache, corrections, settings.aliases, notes)
+    index = ClassIndex(class_labels)
     for source in cache.sources:
-        open_rows = (rows["source"] == source.name).to_numpy() & (roles == _UNDECIDED)
-        if source is not home:
-            _check_no_collision(given[open_rows], rows["split"][open_rows], source.name)
-        found = _relate(source, home, sorted(given[open_rows].unique()), index, notes)
-        roles[open_rows] = given[open_rows].map({k: role for k, (role, _) in found.items()})
-        labels[open_rows] = given[open_rows].map({k: number for k, (_, number) in found.items()})
-    return class_labels, roles, labels
+        _match_classes(table, source, home, index, notes)
 
-
-def _classes_without_labels(cache: Cache, corrections: dict[int, Correction]) -> list[str]:
-    """Those of `extract --names`, and any more that the corrections name."""
-    names = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
-    known = ClassIndex(names)
-    return in_natural_order(
-        [*names, *(n for n in named_classes(corrections) if known.find(n) is None)]
+    kinds = pd.factorize(table["label"].where(table["label"] != "", table["source"]), sort=True)[0]
+    labels, everyone = table["number"].to_numpy()[line], np.arange(len(line))
+    return Split(
+        classes=index.names,
+        class_labels=class_labels,
+        roles=table["role"].to_numpy()[line],
+        labels=labels,
+        train_labels=labels.copy(),
+        dropped=np.zeros(len(line), bool),
+        copies=everyone,
+        groups=everyone,
+        kinds=kinds[line],
+        positions=np.zeros(len(line)),
+        keys=random_keys(cache.rows["digest"], settings.seed),
     )
 
 
-def home_source(cache: Cache, settings: Settings) -> Source:
-    name = settings.roles.home or cache.sources[0].name
-    for source in cache.sources:
-        if source.name == name:
-            return source
-    raise unknown("source", name, [source.name for source in cache.sources])
+def _undecided(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """The lines of a source whose labels may still be classes."""
+    return table[(table["source"] == source) & (table["role"] == Role.SHIFTED)]
+
+
+def _set_aside(table: pd.DataFrame, lines: pd.DataFrame, role: Role, notes: SplitNotes) -> None:
+    """Give some lines of one source a role that has no class."""
+    if len(lines):
+        table.loc[lines.index, "role"] = role
+        notes.foreign_classes.append((role, lines["source"].iat[0], sorted(set(lines["label"]))))
 
 
 def _spellings(labels: pd.Series) -> dict[str, set[str]]:
+    """The labels that each name in a study file would stand for, by that name's key."""
     found: dict[str, set[str]] = {}
     for label in labels.unique():
         for spelling in (key(label), key(short_name(label))):
@@ -90,72 +78,69 @@ def _spellings(labels: pd.Series) -> dict[str, set[str]]:
     return found
 
 
-def aliased(labels: pd.Series, aliases: dict[str, str]) -> pd.Series:
+def _aliased(labels: pd.Series, aliases: dict[str, str]) -> pd.Series:
     """An alias to "" takes the label away."""
-    labels = labels.map({label: as_displayed(label) for label in labels.unique()})
+    labels = labels.map(names.as_displayed)
     spellings = _spellings(labels) | {"": {""}}
     renamed: dict[str, str] = {}
     for name, target in aliases.items():
+        if name == target and key(name) not in spellings:  # a class that only corrections name
+            continue
         for wanted in (name, target):
             if key(wanted) not in spellings:
                 raise unknown("class in aliases", wanted, map(short_name, labels.unique()))
         meant = target if target in spellings[key(target)] else min(spellings[key(target)])
         renamed |= dict.fromkeys(spellings[key(name)], meant)
-    return labels.map(renamed).fillna(labels) if renamed else labels
+    return labels.map(lambda label: renamed.get(label, label))
 
 
-def _check_labels(
-    counts: dict[str, Counter[str]], home: str, aliases: dict[str, str]
-) -> dict[str, list[str]]:
-    """Stop at labels that may not be classes. Returns, by source, those that say "no label".
-
-    counts: by source, the number of photos of each label.
-    An alias's target is a class however it looks, and so, in a later source, is a class of home.
-    """
-    classes, confirmed, found = Counter[str](), set(map(key, aliases.values())), {}
-    for source in sorted(counts, key=lambda source: source != home):
-        labels = classes + counts[source]
-        sure = {label for label in labels if confirmed & {key(label), key(short_name(label))}}
-        no_label = [label for label in placeholders(labels) if label not in sure]
-        for label in no_label:
-            del labels[label]
-        check_one_label_each(labels, sure, source)
-        if source == home:
-            check_minus_one(no_label, labels)
-            check_spelling(labels, sure, source)
-            classes, confirmed = labels, confirmed | set(map(key, labels))
-        if no_label:
-            found[source] = no_label
-    return found
-
-
-def _named_roles(cache: Cache, labels: pd.Series, settings: Settings) -> Ints:
-    """Roles that the user gave by the name of a source or a class."""
-    sources, spellings = [source.name for source in cache.sources], _spellings(labels)
-    roles = np.full(len(labels), _UNDECIDED)
-    roles[cache.rows["source"].isin([s.name for s in cache.sources if s.outside])] = Role.OUTSIDE
-    asked = settings.roles
-    for role, names in {
-        Role.OUTSIDE: asked.outside,
-        Role.UNSEEN: asked.unseen,
-        Role.IGNORED: asked.ignore,
-    }.items():
-        for name in names:
-            if name in sources:
-                roles[cache.rows["source"] == name] = role
+def _named_roles(table: pd.DataFrame, sources: list[Source], asked: Roles) -> Ints:
+    """Roles that the user gave by the name of a source or a class, or by giving no label."""
+    source_names, spellings = [source.name for source in sources], _spellings(table["label"])
+    roles = np.where(table["label"] == "", Role.UNLABELLED, Role.SHIFTED)
+    outside = [source.name for source in sources if source.outside] + list(asked.outside)
+    named = {Role.OUTSIDE: outside, Role.UNSEEN: asked.unseen, Role.IGNORED: asked.ignore}
+    for role, given in named.items():
+        for name in given:
+            if name in source_names:
+                roles[table["source"] == name] = role
             elif key(name) in spellings:
-                roles[labels.isin(spellings[key(name)])] = role
+                roles[table["label"].isin(spellings[key(name)])] = role
             else:
-                raise unknown(
-                    "source or class", name, [*sources, *map(short_name, labels.unique())]
-                )
+                known = [*source_names, *map(short_name, table["label"].unique())]
+                raise unknown("source or class", name, known)
     return roles
 
 
-def _check_no_collision(labels: pd.Series, splits: pd.Series, source: str) -> None:
+def _check_labels(table: pd.DataFrame, aliases: dict[str, str], notes: SplitNotes) -> None:
+    """Stop at labels that may not be classes, and set aside those that say "no label".
+
+    An alias's target is a class however it looks, and so, in a later source, is a class of home.
+    """
+    home_counts, confirmed = Counter[str](), set(map(key, aliases.values()))
+    for source in sorted(table["source"].unique(), key=lambda source: source != notes.home):
+        if (lines := _undecided(table, source)).empty:
+            continue
+        counts = home_counts.copy()
+        for label, photos in zip(lines["label"], lines["photos"], strict=True):
+            counts[label] += photos
+        sure = {label for label in counts if confirmed & {key(label), key(short_name(label))}}
+        no_label = set(names.placeholders(counts)) - sure
+        _set_aside(table, lines[lines["label"].isin(no_label)], Role.UNLABELLED, notes)
+        for label in no_label:
+            del counts[label]
+        names.check_one_label_each(counts, sure, source)
+        if source == notes.home:
+            names.check_minus_one(no_label, counts)
+            names.check_spelling(counts, sure, source)
+            home_counts, confirmed = counts, confirmed | set(map(key, counts))
+        _check_no_collision(_undecided(table, source), source)
+
+
+def _check_no_collision(lines: pd.DataFrame, source: str) -> None:
     """Two spellings side by side in one split may well be two classes."""
     seen: dict[tuple[str, str], str] = {}
-    for split, label in sorted(set(zip(splits.tolist(), labels.tolist(), strict=True))):
+    for split, label in sorted(zip(lines["split"], lines["label"], strict=True)):
         if (other := seen.setdefault((split, key(label)), label)) != label:
             raise InputError(
                 f"{source} has both {other!r} and {label!r}, which would count as one class. "
@@ -164,38 +149,45 @@ def _check_no_collision(labels: pd.Series, splits: pd.Series, source: str) -> No
             )
 
 
-def _classes(labels: pd.Series, splits: pd.Series, source: str) -> list[str]:
-    _check_no_collision(labels, splits, source)
-    spelling = {key(label): label for label in sorted(labels.unique(), reverse=True)}
-    spelling |= {key(label): label for label in labels[splits == "train"].unique()}
-    trained = {key(label) for label in labels[splits.isin(["train", ""])].unique()}
-    known = ClassIndex([spelling[name] for name in sorted(trained)])
-    _check_no_near_miss(
-        [spelling[name] for name in sorted(spelling.keys() - trained)], known, source
-    )
-    return in_natural_order(spelling.values())
+def _classes(lines: pd.DataFrame, source: str) -> list[str]:
+    """Home's classes, each as its training photos spell it."""
+    labels, splits = lines["label"], lines["split"]
+    spelling = {key(label): label for label in sorted(labels, reverse=True)}
+    spelling |= {key(label): label for label in labels[splits == "train"]}
+    trained = {key(label) for label in labels[splits.isin(["train", ""])]}
+    untrained = [spelling[name] for name in sorted(spelling.keys() - trained)]
+    _check_no_near_miss(untrained, ClassIndex([spelling[name] for name in sorted(trained)]), source)
+    return names.in_natural_order(spelling.values())
 
 
-def _relate(
-    source: Source, home: Source, labels: list[str], index: ClassIndex, notes: SplitNotes
-) -> dict[str, tuple[Role, int]]:
-    """The role and class number of each of a source's labels."""
-    known = source.beside == home.layout
-    found = {}
-    for label in labels:
-        number = index.find(source.aliases.get(label, label) if known else label)
-        if number is not None:
-            found[label] = (Role.SHIFTED, number)
-        elif known and label in source.unseen:
-            found[label] = (Role.UNSEEN, -1)
-        else:
-            found[label] = (Role.OUTSIDE, -1)
-    if not known:
-        _check_no_near_miss([n for n in labels if found[n][0] == Role.OUTSIDE], index, source.name)
-    for role in (Role.OUTSIDE, Role.UNSEEN):
-        if names := [label for label in labels if found[label][0] == role]:
-            notes.foreign_classes.append((role, source.name, names))
-    return found
+def _classes_without_labels(
+    cache: Cache, corrections: dict[int, Correction], aliases: dict[str, str], notes: SplitNotes
+) -> list[str]:
+    """Those of `extract --names`, and any more that the corrections name."""
+    listed = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
+    known, confirmed = ClassIndex(listed), set(map(key, aliases.values()))
+    counts = {name: n for name, n in named_classes(corrections).items() if known.find(name) is None}
+    counts |= dict.fromkeys(listed, sys.maxsize)  # a listed class is never the rarer spelling
+    typos = names.misspellings(counts)
+    notes.misspelt = {rare: meant for rare, meant in typos.items() if key(rare) not in confirmed}
+    return names.in_natural_order(counts)
+
+
+def _match_classes(
+    table: pd.DataFrame, source: Source, home: Source, index: ClassIndex, notes: SplitNotes
+) -> None:
+    """Give each label of `source` its class number. One that is no class is outside or unseen."""
+    lines, is_known = _undecided(table, source.name), source.beside == home.layout
+    aliases, unseen = (source.aliases, source.unseen) if is_known else ({}, [])
+    found = [index.find(aliases.get(label, label)) for label in lines["label"]]
+    numbers = np.array([-1 if number is None else number for number in found], int)
+    table.loc[lines.index, "number"] = numbers
+    foreign = lines[numbers < 0]
+    if not is_known:
+        _check_no_near_miss(sorted(set(foreign["label"])), index, source.name)
+    is_unseen = foreign["label"].isin(unseen)
+    _set_aside(table, foreign[~is_unseen], Role.OUTSIDE, notes)
+    _set_aside(table, foreign[is_unseen], Role.UNSEEN, notes)
 
 
 def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> None:
@@ -203,5 +195,5 @@ def _check_no_near_miss(labels: list[str], index: ClassIndex, source: str) -> No
         raise InputError(
             f"classes in {source} nearly match home classes. For those that are the same, add to a "
             f"STUDY.toml that names the cache:\n{alias_lines(near)}\n"
-            f"For those that differ, add:\n  [roles]\n  outside = [{', '.join(map(as_toml, near))}]"
+            f"For those that differ, add:\n  [roles]\n  outside = {as_toml(list(near))}"
         )

@@ -39,12 +39,17 @@ def key(name: str) -> str:
     return re.sub(r"(?<=\w)[-_:\s]+(?=\w)", " ", folded)
 
 
+def with_padded_numbers(text: str) -> str:
+    """Sorted by this, `class 2` comes before `class 10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
+
+
 def in_natural_order(labels: Iterable[str]) -> list[str]:
-    """Numbers by value, then names, with `class 2` before `class 10`."""
+    """Numbers by value, then names."""
 
     def place(label: str) -> tuple[float, str, str]:
         value = float(label) if _NUMBER.fullmatch(label) else math.inf
-        return value, re.sub(r"\d+", lambda digits: digits[0].zfill(20), key(label)), label
+        return value, with_padded_numbers(key(label)), label
 
     return sorted(labels, key=place)
 
@@ -196,7 +201,7 @@ def check_one_label_each(
             f"labels in {source} such as {several[0]!r} look like several labels for one photo, "
             "and lastlayer gives each photo one class. Make one yes-or-no study for each label, or "
             "leave those photos out by adding to a STUDY.toml that names the cache:\n  [roles]\n"
-            f"  ignore = [{', '.join(map(as_toml, several))}]\n"
+            f"  ignore = {as_toml(several)}\n"
             f"To make each combination a class, add:\n{alias_lines({n: n for n in several})}"
         )
 
@@ -212,8 +217,8 @@ def check_spelling(counts: Mapping[str, int], confirmed: Collection[str], source
         )
 
 
-def as_toml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def as_toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def alias_lines(aliases: Mapping[str, str]) -> str:

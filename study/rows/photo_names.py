@@ -1,21 +1,20 @@
 """What a row's photo and label are called wherever others may read them."""
 
 import posixpath
-import re
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .split import Split
+from lastlayer.cache.paths import ABSOLUTE
 
-_LEAVES_SOURCE = re.compile(r"/|\.\./|~/|[A-Za-z]:/")
+from .split import Split
 
 
 def public_paths(rows: pd.DataFrame) -> pd.Series:
     """Paths that leave their source's folder lose the folders that they all share, and any home."""
     paths: pd.Series = rows["path"].astype(str)
-    leaving = np.array([*map(_LEAVES_SOURCE.match, paths.tolist())], bool)
+    leaving = paths.str.match(rf"(?:{ABSOLUTE}|\.\./)")
     for _, full in paths[leaving].groupby(rows["source"][leaving]):
         private = full.str.replace(r"(?i)^(.*/)?(home|Users)/[^/]+/", "", regex=True)
         shared = posixpath.commonprefix(private.tolist()).rfind("/") + 1

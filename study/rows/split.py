@@ -1,6 +1,6 @@
 """Each row's role in a study."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -52,8 +52,8 @@ class Split:
     kinds: Ints
     positions: Floats
     keys: Keys
-    training_seen: bool
-    cross_validated: list[Role]
+    training_seen: bool = False
+    cross_validated: list[Role] = field(default_factory=list)
 
     @property
     def all_rows(self) -> Ints:
@@ -81,5 +81,32 @@ class Split:
         return np.flatnonzero(train & ~test), np.flatnonzero(test)
 
     def select(self, rows: Ints) -> "Split":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Split(**{k: v[rows] if hasattr(v, "shape") else v for k, v in values.items()})
+        arrays = {name: one[rows] for name, one in vars(self).items() if hasattr(one, "shape")}
+        return replace(self, **arrays)
+
+
+@dataclass
+class SplitNotes:
+    """What was decided about the rows, which the user should be told.
+
+    home: the name of the source that gives the classes.
+    foreign_classes: a role, a source, and that source's labels that got the role.
+    made_splits: a role that was drawn, its share, and the role that it was drawn from.
+    searched_rows: how many were searched for related photos, if not all.
+    corrected_rows: those that a line of the corrections file changes.
+    idle_labels: by source, labels from the corrections file that train nothing.
+    misspelt: rare classes that only the corrections name, each with the class that it resembles.
+    """
+
+    home: str
+    foreign_classes: list[tuple[Role, str, list[str]]] = field(default_factory=list)
+    made_splits: list[tuple[Role, float, Role]] = field(default_factory=list)
+    leaked: dict[Role, int] = field(default_factory=dict)
+    unsplit_rows: int = 0
+    test_may_be_seen: bool = False
+    rows_in_runs: int = 0
+    groups_restart: bool = False
+    searched_rows: int | None = None
+    corrected_rows: list[int] = field(default_factory=list)
+    idle_labels: dict[str, int] = field(default_factory=dict)
+    misspelt: dict[str, str] = field(default_factory=dict)

@@ -19,11 +19,10 @@ from lastlayer.cache.matrices import Lazy, take
 from ..memo import Memo
 from ..settings import Settings, read_settings
 from ..threads import threaded
-from .names import match_outputs
-from .notes import SplitNotes
+from .names import alias_lines, match_outputs
 from .photo_names import public_paths
-from .roles import assign_roles, column
-from .split import Role, Split
+from .roles import assign_roles
+from .split import Role, Split, SplitNotes
 
 _IN_MEMORY_VALUES = 200_000_000
 _ENOUGH_VALIDATION_ROWS = 200
@@ -40,10 +39,6 @@ class Study:
     notes: SplitNotes
     memo: Memo
     path: Path | None = None
-
-    def __post_init__(self) -> None:
-        for name in (*self.settings.slices, *self.settings.gate.recheck):
-            column(self.cache, name)
 
     @cached_property
     def paths(self) -> pd.Series:
@@ -95,17 +90,30 @@ def open_study(
     """The study of a cache, a STUDY.toml or, by default, the bundled example."""
     if isinstance(source, Cache):
         path, cache, written = None, source, Settings()
-    elif (path := Path(source or EXAMPLE_STUDY)).suffix.casefold() != ".toml":
-        cache, written = read_cache(path), Settings(title=path.name)
-    elif (named := (written := read_settings(path)).cache) is not None:
-        cache = read_cache(named)
     else:
-        raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
+        path = Path(source or EXAMPLE_STUDY)
+        cache, written = read_study(path)
     settings, features, memo = settings or written, load_if_small(cache.features), memo or Memo()
     if path and settings.corrections is None and default_corrections(path).is_file():
         settings = replace(settings, corrections=default_corrections(path))
     split, notes = assign_roles(cache, settings, features, memo)
+    if typos := notes.misspelt:
+        pairs = ", ".join(f"{rare!r} for {meant!r}" for rare, meant in typos.items())
+        raise InputError(
+            f"{settings.corrections} may misspell a class: {pairs}. If so, correct it there. If "
+            "they differ, add to a STUDY.toml that names the cache:\n"
+            + alias_lines({rare: rare for rare in typos})
+        )
     return Study(cache, settings, features, split, notes, memo, path)
+
+
+def read_study(path: Path) -> tuple[Cache, Settings]:
+    """path: a STUDY.toml, or a cache, which has the default settings."""
+    if path.suffix.casefold() != ".toml":
+        return read_cache(path), Settings(title=path.name)
+    if (settings := read_settings(path)).cache is None:
+        raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
+    return read_cache(settings.cache), settings
 
 
 def default_corrections(path: Path) -> Path:

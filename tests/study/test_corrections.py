@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import make_cache, run
-from lastlayer.cache import write_cache
+from lastlayer.cache import Outputs, write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report
 from lastlayer.study.rows.corrections import NO_CLASS
 from lastlayer.study.rows.split import Role
@@ -75,6 +75,20 @@ def test_without_labels_the_corrections_name_the_classes(tmp_path):
     study = corrected(tmp_path, text, unlabelled(make_cache(each=40), range(160)))
     assert study.split.classes == ["10", "ant"]
     assert set(fit_study(study).layer.answer(CACHE.features).decision) == {"review"}
+
+
+def test_without_labels_a_misspelt_class_stops_until_it_is_confirmed(tmp_path):
+    cache = unlabelled(make_cache(each=40), range(160))
+    labels = ["metal"] * 5 + ["wood"] * 5 + ["metl"]
+    text = "path,label\n" + "".join(f"row {n},{label}\n" for n, label in enumerate(labels))
+    with pytest.raises(ValueError, match=r"(?s)'metl' for 'metal'.*\"metl\" = \"metl\""):
+        corrected(tmp_path, text, cache)
+    study = corrected(tmp_path, text, cache, aliases={"metl": "metl"})
+    assert study.split.classes == ["metal", "metl", "wood"]
+
+    named = replace(cache, outputs=Outputs(["metal", "wood"], ["", ""], zero_shot=True))
+    with pytest.raises(ValueError, match="'metl' for 'metal'"):
+        corrected(tmp_path, "path,label\nrow 0,metl", named)
 
 
 def test_checked_answers_are_corrections_as_they_stand(tmp_path):

@@ -221,6 +221,13 @@ def test_a_setting_that_names_a_class_still_to_come_does_not_stop_labelling(stud
     assert len(batch.photos) == 24 and "crack" in batch.progress.notes[0]
 
 
+def test_a_misspelt_class_is_pointed_out_and_does_not_stop_labelling(study):
+    pile = Pile(study)
+    pile.save([*(change(path, "green") for path in PATHS[:5]), change(PATHS[5], "gren")])
+    batch = Pile(study).next_batch(24)
+    assert len(batch.photos) == 24 and "'gren' may be 'green'" in batch.progress.notes[-1]
+
+
 def test_the_benchmark_runs_and_picks_beat_chance():
     pytest.importorskip("onnx")
     benchmark = runpy.run_path(ROOT / "benchmarks" / "labelling.py")
