@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.intervals import Estimate
@@ -10,7 +11,8 @@ from lastlayer.serve_min.spreadsheets import defused
 
 from ..sections.document import Table, Term
 
-_ROWS_AT_A_TIME = 50_000
+_ROWS_AT_A_TIME = 100_000
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def as_frame(table: Table) -> pd.DataFrame:
@@ -39,13 +41,13 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _cells(column: pd.Series) -> list[str]:
-    if pd.api.types.is_float_dtype(column):
-        return ["" if text == "nan" else text for text in map(str, column.to_numpy())]
-    values = column.to_numpy(object, na_value="").tolist()
-    spelt = {value: _cell(value) for value in set(values) if isinstance(value, str)}
-    return [spelt.get(value) or str(value) for value in values]
+    """Each distinct value is spelt once. A missing one has the number -1, and stays empty."""
+    numbers, values = pd.factorize(column)
+    spell = str if pd.api.types.is_numeric_dtype(column) else _cell
+    spelt = np.array([*map(spell, values.to_numpy()), ""], object)
+    return list(spelt[numbers])
 
 
-def _cell(value: str) -> str:
+def _cell(value: object) -> str:
     text = str(defused(value))
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

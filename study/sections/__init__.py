@@ -74,7 +74,8 @@ _FOR_ONE_CLASS = {
     module.section
     for module in (promises, budgets, drift, roles, corrections, gates, sweep, copies)
 }
-_SLOWEST: tuple[Builder, ...] = (gates.section, sweep.section)
+# Built beside the rest. They share scores, and the sweep's serial work must not be left for last.
+_SLOWEST: tuple[Builder, ...] = (sweep.section, gates.section)
 
 
 def _that_apply(builders: Sequence[Builder], fitted: Fitted) -> list[Builder]:
