@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -19,7 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lastlayer.cache import Cache, Provenance, Recipe
-from lastlayer.cache.matrices import Lazy
+from lastlayer.cache.matrices import Index, Lazy
 
 from .decoding import Block
 
@@ -53,14 +52,14 @@ class Journal:
         found = select("SELECT digest, width, height FROM photos").fetchall()
         rows = pd.DataFrame(found, columns=["digest", "width", "height"])
 
-        def read(places: slice | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        def read(places: slice | Index) -> NDArray[np.float32]:
             query = "SELECT features FROM photos WHERE digest = ?"
             stored = (select(query, (one,)).fetchone()[0] for one in rows["digest"].iloc[places])
             return np.stack([np.frombuffer(features, "<f4") for features in stored])
 
         return Cache(
             rows,
-            Lazy((len(rows), read(slice(1)).shape[1]), read, read),
+            Lazy((len(rows), read(slice(1)).shape[1]), read),
             sources=[],
             provenance=Provenance(
                 recipe, engines=[one for (one,) in select("SELECT * FROM engines")]
