@@ -23,6 +23,7 @@ import timm
 import torch
 from PIL import Image
 from timm.data.readers.reader import Reader
+from torch.utils.flop_counter import FlopCounterMode
 
 from lastlayer.extract import extract
 from lastlayer.extract.backbones import load_backbone
@@ -31,7 +32,7 @@ from lastlayer.extract.engines import choose_device, make_engine
 from lastlayer.extract.options import DEFAULT_MODEL, SHORT_NAMES, Options
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.threads import usable_cpus
-from timing import agree, show, some_photos
+from timing import agree, show, some_photos, timed
 
 SPEC = Preprocessing(224, 224, 0.95, "center", "bicubic", (0.5,) * 3, (0.5,) * 3)
 
@@ -98,14 +99,12 @@ def _race(what: str, count: int, works: dict[str, Callable[[], Any]]) -> dict[st
     return results
 
 
-def _against(
-    peer_name: str, peer: Callable[[], Any], model: str, photos: list[Path], reduced: bool = True
-) -> None:
+def _against(peer_name: str, peer: Callable[[], Any], model: str, photos: list[Path]) -> None:
     """Loading and converting the model are left out: they do not grow with the photos."""
-    device = choose_device(None, None, backbone := load_backbone(model))
     works = {peer_name: peer}
-    faster = ["int8" if device == "cpu" else "float16"] if reduced else []
-    for precision in ("float32", *faster):
+    for precision in ("float32", "float16" if torch.cuda.is_available() else "int8"):
+        backbone = load_backbone(model, int8=precision == "int8")
+        device = choose_device(None, precision, backbone)
         engine = make_engine(backbone, device, precision, Options.batch_size)
         works[precision] = lambda e=engine: np.vstack([block.features for block in e.run(photos)])
     torch.set_num_threads(usable_cpus())
@@ -146,7 +145,15 @@ def siglip2(folder: Path, count: int = 24) -> None:
     def peer() -> torch.Tensor:
         return torch.cat([embed(photos[start : start + 8]) for start in range(0, len(photos), 8)])
 
-    _against("transformers", peer, "siglip2", photos, reduced=False)  # int8 spoils its features
+    _against("transformers", peer, "siglip2", photos)
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        model.get_image_features(pixel_values=torch.zeros(1, 3, 224, 224))
+    square = torch.randn(2048, 2048)
+    peak = 2 * len(square) ** 3 / timed(lambda: square @ square, repeats=10)[0]
+    print(
+        f"  float32 products peak at {peak / 1e9:.0f} GFLOPS on the CPU, which allows at most "
+        f"{peak / counter.get_total_flops():.1f} photos a second"
+    )
 
 
 def feed(folder: Path, count: int = 3000) -> None:

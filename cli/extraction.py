@@ -1,6 +1,8 @@
 """Extraction with the study's check before it: say what was found, check it, then run."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,11 @@ from lastlayer.extract.options import Options, Say, paths
 from lastlayer.extract.resume import present_rows
 from lastlayer.extract.sources import list_photos, sample_of
 from lastlayer.study import Settings, read_settings
+from lastlayer.study.fitted import check_head
 from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import sources_in_words
-from .preview import check_head, featureless, preview
+from .preview import featureless, preview
 
 Rule = Callable[[Cache], str | None]  # raises, or gives words to print
 _WAY_ON = (
@@ -44,7 +47,10 @@ def extract(
     asked, target = Options.from_keywords(options), Path(out) if out else None
     settings = read_settings(Path(study)) if study else Settings()
     photos = list_photos(paths(sources), asked, say)
-    earlier = None if asked.overwrite else _earlier(target)
+    earlier = None
+    with suppress(InputError):  # extraction itself says what is wrong with a bad cache
+        if target and not asked.overwrite:
+            close_cache(earlier := read_cache(target))
     present = present_rows(photos.rows, earlier)
     if len(absent := photos.rows["file"].drop(present.index)):
         say(f"{len(absent):,} listed photos are absent, such as {absent.iloc[0]}")
@@ -81,8 +87,9 @@ def extract(
     from lastlayer.extract.run import extract_photos  # a dry run needs no extra
 
     def check_outputs(outputs: Outputs | None) -> None:
+        """A source without training photos needs a model whose own head knows its classes."""
         if makes_a_study:
-            passes(lambda cache: check_head(cache, settings, outputs))
+            passes(lambda cache: check_head(preview(replace(cache, outputs=outputs), settings)))
 
     return extract_photos(photos, target, asked, say, check_outputs)
 
@@ -93,14 +100,3 @@ def _is_refused(cache: Cache, rule: Rule) -> bool:
     except (InputError, DataError):
         return True
     return False
-
-
-def _earlier(out: Path | None) -> Cache | None:
-    """The rows of the cache at `out`. Extraction itself says what is wrong with a bad one."""
-    try:
-        earlier = read_cache(out) if out else None
-    except InputError:
-        return None
-    if earlier:
-        close_cache(earlier)
-    return earlier

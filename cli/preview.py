@@ -5,31 +5,29 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastlayer.cache import Cache, Outputs, Provenance, Recipe
+from lastlayer.cache import Cache, Provenance, Recipe
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.extract.options import DEFAULT_MODEL, SHORT_NAMES, Options
 from lastlayer.extract.sources import Photos
-from lastlayer.study import Settings, Study, fitted, open_study
+from lastlayer.study import Settings, Study, open_study
 from lastlayer.study.rows.split import Role
 
 
 def featureless(photos: Photos, rows: pd.DataFrame, options: Options) -> Cache:
     """The cache that these `rows` would make, if every photo were readable and unlike the rest."""
     rows = rows.assign(width=0, height=0, digest=rows["file"].astype(str))[list(ROW_COLUMNS)]
-    recipe = Recipe(
-        SHORT_NAMES.get(options.model, options.model) or DEFAULT_MODEL, preprocessing={}
-    )
+    model = SHORT_NAMES.get(options.model, options.model) or DEFAULT_MODEL
     return Cache(
         rows.join(photos.extra).reset_index(drop=True),
         np.zeros((len(rows), 1), np.float32),
         photos.sources,
-        Provenance(recipe, checkpoint=options.checkpoint),
+        Provenance(Recipe(model, preprocessing={}), checkpoint=options.checkpoint),
     )
 
 
 def preview(cache: Cache, settings: Settings) -> Study:
-    """Its study, less what needs features. Raises what `report` would."""
+    """The cache's study, without the steps that need features. Raises what `report` would."""
     splits = replace(settings.splits, near_copies=False)
     cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
     study = open_study(cache, replace(settings, splits=splits, augment=()))
@@ -41,8 +39,3 @@ def preview(cache: Cache, settings: Settings) -> Study:
             "remake = true under [splits] in a STUDY.toml"
         )
     return study
-
-
-def check_head(cache: Cache, settings: Settings, outputs: Outputs | None) -> None:
-    """A home without training photos needs a model whose own head knows its classes."""
-    fitted.check_head(preview(replace(cache, outputs=outputs), settings))

@@ -23,7 +23,7 @@ from .backbones.torch_networks import TorchBackbone
 from .decoding import Block, Crop, Cropper, Photo, PhotoInfo
 
 Batch = tuple[list[PhotoInfo], Tensor]
-_CPU_BATCH = 8  # more do not fit its caches
+_CPU_BATCH = 8  # a larger batch does not fit a CPU's caches
 _PR_SET_PDEATHSIG = 1
 _MOST_RESIZED_PIXELS = 4_000_000
 

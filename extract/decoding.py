@@ -69,8 +69,9 @@ class Cropper:
         try:
             with pixels.decoding(data, max(self.spec.resize_to), self.spec) as decoded:
                 digest = hashlib.sha256(data).hexdigest()
+                # Sixteen pixels are enough to show that most photos are not blank.
                 sample = decoded.image.resize((4, 4), Image.Resampling.NEAREST)
-                blank = replace(decoded, image=sample).blank and decoded.blank  # rarely the whole
+                blank = replace(decoded, image=sample).blank and decoded.blank
                 info = PhotoInfo(digest, decoded.width, decoded.height, blank)
                 return info, self.crop(alter(decoded.image, self.view), self.spec)
         except PhotoError as error:

@@ -64,7 +64,7 @@ class Options:
         return cls(**given | converted)
 
     def read_with(self) -> list[str]:
-        """The options that decide the photos' classes, as typed but with paths cut to a name."""
+        """The options that decide the photos' classes, for the cache to record. No full paths."""
         named = {"--photo-folder": self.photo_folder, "--names": self.names}
         given: list[tuple[str, str | None]] = [("--labels", self.labels)]
         given += [(flag, path.absolute().name) for flag, path in named.items() if path]

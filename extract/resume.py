@@ -62,7 +62,7 @@ class EarlierWork:
         return [store for store in (self.reusable, self.journal.contents()) if store]
 
     def check_rows_stay(self, photos: Photos, rows: pd.DataFrame) -> None:
-        """Stops if a cache of these `rows` would lack rows, columns or classes of the protected."""
+        """Stops if these `rows` would drop photos, columns or classes of the protected cache."""
         if self.protected:
             # A file that --sample or --shard leaves out this time is no loss.
             unchosen = set(filter(os.path.exists, photos.rows["file"].drop(rows.index)))
@@ -95,7 +95,7 @@ def _check_made_alike(out: Path, earlier: Cache, made: Provenance, compact: bool
 
 
 def _check_names_stay(out: Path, earlier: Cache, outputs: Outputs | None) -> None:
-    """Names that a file gave. Those that a text tower took from the labels follow the labels."""
+    """Names from --classes or --names must stay. Names made from the labels may change."""
     if before := earlier.outputs:
         renamed = any(before.names) and outputs and outputs.names != before.names
         if "--names" in earlier.provenance.read_with if before.zero_shot else renamed:

@@ -1,4 +1,4 @@
-"""What a model was trained with, where its own files do not say or say otherwise."""
+"""--trained-with: the settings of a model's training that its files lack or get wrong."""
 
 import math
 import re
@@ -76,6 +76,7 @@ def _read(path: Path) -> dict[str, Any]:
 def checked(
     given: Mapping[str, Any], parsers: Parsers = SETTINGS, option: str = "--trained-with"
 ) -> dict[str, Any]:
+    """The parsed values of a NAME=VALUE `option`."""
     settings = {}
     for name, value in sorted(given.items()):
         if name not in parsers:
@@ -89,13 +90,13 @@ def checked(
 
 
 def crop_fraction(side: int, resized: int) -> float:
-    """The fraction from which `Preprocessing`, rounding down, gets `resized` back."""
+    """side / resized, nudged so that floor(side / fraction) is exactly `resized`."""
     fraction = side / resized
     return fraction if math.floor(side / fraction) == resized else math.nextafter(fraction, 0)
 
 
 def stated_preprocessing(settings: TrainedWith, reason: str) -> Preprocessing:
-    """For a model whose files give no preprocessing to start from, for this `reason`."""
+    """Preprocessing from `settings` alone. `reason` tells the user why each of them is needed."""
     given = {*settings, *(["resize"] if "crop_pct" in settings else [])}
     if missing := [n for n in ("size", "resize", "filter", "mean", "std") if n not in given]:
         raise InputError(
@@ -111,6 +112,7 @@ def stated_preprocessing(settings: TrainedWith, reason: str) -> Preprocessing:
 
 
 def preprocessing_as(settings: TrainedWith, spec: Preprocessing) -> Preprocessing:
+    """`spec` with whatever the `settings` override."""
     height, width = settings.get("size", (spec.height, spec.width))
     resize, white = settings.get("resize"), settings.get("white", 1)
     fraction, mode = (1.0, "squash") if resize == "squash" else (spec.crop_fraction, spec.crop_mode)

@@ -69,6 +69,15 @@ def test_siglip2_knows_classes_by_their_names(tmp_path):
     assert (tmp_path / "m" / "model.onnx").stat().st_size < 400e6  # the text tower is 1.1 GB
 
 
+def test_siglip2_keeps_its_features_in_int8(tmp_path):
+    photos = write_breeds(tmp_path / "p", each=3)
+    for precision in ("float32", "int8"):
+        options = ["--model", "siglip2", "--precision", precision]
+        assert run("extract", photos, "--out", tmp_path / f"{precision}.h5", *options) == 0
+    exact, rounded = (read_cache(tmp_path / f"{one}.h5").features[:] for one in ("float32", "int8"))
+    assert (exact * rounded).sum(axis=1).min() > 0.98
+
+
 def test_a_torchvision_network_as_onnx(tmp_path):
     import timm
     import torch

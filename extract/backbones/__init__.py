@@ -88,7 +88,7 @@ class Request:
     say: Say = lambda message: None
 
     def settings(self, defaults: TrainedWith, *also_usable: str) -> TrainedWith:
-        """The user's settings, over those of the earlier rows or else over `defaults`."""
+        """The earlier rows' settings, or `defaults` for a new cache, overridden by the user's."""
         if others := sorted(self.trained_with.keys() - {*PREPROCESSING, *also_usable}):
             raise InputError(f"--trained-with {others[0]} does not apply to this kind of model")
         before = self.earlier.trained_with if self.earlier else defaults
@@ -107,14 +107,14 @@ class Request:
         return path
 
     def name_and_revision(self) -> tuple[str, str | None]:
-        """Of a model on the hub: NAME@REVISION as given, or else the earlier rows' revision."""
+        """Splits NAME@REVISION. Without a revision, that of the earlier rows applies."""
         name, _, revision = self.model.partition("@")
         recorded = self.earlier.revision if self.earlier and self.earlier.model == name else None
         return name, revision or recorded or None
 
 
 def load_backbone(model: str, checkpoint: Path | None = None, **more: Any) -> Backbone:
-    """Takes the fields of a `Request`, and the short names too."""
+    """Takes the fields of a `Request`. `model` may be a short name."""
     name, at, revision = model.partition("@")
     model = SHORT_NAMES.get(name, name) + at + revision
     family = next(one for pattern, one in FAMILIES.items() if fnmatch(model.casefold(), pattern))

@@ -174,7 +174,7 @@ class TimmBackbone(TorchBackbone):
 
 
 def _architecture(request: Request, saved: Checkpoint) -> str:
-    """The name that the checkpoint records. Its tag counts too, as it decides the preprocessing."""
+    """The timm name to build. One that the checkpoint records must agree with --model."""
     asked, recorded = request.model, saved.model
     if not recorded or (request.earlier and request.earlier.model == (asked or DEFAULT_MODEL)):
         return asked or DEFAULT_MODEL

@@ -35,7 +35,7 @@ class TorchBackbone(Backbone):
     network: nn.Module  # from pixels to features
 
     def identify(self, model: nn.Module) -> None:
-        """Set what follows from the weights alone. Call it before the head is taken off."""
+        """Set the weights' digests and size. Call it before the head is taken off."""
         with_names, each = hashlib.sha256(), []
         for name, tensor in sorted(model.state_dict().items()):
             values = tensor.contiguous().numpy().tobytes()
@@ -53,7 +53,7 @@ class TorchBackbone(Backbone):
 
     @functools.cached_property
     def _graph(self) -> onnx.ModelProto:
-        """The same, byte for byte, wherever it is made."""
+        """Made once, for the check and the extraction. It is the same bytes on every machine."""
         check_weights_fit(self.name, self._weight_bytes)
         # With gradients, an attention bias gets a memory layout that the converter cannot follow.
         self.network.requires_grad_(False)

@@ -180,12 +180,12 @@ def _labelled_head(layer: Layer, request: Request, labels: dict[int, str]) -> Ou
     outputs = named_outputs(layer, request.classes, None if unnamed else labels)
     imagenet = with_imagenet_names(outputs)
     alike = sum(ours == theirs for ours, theirs in zip(outputs.names, imagenet.names, strict=True))
-    # Its ids and synonyms, where the names are ImageNet's but for a few spellings.
+    # Names that are ImageNet's but for a few spellings get its ids and synonyms.
     return imagenet if alike >= 0.99 * len(outputs.names) else outputs
 
 
 def _preprocessing(processor: Any) -> Preprocessing | None:
-    """Whichever resize and crop reproduces the processor: each reads its sizes in its own way."""
+    """The resize and crop that reproduce the processor, found by trial, since each differs."""
     noise = np.random.default_rng(0).integers(48, 208, (30, 90, 3), np.uint8)
     photo = Image.fromarray(noise).resize((900, 300))
     expected = np.asarray(processor(photo, return_tensors="pt")["pixel_values"][0])

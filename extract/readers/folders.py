@@ -17,7 +17,7 @@ from .split_folders import Folders, are_parts, find_splits, is_filler, splits_am
 
 recognises = Path.is_dir
 _DOCUMENTS = {"license", "licence", "copying", "readme", "notice", "makefile", "dockerfile"}
-_NUMBERED = r"^(.*?)[\W_]*\d+\W*$"
+_NUMBERED = re.compile(r"(.*?)[\W_]*\d+\W*")
 _ADVICE = {
     (".dcm", ".dicom", ".nii", ".nii.gz"): "Convert the scans to PNG files, of 16 bits if need be",
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack the archives first",
@@ -52,7 +52,7 @@ def read(root: Path, name: str, reading: Reading) -> Listing:
     readings = {
         "folder": table["folders"].map(lambda folders: _leaf(folders[:1])),
         "leaf": table["folders"].map(_leaf),
-        "filename": table["stem"].str.extract(_NUMBERED)[0].fillna(""),
+        "filename": table["stem"].map(_without_number),
     }
     rows = table[["path", "split"]].assign(label=readings[reading.labels or "folder"])
     if not (reading.labels or reading.outside):
@@ -127,6 +127,10 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
 
 
+def _without_number(stem: str) -> str:
+    return found[1] if (found := _NUMBERED.fullmatch(stem)) else ""
+
+
 def _leaf(folders: Folders) -> str:
     """The deepest folder that says what its photos show."""
     return [*folders[:1], *filterfalse(is_filler, folders[1:])][-1] if folders else ""
@@ -135,7 +139,10 @@ def _leaf(folders: Folders) -> str:
 def _check_nesting(
     root: Path, name: str, folders: set[Folders], classes: dict[str, list[str]], reading: Reading
 ) -> None:
-    """Points out that deeper folders could be the classes, and stops if they are as likely."""
+    """Points out that deeper folders could be the classes, and stops if they are as likely.
+
+    classes: those that each value of --labels gives.
+    """
     tops, leaves = classes["folder"], classes["leaf"]
     pairs = {path[:2] for path in folders if len(path) > 1 and not is_filler(path[1])}
     inner = sorted({pair[1] for pair in pairs})

@@ -35,4 +35,4 @@ def test_those_with_real_weights(benchmark_module, tmp_path, capsys):
     speed.siglip2(DATA / "sample" / "oxford" / "images", count=2)
     benchmark_module("half_precision").main(tmp_path, photos, ["mobilenet"])
     printed = capsys.readouterr().out
-    assert printed.count("by CPU time") == 3 and "get the same label" in printed
+    assert printed.count("by CPU time") == 4 and "get the same label" in printed

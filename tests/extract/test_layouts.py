@@ -71,6 +71,7 @@ def read(source, say=print, **options):
             {
                 "rolled-in_scale_12.jpg": ":rolled-in_scale",
                 "3_001.jpg": ":3",
+                "猫_1.jpg": ":猫",
                 "sea (2).png": ":sea",
             },
         ),
