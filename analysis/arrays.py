@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import starmap
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -74,12 +76,12 @@ def as_matrix(values: Matrix | ArrayLike, what: str = "features") -> Matrix:
 
 
 def blocks(
-    matrix: Matrix, what: str = "features", within: slice = slice(None)
+    matrix: Matrix, what: str = "features", within: slice = slice(None), size: int = BLOCK_ROWS
 ) -> Iterator[tuple[slice, Floats]]:
     """Finite blocks of rows. Float64 stays float64; everything else becomes float32."""
     first, end, _ = within.indices(matrix.shape[0])
-    for start in range(first, max(end, 1), BLOCK_ROWS):
-        rows = slice(start, min(start + BLOCK_ROWS, end))
+    for start in range(first, max(end, 1), size):
+        rows = slice(start, min(start + size, end))
         block = matrix[rows]
         if block.dtype != np.float64:
             block = block.astype(np.float32, copy=False)
@@ -97,17 +99,16 @@ def each_block(
     return [result for part in parts for result in part]
 
 
-def sum_blocks(function: Callable[[slice, Floats], Floats], matrix: Matrix) -> Floats:
-    """The sum of `each_block` in float64, without holding every term."""
+def sum_blocks(
+    function: Callable[[slice, Floats], Floats], matrix: Matrix, size: int = BLOCK_ROWS
+) -> Floats:
+    """The sum of `each_block`, without holding every term. It adds in float64."""
+    add = partial(np.add, dtype=np.float64)
 
-    def total(run: slice) -> Any:
-        terms = (function(*one) for one in blocks(matrix, within=run))
-        found = next(terms).astype(np.float64)
-        for term in terms:
-            found += term
-        return found
+    def total(run: slice) -> Floats:
+        return reduce(add, starmap(function, blocks(matrix, within=run, size=size)))
 
-    return np.asarray(sum(spread(total, stripes(matrix.shape[0], BLOCK_ROWS))))
+    return reduce(add, spread(total, stripes(matrix.shape[0], size)))
 
 
 def _bad_rows(matrix: Matrix, start: int) -> str:

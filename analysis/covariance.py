@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from .arrays import Floats, Ints, Matrix, loaded, sum_blocks, unit_rows
 from .nodes import AddNode
 
 _STRIPES = 4
+_SCATTER_ROWS = 4096  # each block costs several passes over a (width, width) matrix
+_LAPACK_WIDTH = 48
 
 
 @dataclass(frozen=True)
@@ -47,25 +48,10 @@ class LowRank:
 Whitening = Triangular | LowRank
 
 
-def _scipy() -> Any:
-    """Imported late, as a rerun needs neither part, and in one order, lest two threads clash."""
-    import scipy.linalg
-    import scipy.sparse
-
-    return scipy
-
-
-def symmetric_axes(matrix: Floats) -> tuple[Floats, Floats]:
-    """NumPy's lets other threads run, but would work on float32 in float64, at half the speed."""
-    if matrix.dtype == np.float64:
-        return np.linalg.eigh(matrix)
-    return _scipy().linalg.eigh(matrix, driver="evd", check_finite=False)  # type: ignore[no-any-return]
-
-
 def principal_axes(x: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues of x^T x, falling, and its axes as rows: as many as the rank, at the most."""
     if len(x) >= x.shape[1]:
-        values, vectors = symmetric_axes(x.T @ x)
+        values, vectors = np.linalg.eigh(x.T @ x)
         return values[::-1].clip(0), vectors.T[::-1]
     values, vectors = np.linalg.eigh(x.astype(np.float64) @ x.T)
     kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
@@ -75,7 +61,8 @@ def principal_axes(x: Floats) -> tuple[Floats, Floats]:
 
 def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
     """The mean row of each class that has any, in class order."""
-    csc_array = _scipy().sparse.csc_array
+    from scipy.sparse import csc_array  # slow to import, and a rerun never needs it
+
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
 
     def sums(rows: slice, block: Floats) -> Floats:
@@ -98,7 +85,7 @@ def within_class_scatter(
         lengths[rows] = np.einsum("ij,ij->i", residuals, residuals)
         return residuals.T @ residuals
 
-    return sum_blocks(scatter, features) / len(labels), lengths
+    return sum_blocks(scatter, features, _SCATTER_ROWS) / len(labels), lengths
 
 
 def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: bool) -> Whitening:
@@ -107,7 +94,7 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
     (1 - s) S + s m I, where m = tr(S) / d and s = (mean |r|^4 - |S|^2) / (n |S - m I|^2).
     """
     labels, (n, width) = np.unique(labels, return_inverse=True)[1], features.shape
-    if few := n <= width // 2:
+    if few := n <= width // 4:
         x = loaded(features)
         residuals = (unit_rows(x) if normalize else x) - means[labels]
         values, axes = principal_axes(residuals)
@@ -131,5 +118,20 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
             (np.sqrt(taken)[:, None] * axes).astype(means.dtype), float(shrinkage * scale) ** -0.5
         )
     values[np.diag_indices(width)] += shrinkage * scale
-    inverse = _scipy().linalg.lapack.dtrtri(np.linalg.cholesky(values).T)[0]
-    return Triangular(inverse.astype(means.dtype, order="C"))
+    return Triangular(inverse_root(values.astype(means.dtype, copy=False)))
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """The upper triangular U with U U^T = matrix^-1, by halves.
+
+    NumPy has no triangular inverse. SciPy's holds the interpreter lock, and runs on a second BLAS
+    whose threads compete with NumPy's.
+    """
+    if len(matrix) <= _LAPACK_WIDTH:
+        return np.triu(np.linalg.inv(np.linalg.cholesky(matrix).T))
+    half, root = len(matrix) // 2, np.zeros_like(matrix)
+    first = root[:half, :half] = inverse_root(matrix[:half, :half])
+    cross = first.T @ matrix[:half, half:]
+    second = root[half:, half:] = inverse_root(matrix[half:, half:] - cross.T @ cross)
+    root[:half, half:] = -(first @ (cross @ second))
+    return root

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import Floats, Ints, Mask, Matrix, Rows, take
+from .arrays import Computed, Floats, Ints, Mask, Matrix, Rows, take
 from .heads import LinearHead
-from .probe import shared_rotation
 from .splitting import Keys, stratified_sample
 
 FOLDS = 5
@@ -168,20 +167,25 @@ class Data:
         """As many training rows as the probe can hold."""
         return self.sample(np.flatnonzero(self.train), self._most_probe_rows)
 
-    @cached_property
-    def rotation(self) -> Floats | None:
-        """Principal axes that every probe on these rows can share."""
-        return shared_rotation(Rows(self.features, self.probe_rows))
-
-    def training_set(self, rows: Ints) -> tuple[Floats, Ints]:
-        """The features and labels of the training rows among `rows`, then their augmentations."""
+    def origins(self, rows: Ints) -> Ints:
+        """The training rows among `rows`, and then the row behind each of their augmentations."""
         rows = rows[self.train[rows]]
-        parts, origins = [take(self.features, rows)], [rows]
-        for more in self.augmentations:
-            parts.append(more.features[kept := np.isin(more.rows, rows)])
-            origins.append(more.rows[kept])
-        features = np.concatenate(parts) if self.augmentations else parts[0]
-        return features, self.train_labels[np.concatenate(origins)]
+        return np.concatenate([rows, *(a.rows[np.isin(a.rows, rows)] for a in self.augmentations)])
+
+    def training_set(self, rows: Ints) -> tuple[Matrix, Ints]:
+        """The features and labels that go with `origins`. The features are read on demand."""
+        rows, labels = rows[self.train[rows]], self.train_labels[self.origins(rows)]
+        plain = Rows(self.features, rows)
+        if not self.augmentations:
+            return plain, labels
+        added = np.concatenate([a.features[np.isin(a.rows, rows)] for a in self.augmentations])
+
+        def read(index: Ints) -> Floats:
+            block, first = np.empty((len(index), added.shape[1]), np.float32), index < len(rows)
+            block[first], block[~first] = plain[index[first]], added[index[~first] - len(rows)]
+            return block
+
+        return Computed((len(labels), added.shape[1]), read), labels
 
     def select(self, rows: Ints) -> "Data":
         """Only `rows`, in memory and without augmentations."""

@@ -48,8 +48,11 @@ def choose_gate(head: Head, asked: str) -> str:
     return default_method(inputs) if asked == "auto" else asked
 
 
-def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
-    """The training rows get a gate for each fold only if they also set its threshold."""
+def fit_gates(head: Head, method: str) -> tuple[CrossFit[Gate], Floats]:
+    """The gates, and the held-out scores of the rows in their folds. Other rows have NaN.
+
+    The training rows get a gate for each fold only if they also set its threshold.
+    """
     data, by_fold = head.data, head.data.cross_validated
     learns_outside = Need.OUTSIDE in METHODS[method].needs
     rows = np.flatnonzero(data.in_folds | (data.outside_classes >= 0) & learns_outside)
@@ -60,17 +63,26 @@ def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
         return METHODS[method].fit(replace(gate_inputs(head, kept, fold), shared=shared))
 
     gates = cross_fit(fit, rows, _gate_folds(data))
-    if not isinstance(gates.final_fit, WeightedSum):
-        return gates
-    inside = data.sample(
-        np.setdiff1d(np.flatnonzero(data.calibration), head.strays.doubtful), BANK_ROWS
-    )
-    terms = np.empty((len(data), len(gates.final_fit.scales)))
-    for gate, places in gates.by_fold(inside):
-        features = Rows(data.features, inside[places])
-        terms[inside[places]] = by_blocks(cast(WeightedSum, gate).unscaled, features)
-    held_out_terms = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
-    return combine(WeightedSum.standardised, gates, held_out_terms)
+    if isinstance(gates.final_fit, WeightedSum):
+        return _standardised(head, cast(CrossFit[WeightedSum], gates))
+    return gates, held_out_scores(gates, data.features, gates.rows_in_folds)
+
+
+def _standardised(head: Head, sums: CrossFit[WeightedSum]) -> tuple[CrossFit[Gate], Floats]:
+    """Give each term of a sum unit variance on held-out calibration rows."""
+    data = head.data
+    inside = np.setdiff1d(np.flatnonzero(data.calibration), head.strays.doubtful)
+    inside = data.sample(inside, BANK_ROWS)
+    rows = np.union1d(inside, sums.rows_in_folds)
+    terms = np.full((len(data), len(sums.final_fit.scales)), np.nan)
+    for gate, places in sums.by_fold(rows):
+        terms[rows[places]] = by_blocks(gate.unscaled, Rows(data.features, rows[places]))
+    of_other_folds = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
+    gates = combine(WeightedSum.standardised, sums, of_other_folds)
+    scores = np.full(len(data), np.nan, np.float32)
+    for gate, places in gates.by_fold(rows):
+        scores[rows[places]] = gate.total(terms[rows[places]])
+    return gates, scores
 
 
 def _gate_folds(data: Data) -> Ints:
@@ -101,9 +113,15 @@ class ScoredGate:
 
 
 def fit_and_score_gate(head: Head, method: str) -> ScoredGate:
-    data, gates = head.data, fit_gates(head, method)
-    final = gates.final_fit.score(data.features).astype(np.float32)
-    held_out, in_a_fold = np.where(data.train, np.nan, final), gates.fold_of != NO_FOLD
-    rows = np.flatnonzero(in_a_fold)
-    held_out[rows] = held_out_scores(gates, data.features, rows)[rows]
-    return ScoredGate(gates.final_fit, final, held_out)
+    gates, held_out = fit_gates(head, method)
+    final = gates.final_fit.score(head.data.features).astype(np.float32)
+    unseen = np.isnan(held_out) & ~head.data.train
+    return ScoredGate(gates.final_fit, final, np.where(unseen, final, held_out))
+
+
+def score_held_out(head: Head, method: str, rows: Ints) -> Floats:
+    """`fit_and_score_gate`'s held-out scores, for less work: they are NaN except for `rows`."""
+    gates, scores = fit_gates(head, method)
+    if len(rest := rows[np.isnan(scores[rows])]):
+        scores[rest] = gates.final_fit.score(Rows(head.data.features, rest))
+    return np.where(np.isin(head.data.all_rows, rows), scores, np.nan)

@@ -1,19 +1,19 @@
 """Choose the probe's penalty and follow the class mix, on rows that the probe did not see."""
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from .arrays import Computed, Floats, Ints, Matrix, Rows, take
+from .arrays import Floats, Ints, take
 from .class_mix import MixFit, fit_mix
 from .cross_fitting import NO_FOLD, CrossFit, cross_fit, single_fit
 from .data import Data
 from .heads import ABSENT_LOGIT, LinearHead
 from .large_probe import descend, fit_discriminant
-from .probe import PENALTIES, Probe, ProbeProblem, probe_path
+from .probe import PENALTIES, Probe, ProbeProblem
 from .temperature import can_calibrate
 
 _TUNING_ROWS_TIMES_CLASSES = 1_000_000
@@ -53,58 +53,91 @@ class TunedProbe(Probe):
         return replace(self, weight=balanced.weight, bias=balanced.bias - self.to_balanced)
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """One fold's probe at one penalty, calibrated on the held-out logits of the other folds."""
+
+    probe: Probe
+    mix: MixFit
+    enough_mistakes: bool
+
+
 def tune_probe(data: Data) -> CrossFit[TunedProbe]:
     """One probe for each fold if the training rows also calibrate; otherwise only the final one."""
-    train, tuning = np.flatnonzero(data.in_folds), tuning_rows(data)
+    train = np.flatnonzero(data.in_folds)
     if data.is_large:
         return single_fit(_large_probe(data, train, 1), len(data))
-    if not len(tuning):
+    if not data.calibration.any():
         probe = ProbeProblem(*data.training_set(train), data.n_classes).solve(_UNTUNED_PENALTY)
         return single_fit(with_class_mix(data, probe, MixFit(1, 1, 0)), len(data))
-    features, labels = take(data.features, tuning), data.labels[tuning]
-    if not data.cross_validated:
-        path = probe_path(*data.training_set(train), PENALTIES, data.n_classes, data.rotation)
-        probe, mix = _best(data, ((one, one.apply(features)) for one in path), labels, {})
-        return single_fit(with_class_mix(data, probe, mix), len(data))
-    penalties = [p for p in PENALTIES if p >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3)]
-    rotation = data.rotation
+    path = []
+    for trials in _trials_by_penalty(data, train):
+        path.append(trials.fits)
+        best = [_best(of_fold) for of_fold in zip(*path, strict=True)]
+        if max(best) < len(path) - 1:
+            break
 
-    def fit_path(rows: Ints, fold: int) -> list[Probe]:
-        return [*probe_path(*data.training_set(rows), penalties, data.n_classes, rotation)]
-
-    paths = cross_fit(fit_path, train, data.folds)
-    logits = np.empty((len(penalties), len(tuning), data.n_classes), np.float32)
-    for fitted, places in paths.by_fold(tuning):
-        logits[:, places] = [probe.apply(features[places]) for probe in fitted]
-    starts: dict[float, MixFit] = {}
-    final = _best(data, zip(paths.final_fit, logits, strict=True), labels, starts)[0]
-    final_logits = logits[penalties.index(final.penalty)]
-
-    def tune(rows: Ints, fold: int) -> TunedProbe:
-        kept = (paths.fold_of[tuning] != fold) | (fold == NO_FOLD)
-        path = zip(paths.without(fold), logits[:, kept], strict=True)
-        probe, mix = _best(data, path, labels[kept], dict(starts))
+    def tuned(own: _Trial, at_final_penalty: _Trial) -> TunedProbe:
         # All folds share one temperature, so a fold that prefers another penalty is brought to the
         # scale of the final one.
-        scale = fit_class_mix(data, final_logits[kept], labels[kept], starts[final.penalty]).scale
-        probe = probe.times(mix.scale / scale)
-        return with_class_mix(data, probe, replace(mix, scale=scale))
+        scale = at_final_penalty.mix.scale
+        probe = own.probe.times(own.mix.scale / scale)
+        return with_class_mix(data, probe, replace(own.mix, scale=scale))
 
-    return cross_fit(tune, train, data.folds)
+    fits = [tuned(path[step][k], path[best[NO_FOLD]][k]) for k, step in enumerate(best)]
+    return CrossFit(fits, trials.fold_of)
+
+
+def _trials_by_penalty(data: Data, train: Ints) -> Iterator[CrossFit[_Trial]]:
+    """From the strongest penalty to the weakest."""
+    folds = data.folds if data.cross_validated else np.full(len(data), NO_FOLD)
+    kept, origins = cross_fit(lambda rows, fold: rows, train, folds), data.origins(train)
+    subsets = np.array([np.isin(origins, rows) for rows in kept.fits])
+    problem = ProbeProblem(*data.training_set(train), data.n_classes, subsets)
+    tuning = tuning_rows(data)
+    features, labels = take(data.features, tuning), data.labels[tuning]
+
+    def trials(probes: CrossFit[Probe]) -> CrossFit[_Trial]:
+        logits = np.empty((len(tuning), data.n_classes), np.float32)
+        for probe, places in probes.by_fold(tuning):
+            logits[places] = probe.apply(features[places])
+        right, final = logits.argmax(axis=1) == labels, fit_class_mix(data, logits, labels)
+
+        def trial(rows: Ints, fold: int) -> _Trial:
+            at = (folds[tuning] != fold) | (fold == NO_FOLD)
+            mix = final if at.all() else fit_class_mix(data, logits[at], labels[at], final)
+            enough = can_calibrate(int(right[at].sum()), int((~right[at]).sum()))
+            return _Trial(probes.without(fold), mix, enough)
+
+        return cross_fit(trial, train, folds)
+
+    for penalty in PENALTIES:
+        if penalty >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3):
+            yield trials(CrossFit(problem.solve_subsets(penalty), kept.fold_of))
+
+
+def _best(path: Sequence[_Trial]) -> int:
+    """The step after which the loss first rises, or else the last.
+
+    While there are too few mistakes to fit a temperature the search goes on, because only a weaker
+    penalty can then make the probe confident.
+    """
+    for step, (this, weaker) in enumerate(pairwise(path)):
+        if weaker.mix.loss >= this.mix.loss and this.enough_mistakes:
+            return step
+    return len(path) - 1
 
 
 def cross_fit_probe(data: Data, tuned: CrossFit[TunedProbe]) -> CrossFit[TunedProbe]:
     """Add a probe for each fold of the training rows, where `tune_probe` gave only the final."""
     probe = tuned.final_fit
-    if len(tuned.fits) > 1:
-        return tuned
 
     def fit(rows: Ints, fold: int) -> TunedProbe:
         if fold == NO_FOLD:
             return probe
         if data.is_large:  # these only check the labels, so a quarter of the passes will do
             return _large_probe(data, rows, 0.25)
-        problem = ProbeProblem(*data.training_set(rows), data.n_classes, data.rotation)
+        problem = ProbeProblem(*data.training_set(rows), data.n_classes)
         return probe.refitted(problem.solve(probe.penalty))
 
     return cross_fit(fit, np.flatnonzero(data.in_folds), data.folds)
@@ -121,7 +154,7 @@ def _large_probe(data: Data, rows: Ints, effort: float) -> TunedProbe:
     if data.cross_validated:  # a few of its own rows must then be spared
         tuning = data.sample(np.intersect1d(tuning, rows), len(rows) // 20)
     rows = np.setdiff1d(rows[data.train[rows]], tuning)
-    features, labels = _streamed_training_set(data, rows)
+    features, labels = data.training_set(rows)
     penalty = _LARGE_PENALTY_TIMES_ROWS / len(rows)
     held_out = take(data.features, tuning)
 
@@ -139,50 +172,6 @@ def _large_probe(data: Data, rows: Ints, effort: float) -> TunedProbe:
     ]
     probe, mix = min(((one, mix_of(one)) for one in between), key=lambda pair: pair[1].loss)
     return with_class_mix(data, probe.times(mix.scale), replace(mix, scale=1.0))
-
-
-def _streamed_training_set(data: Data, rows: Ints) -> tuple[Matrix, Ints]:
-    """`Data.training_set`, without loading `rows`."""
-    plain = Rows(data.features, rows)
-    if not data.augmentations:
-        return plain, data.train_labels[rows]
-    origins = np.concatenate([more.rows for more in data.augmentations])
-    kept = np.isin(origins, rows)
-    added = np.concatenate([more.features for more in data.augmentations])[kept]
-
-    def read(index: Ints) -> Floats:
-        block, first = np.empty((len(index), added.shape[1]), np.float32), index < len(rows)
-        block[first], block[~first] = plain[index[first]], added[index[~first] - len(rows)]
-        return block
-
-    labels = data.train_labels[np.append(rows, origins[kept])]
-    return Computed((len(labels), added.shape[1]), read), labels
-
-
-def _best(
-    data: Data, path: Iterable[tuple[Probe, Floats]], labels: Ints, starts: dict[float, MixFit]
-) -> tuple[Probe, MixFit]:
-    """The probe whose held-out logits have the least loss after calibration.
-
-    path: probes from the strongest penalty to the weakest, each with those logits. The search ends
-    when the loss rises. It goes on while there are too few mistakes to fit a temperature, because
-    only a weaker penalty can then make the probe confident.
-
-    starts: by penalty, calibrations to start from, which saves steps. They are replaced.
-    """
-
-    def calibrated(probe: Probe, logits: Floats) -> tuple[Probe, MixFit, Floats]:
-        starts[probe.penalty] = fit_class_mix(data, logits, labels, starts.get(probe.penalty))
-        return probe, starts[probe.penalty], logits
-
-    fits = itertools.starmap(calibrated, path)
-    best = next(fits)
-    for one in fits:
-        right = int(np.count_nonzero(best[2].argmax(axis=1) == labels))
-        if one[1].loss >= best[1].loss and can_calibrate(right, len(labels) - right):
-            break
-        best = one
-    return best[:2]
 
 
 def fit_class_mix(data: Data, logits: Floats, labels: Ints, start: MixFit | None = None) -> MixFit:

@@ -58,8 +58,10 @@ def fit_reviews(
             own = at & (labels == label)
             wrong = p[own & (top != label), label]
             independent, needed = data.independent(rows[own]), rows_to_prove(target)
-            limits[label] = _limit(wrong, int(own.sum()), independent, target)
-            if independent < needed:
+            if independent >= needed:
+                limits[label] = _limit(wrong, int(own.sum()), independent, target)
+            else:
+                limits[label] = ALWAYS
                 short[label] = int(np.ceil((needed - independent) * data.group_size(rows[own])))
         if rare and guard_rare:
             shares = data.training_shares if data.class_mix is None else data.class_mix
@@ -75,8 +77,6 @@ def _limit(wrong: Floats, rows: int, independent: float, target: float) -> float
 
     wrong: the class's probability on those of its rows that were taken for another class.
     """
-    if independent < rows_to_prove(target):
-        return ALWAYS
     allowed = int(allowed_failures(np.array(independent), target) * rows / independent)
     if len(wrong) <= allowed:
         return NOT_GUARDED

@@ -17,9 +17,7 @@ _WEIGHT = 0.3
 def fit(given: GateInputs) -> WeightedSum:
     sides = [side[:: -(-side.shape[0] // ROWS_A_SIDE)] for side in (given.bank, given.outside)]
     labels = np.repeat([0, 1], [*map(len, sides)])
-    # So strong a penalty takes few steps, which cost less than finding the principal axes.
-    problem = ProbeProblem(np.concatenate(sides), labels, 2, rotation=False)
-    probe = problem.solve(_PENALTY, tolerance=_TOLERANCE)
+    probe = ProbeProblem(np.concatenate(sides), labels, 2).solve(_PENALTY, tolerance=_TOLERANCE)
     inside = LinearHead(probe.weight[:1] - probe.weight[1:], probe.bias[:1] - probe.bias[1:])
     return hybrid.fit(given).plus(WeightedSum([hybrid.TopLogit(inside)], [1.0]), _WEIGHT)
 

@@ -30,8 +30,10 @@ class WeightedSum(Gate):
     offset: float = 0.0
 
     def apply(self, x: Floats) -> Floats:
-        scaled = [k * term for k, term in zip(self.scales, self.unscaled(x).T, strict=True)]
-        return np.sum(scaled, axis=0) + self.offset  # type: ignore[no-any-return]
+        return self.total(self.unscaled(x))
+
+    def total(self, unscaled: Floats) -> Floats:
+        return unscaled @ np.array(self.scales, unscaled.dtype) + self.offset
 
     def unscaled(self, x: Floats) -> Floats:
         """(rows, width) to (rows, terms)."""

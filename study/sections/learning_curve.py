@@ -102,7 +102,7 @@ def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
             rows = train[part_of[train] == part]
             if len(np.unique(data.train_labels[rows])) < 2:
                 continue
-            problem = ProbeProblem(*data.training_set(rows), len(probe.bias), data.rotation)
+            problem = ProbeProblem(*data.training_set(rows), len(probe.bias))
             if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
                 problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)

@@ -97,9 +97,9 @@ def _mix_in(
     supply = supply[np.isin(data.labels[supply], labels)]
     rank = rank_within(data.labels[supply], data.keys[supply])
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
-    features = np.concatenate([features, take(data.features, supply)])
+    features = np.concatenate([features[:], take(data.features, supply)])
     every_label = np.append(labels, data.labels[supply])
-    problem = ProbeProblem(features, every_label, data.n_classes, data.rotation)
+    problem = ProbeProblem(features, every_label, data.n_classes)
     # The served probe is the baseline only if it learnt from just these rows.
     heads = {} if data.train.sum() > len(train) or data.is_large else {0: probe}
     penalty = _SAMPLE_PENALTY if data.is_large else probe.penalty
