@@ -30,37 +30,21 @@ def rows_needed(level: float) -> int:
 
 
 def conformal_threshold(
-    scores: Floats, level: float, group_size: float = 1, weights: Floats | None = None
+    scores: Floats,
+    level: float,
+    group_size: float = 1,
+    weights: Floats | None = None,
+    *,
+    interpolate: bool = False,
 ) -> Threshold:
     """The ceil((n + 1) level)-th smallest score (Vovk, Gammerman and Shafer, 2005).
 
     With too few scores for that, the largest, with the level n / (n + 1) that it does guarantee.
     Where rows come in groups, a whole new group takes the place of the 1 (Lee, Barber and Willett,
     2023); `group_size` is that of the average row's group. With `weights`, a row counts by its
-    weight (Tibshirani et al., 2019).
+    weight (Tibshirani et al., 2019). With `interpolate` the rank is not rounded up, so the level
+    holds on average: scores thin out in the tail, where one rank more lets in many outside rows.
     """
-    ordered, ranks, wanted, reached = _ranked(scores, level, group_size, weights)
-    place = min(int(np.searchsorted(ranks, wanted - 1e-9)), len(scores) - 1)
-    return Threshold(float(ordered[place]), reached, len(scores))
-
-
-def interpolated_threshold(
-    scores: Floats, level: float, group_size: float = 1, weights: Floats | None = None
-) -> Threshold:
-    """`conformal_threshold` between two scores, where that rounds the rank up.
-
-    The level then holds on average, not at least. Scores thin out in the tail, so with a few
-    hundred of them one rank more lets in many outside rows.
-    """
-    ordered, ranks, wanted, reached = _ranked(scores, level, group_size, weights)
-    value = scores.dtype.type(np.interp(wanted, ranks, ordered))
-    return Threshold(float(value), reached, len(scores))
-
-
-def _ranked(
-    scores: Floats, level: float, group_size: float, weights: Floats | None
-) -> tuple[Floats, Floats, float, float]:
-    """The sorted scores, their ranks, the rank that `level` asks for, and the level it reaches."""
     if not (n := len(scores)) or not 0 < level < 1:
         raise DataError(f"a threshold needs scores and a level between 0 and 1: {n} and {level}")
     if weights is None:
@@ -69,7 +53,12 @@ def _ranked(
         order, weights = np.argsort(scores), weights / weights.mean()
         ordered, ranks = scores[order], weights[order].cumsum()
         group_size *= float(np.square(weights).mean())
-    return ordered, ranks, (n + group_size) * level, min(level, n / (n + group_size))
+    wanted = (n + group_size) * level
+    if interpolate:
+        value = scores.dtype.type(np.interp(wanted, ranks, ordered))
+    else:
+        value = ordered[min(int(np.searchsorted(ranks, wanted - 1e-9)), n - 1)]
+    return Threshold(float(value), min(level, n / (n + group_size)), n)
 
 
 def budget_threshold(outside_scores: Floats, budget: float, group_size: float = 1) -> Threshold:

@@ -5,7 +5,6 @@ and its score depend on. Thresholds are then applied without reading the feature
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,19 +60,18 @@ class Predictions:
         self, rows: Ints, logits: Matrix, labels: Ints, calibrator: Calibrator, review: Floats
     ) -> None:
         """Predict `rows` from their `logits`. `review` is `Thresholds.review_probabilities`."""
-        each_block(partial(self._fill_block, rows, labels, calibrator, review), logits, "logits")
 
-    def _fill_block(
-        self, rows: Ints, labels: Ints, calibrator: Calibrator, review: Floats, at: slice, z: Floats
-    ) -> None:
-        rows, labels = rows[at], labels[at]
-        p, top = calibrator.probabilities(z), z.argmax(axis=1)
-        columns = np.column_stack([top, labels, strongest_rival(p, top, review)])
-        self.columns[rows], self.p[rows] = columns, np.take_along_axis(p, columns, axis=1)
-        self.brier[rows], self.rank[rows] = brier_scores(p, labels), np.where(labels < 0, -1, 0)
-        wrong = np.flatnonzero((top != labels) & (labels >= 0))
-        own = z[wrong, labels[wrong], None]
-        self.rank[rows[wrong]] = np.count_nonzero(z[wrong] >= own, axis=1) - 1
+        def fill_block(at: slice, z: Floats) -> None:
+            part, true = rows[at], labels[at]
+            p, top = calibrator.probabilities(z), z.argmax(axis=1)
+            columns = np.column_stack([top, true, strongest_rival(p, top, review)])
+            self.columns[part], self.p[part] = columns, np.take_along_axis(p, columns, axis=1)
+            self.brier[part], self.rank[part] = brier_scores(p, true), np.where(true < 0, -1, 0)
+            wrong = np.flatnonzero((top != true) & (true >= 0))
+            own = z[wrong, true[wrong], None]
+            self.rank[part[wrong]] = np.count_nonzero(z[wrong] >= own, axis=1) - 1
+
+        each_block(fill_block, logits, "logits")
 
 
 def predict(

@@ -7,8 +7,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, Matrix, softmax
 from .covariance import class_means, within_class_scatter
-from .heads import ABSENT_LOGIT
-from .probe import Probe, balanced_weights
+from .probe import Probe, balanced_weights, floored, probe_of
 from .threads import spread, stripes
 
 # In standardised units: added to every variance, for the start and for the steps' direction.
@@ -33,11 +32,8 @@ class WhitenedHead:
     w: Floats
 
     def probe(self, penalty: float) -> Probe:
-        weight = np.zeros((self.classes, len(self.centre)), np.float32)
-        bias = np.full(self.classes, ABSENT_LOGIT, np.float32)
-        weight[self.present] = self.w[:, :-1] @ self.axes.T
-        bias[self.present] = self.w[:, -1] - weight[self.present] @ self.centre
-        return Probe(weight, bias, penalty)
+        weight, bias = self.w[:, :-1] @ self.axes.T, self.w[:, -1]
+        return probe_of(self.present, self.classes, weight, bias - weight @ self.centre, penalty)
 
     def gradient(self, x: Floats, numbers: Ints, weights: Floats) -> Floats:
         """Of the weighted NLL of some rows; `numbers` are their classes' places in `present`."""
@@ -67,11 +63,8 @@ def fit_discriminant(features: Matrix, labels: Ints, classes: int) -> WhitenedHe
     """Linear discriminant analysis with equal priors, from class sums and one scatter matrix."""
     present, numbers = np.unique(labels, return_inverse=True)
     means = class_means(features, labels, normalize=False)
-    covariance = within_class_scatter(features, numbers, means, normalize=False)[0]
-    deviation = np.sqrt(covariance.diagonal() + means.var(axis=0))
-    scale = np.maximum(
-        deviation, 0.1 * np.median(deviation[deviation > 0]) if deviation.any() else 1
-    )
+    covariance = within_class_scatter(features, numbers, means, normalize=False)[0].astype(float)
+    scale = floored(np.sqrt(covariance.diagonal() + means.var(axis=0)))
     within, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
     centre, axes = means.mean(axis=0), vectors / scale[:, None]
     rotated = (means - centre) @ axes

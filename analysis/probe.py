@@ -25,10 +25,18 @@ class Probe(LinearHead):
     penalty: float
 
 
+def probe_of(present: Ints, classes: int, weight: Floats, bias: Floats, penalty: float) -> Probe:
+    """From the rows of the classes `present`. The other classes are never predicted."""
+    full_weight = np.zeros((classes, weight.shape[1]), np.float32)
+    full_bias = np.full(classes, ABSENT_LOGIT, np.float32)
+    full_weight[present], full_bias[present] = weight, bias
+    return Probe(full_weight, full_bias, penalty)
+
+
 def standardiser(features: Floats) -> tuple[Floats, Floats]:
     """Column means and `floored` deviations."""
     centre = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
-    squares = sum_blocks(lambda _, block: np.square(block - centre).sum(axis=0), features)
+    squares = sum_blocks(lambda rows, block: np.square(block - centre).sum(axis=0), features)
     return centre, floored(np.sqrt(squares / len(features))).astype(features.dtype)
 
 
@@ -134,11 +142,9 @@ class ProbeProblem:
         return [self._probe(*one, penalty) for one in zip(self._w, learnt, strict=True)]
 
     def _probe(self, w: Floats, learnt: Mask, penalty: float) -> Probe:
-        weight = np.zeros((self._classes, len(self._centre)), np.float32)
-        bias, classes = np.full(self._classes, ABSENT_LOGIT, np.float32), self._present[learnt]
-        weight[classes] = w[learnt, :-1] / self._scale
-        bias[classes] = w[learnt, -1] - weight[classes] @ self._centre
-        return Probe(weight, bias, penalty)
+        weight = w[learnt, :-1] / self._scale
+        bias = w[learnt, -1] - weight @ self._centre
+        return probe_of(self._present[learnt], self._classes, weight, bias, penalty)
 
 
 @dataclass(frozen=True)

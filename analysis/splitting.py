@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Floats, Ints, Mask, Matrix, each_block
+from .arrays import Floats, Ints, Mask, Matrix, by_blocks
 
 Keys = NDArray[np.uint64]
 
@@ -19,11 +19,7 @@ def scrambled(keys: Keys, seed: int = 0) -> Keys:
 def row_keys(features: Matrix) -> Keys:
     """A hash of each row, so that its fold does not depend on where it stands."""
     factors = scrambled(np.arange(features.shape[1], dtype=np.uint64)) | np.uint64(1)
-
-    def hashed(rows: slice, block: Floats) -> Keys:
-        return np.ascontiguousarray(block, np.float32).view(np.uint32) @ factors
-
-    return np.concatenate(each_block(hashed, features))
+    return by_blocks(lambda x: np.asarray(x, np.float32, "C").view(np.uint32) @ factors, features)
 
 
 def rank_within(strata: Ints, keys: Keys | Floats) -> Ints:

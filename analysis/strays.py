@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
-from .arrays import Floats, Ints, Matrix, Rows, each_block, unit_rows
+from .arrays import Floats, Ints, Matrix, Rows, by_blocks, unit_rows
 from .covariance import class_means
 from .splitting import rank_within
 
@@ -61,6 +61,4 @@ def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> St
 def _closeness(features: Matrix, labels: Ints, believable: Ints) -> Floats:
     """The cosine to the nearest mean of the `believable` rows of a class."""
     means = unit_rows(class_means(Rows(features, believable), labels[believable], normalize=True))
-    return np.concatenate(
-        each_block(lambda _, block: (unit_rows(block) @ means.T).max(axis=1), features)
-    )
+    return by_blocks(lambda block: (unit_rows(block) @ means.T).max(axis=1), features)

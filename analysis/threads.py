@@ -28,19 +28,34 @@ def directly(step: Callable[[*Inputs], Result], *inputs: *Inputs) -> Result:
 
 @contextlib.contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    before, pool = getattr(_caller, "pool", None), ThreadPoolExecutor(count)
-    _caller.pool = pool if count > 1 else before
+    """Give `spread` a pool, unless it has one already or `count` is 1."""
+    if count == 1 or getattr(_caller, "pool", None):
+        yield
+        return
+
+    def join_pool() -> None:
+        _caller.pool = pool
+
+    pool = ThreadPoolExecutor(count, initializer=join_pool)
+    join_pool()
     try:
         yield
     finally:
-        _caller.pool = before
+        _caller.pool = None
         pool.shutdown(cancel_futures=True)
 
 
 def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map`, on threads within `using_threads`. The work of one item is not spread again."""
+    """`map`, on threads within `using_threads`.
+
+    The caller works on the items that no thread has started, so nested calls cannot deadlock.
+    """
     pool, listed = getattr(_caller, "pool", None), list(items)
-    return list((pool.map if pool and len(listed) > 1 else map)(function, listed))
+    if pool is None or len(listed) < 2:
+        return list(map(function, listed))
+    futures = [pool.submit(function, item) for item in listed]
+    own = {n: function(listed[n]) for n, future in enumerate(futures) if future.cancel()}
+    return [own[n] if n in own else future.result() for n, future in enumerate(futures)]
 
 
 def stripes(rows: int, least: int, most: int = 8) -> list[slice]:

@@ -6,13 +6,7 @@ import numpy as np
 
 from .arrays import Floats, Ints, Mask
 from .calibration_rows import MAX_CALIBRATION_ROWS
-from .conformal import (
-    Threshold,
-    budget_threshold,
-    conformal_threshold,
-    failed_classes,
-    interpolated_threshold,
-)
+from .conformal import Threshold, budget_threshold, conformal_threshold, failed_classes
 from .cross_fitting import CrossFit, cross_fit
 from .data import Data
 from .head_fitting import Head
@@ -57,16 +51,16 @@ def fit_gate_thresholds(
 ) -> CrossFit[ClassThresholds]:
     """Accept the share `accept` of each of `row_sets`, and of each class of the first."""
 
+    def threshold(of: Ints) -> Threshold:
+        size, weights = data.group_size(of), data.weights(of)
+        return conformal_threshold(scores[of], accept, size, weights, interpolate=True)
+
     def fit(kept: Ints, fold: int) -> ClassThresholds:
         parts, own = _outside_fold(data, row_sets, fold), {}
         allowances = np.zeros(data.n_classes, np.float32)
         if not parts:
             return ClassThresholds(Threshold(ACCEPT_ALL, 0.0, 0), {}, allowances)
-        each = [
-            interpolated_threshold(scores[p], accept, data.group_size(p), data.weights(p))
-            for p in parts
-        ]
-        common = max(each, key=lambda one: one.value)
+        common = max(map(threshold, parts), key=lambda one: one.value)
         refused = scores > common.value
         for label, rows in _failed_classes(data, parts[0], refused, accept).items():
             own[label] = conformal_threshold(scores[rows], accept, data.group_size(rows))

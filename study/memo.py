@@ -5,7 +5,6 @@ import copy
 import functools
 import hashlib
 import json
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
@@ -20,11 +19,10 @@ from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
 
-from .threads import alone, threaded
+from .threads import threaded
 
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")
-_VALUES_WORTH_THREADS = 500_000
 
 
 @functools.cache
@@ -65,17 +63,11 @@ class Memo:
         """`step(*inputs)`."""
         if step.__closure__:
             raise TypeError(f"{step.__name__} could read more than its inputs")
-        sizes = [0]
-
-        def digest(matrix: Any) -> str:
-            sizes.append(math.prod(matrix.shape))
-            return self._digest(matrix)
-
-        tree = json.dumps([_code_digest(), step.__module__, records.encode(inputs, digest)])
+        encoded = records.encode(inputs, self._digest)
+        tree = json.dumps([_code_digest(), step.__module__, encoded])
         name = f"{step.__name__}-{hashlib.sha256(tree.encode()).hexdigest()[:32]}"
         if name not in self._results:
-            run = threaded if max(sizes) >= _VALUES_WORTH_THREADS else alone
-            self._results[name] = self._stored(name, lambda: run(step, *inputs))
+            self._results[name] = self._stored(name, lambda: threaded(step, *inputs))
         return cast(Result, self._results[name])
 
     def prune(self) -> None:

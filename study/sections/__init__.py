@@ -4,10 +4,13 @@ A file's `section(fitted)` measures its figures and puts them into words, tables
 returns None when the study has no photos that call for it. To add one, list it below.
 """
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 
+from lastlayer.analysis.threads import spread
+
 from ..fitted import Fitted
-from ..threads import second_lane
+from ..threads import threaded
 from . import (
     budgets,
     calibration,
@@ -85,10 +88,13 @@ def _that_apply(builders: Sequence[Builder], fitted: Fitted) -> list[Builder]:
 def build_sections(fitted: Fitted) -> list[Section]:
     """In the page's order: the checks that warn, the details, and the checks that passed."""
     builders = _that_apply((*DETAILS, *CHECKS), fitted)
-    with second_lane() as lane:
-        started = {build: lane.submit(build, fitted) for build in _SLOWEST}
-        built = {build: build(fitted) for build in builders if build not in started}
-        built |= {build: future.result() for build, future in started.items()}
+
+    def build_each(lane: Sequence[Builder]) -> dict[Builder, Section | None]:
+        return {build: build(fitted) for build in lane}
+
+    # Two lanes, so that each fills the cores while the other is in a serial stretch.
+    lanes = _SLOWEST, [build for build in builders if build not in _SLOWEST]
+    built = dict(ChainMap(*threaded(spread, build_each, lanes)))
     sections = [section for build in builders if (section := built[build])]
     return sorted(sections, key=lambda section: not section.warnings)
 
