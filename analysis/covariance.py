@@ -11,6 +11,7 @@ from .nodes import AddNode
 _STRIPES = 4
 _SCATTER_ROWS = 4096  # each block costs several passes over a (width, width) matrix
 _LAPACK_WIDTH = 48
+_ROUNDING_ERRORS = 100
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ def principal_axes(x: Floats) -> tuple[Floats, Floats]:
     if len(x) >= x.shape[1]:
         values, vectors = np.linalg.eigh(x.T @ x)
         return values[::-1].clip(0), vectors.T[::-1]
-    values, vectors = np.linalg.eigh(x.astype(np.float64) @ x.T)
+    precise = x.astype(np.float64, copy=False)
+    values, vectors = np.linalg.eigh(precise @ precise.T)
     kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
-    axes = (vectors[:, kept] / np.sqrt(values[kept])).T @ x
-    return values[kept].astype(x.dtype), axes.astype(x.dtype)
+    mixtures = vectors[:, kept] / np.sqrt(values[kept])
+    return values[kept].astype(x.dtype), mixtures.T.astype(x.dtype) @ x
 
 
 def class_means(features: Matrix, labels: Ints, normalize: bool) -> Floats:
@@ -98,19 +100,17 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
         x = loaded(features)
         residuals = (unit_rows(x) if normalize else x) - means[labels]
         values, axes = principal_axes(residuals)
-        values, lengths = (
-            values.astype(np.float64) / n,
-            np.square(residuals, dtype=np.float64).sum(axis=1),
-        )
+        values, lengths = values.astype(float) / n, np.square(residuals).sum(axis=1, dtype=float)
     else:
         values, lengths = within_class_scatter(features, labels, means, normalize)
-    scale, squared = lengths.mean() / width, np.vdot(values, values)
+    scale, squared = lengths.mean() / width, np.square(values).sum(dtype=float)
     if scale == 0:  # one row a class: all that is left is the distance between classes
         return LowRank(0 * means[:1], (float(means.var(axis=0).mean()) or 1.0) ** -0.5)
     distance = squared - width * scale**2
     shrinkage = (np.square(lengths).mean() - squared) / (n * distance) if distance > 0 else 1.0
     # The floor keeps the matrix positive definite against the rounding of the products above.
-    shrinkage = np.clip(shrinkage, max(float(np.finfo(means.dtype).eps) * width, 1e-9), 1)
+    rounding = _ROUNDING_ERRORS * float(np.finfo(means.dtype).eps) * np.sqrt(squared)
+    shrinkage = np.clip(shrinkage, max(rounding / scale, 1e-9), 1)
     values *= 1 - shrinkage
     if few:
         taken = 1 - np.sqrt(shrinkage * scale / (values + shrinkage * scale))

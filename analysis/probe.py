@@ -6,18 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Ints, Mask, Matrix, as_labels, exp_in_place, loaded, sum_blocks
+from .arrays import Floats, Ints, Mask, Matrix, as_labels, loaded, sum_blocks
 from .errors import DataError
 from .heads import ABSENT_LOGIT, LinearHead
-from .lbfgs import Preconditioner, minimise
+from .lbfgs import minimise
+from .probe_loss import ProbeLoss, prepare_rows
 from .threads import spread, stripes
 
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4)
 TOLERANCE = 1e-4
-_AXES = 64
-_ROWS_AN_AXIS = 8
 _CLASSES_TO_FILL_A_PRODUCT = 64
-_STRIPE_VALUES = 100_000
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class ProbeProblem:
         self._centre, self._scale = standardiser(x)
         x -= self._centre
         x /= self._scale
-        self._rows = _prepare(x.astype(np.float32, copy=False), labels)
+        self._rows = prepare_rows(x.astype(np.float32, copy=False), labels)
         # Standardising by a subset's own rows is the same as this factor on its penalty.
         shares = self._subsets / self._subsets.sum(axis=1, keepdims=True).clip(1).astype(x.dtype)
         deviations = np.sqrt((shares @ np.square(x) - np.square(shares @ x)).clip(0))
@@ -135,7 +133,7 @@ class ProbeProblem:
 
         def descend(batch: slice) -> Floats:
             parts = balanced[batch, None], penalty * self._ridge[batch], learnt[batch, :, None]
-            return minimise(_Loss(self._rows, *parts), start[batch], tolerance)
+            return minimise(ProbeLoss(self._rows, *parts), start[batch], tolerance)
 
         together = max(_CLASSES_TO_FILL_A_PRODUCT // len(self._present), 1)
         self._w = np.concatenate(spread(descend, stripes(len(start), together)))
@@ -145,98 +143,3 @@ class ProbeProblem:
         weight = w[learnt, :-1] / self._scale
         bias = w[learnt, -1] - weight @ self._centre
         return probe_of(self._present[learnt], self._classes, weight, bias, penalty)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """z: standardised features, with a last column of ones for the bias.
-
-    axes: (width, a few), the leading principal axes.
-    squares: of each row's coordinates on those axes and, last, their mean on all the others.
-    """
-
-    z: Floats
-    labels: Ints
-    axes: Floats
-    squares: Floats
-
-
-def _prepare(x: Floats, labels: Ints) -> _Rows:
-    """The axes come from a randomised SVD (Halko, Martinsson and Tropp, 2011)."""
-    count = max(min(_AXES, len(x) // _ROWS_AN_AXIS, x.shape[1] - 1), 1)
-    sample = x[:: max(len(x) // 2048, 1)]
-    axes = sample.T @ np.random.default_rng(0).standard_normal((len(sample), count), np.float32)
-    axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
-    along = sample @ axes
-    axes = axes @ np.linalg.eigh(along.T @ along)[1]
-    squares = np.square(x @ axes)
-    rest = (np.einsum("ij,ij->i", x, x) - squares.sum(axis=1)) / max(min(x.shape) - count, 1)
-    z = np.column_stack([x, np.ones(len(x), np.float32)])
-    return _Rows(z, labels, axes, np.column_stack([squares, rest.clip(0)]))
-
-
-class _Loss:
-    """The objectives of several probes, whose weights are (probes, classes, width + 1)."""
-
-    def __init__(self, rows: _Rows, weights: Floats, ridge: Floats, learnt: Mask) -> None:
-        self._rows, self._weights, self._ridge, self._learnt = rows, weights, ridge, learnt
-        self._stripes = stripes(len(rows.z), max(_STRIPE_VALUES // learnt.size, 256))
-        self._p: dict[int, Floats] = {}
-
-    def evaluate(self, w: Floats) -> tuple[Floats, Floats]:
-        masked = w.copy()
-        masked[..., -1:] += np.where(self._learnt, 0, ABSENT_LOGIT)
-
-        def terms(run: slice) -> tuple[Floats, Floats]:
-            z, weights = self._rows.z[run], self._weights[..., run]
-            own = np.s_[:, self._rows.labels[run], np.arange(len(z))]
-            p = self._p[run.start] = _times(masked, z.T)
-            p -= p.max(axis=1, keepdims=True)
-            own_logits = p[own][:, None]
-            totals = exp_in_place(p).sum(axis=1, keepdims=True)
-            p /= totals
-            residuals = p * weights
-            residuals[own] -= weights[:, 0]
-            losses = weights * (np.log(totals) - own_logits)
-            return losses.sum(axis=2, keepdims=True, dtype=np.float64), _times(residuals, z)
-
-        loss, gradient = map(sum, zip(*spread(terms, self._stripes), strict=True))
-        pull = self._ridge * w
-        return loss + (pull * w).sum(axis=(1, 2), keepdims=True) / 2, gradient + pull
-
-    def preconditioner(self) -> Preconditioner:
-        """A class's curvature is close to one term for its mean, plus a diagonal in the axes.
-
-        Dividing by that cuts the steps several times over.
-        """
-        rows, axes = self._rows, self._rows.axes
-
-        def moments(run: slice) -> tuple[Floats, Floats]:
-            p = self._p[run.start]
-            curvature = p * (1 - p) * self._weights[..., run]
-            return _times(curvature, rows.z[run]), _times(curvature, rows.squares[run])
-
-        first, second = map(sum, zip(*spread(moments, self._stripes), strict=True))
-        mass = first[..., -1:] + 1e-12
-        mean = first[..., :-1] / mass
-        second[..., :-1] -= mass * np.square(_times(mean, axes))
-        inverse = 1 / (second.clip(0) + np.median(self._ridge, axis=2, keepdims=True))
-        elsewhere, on_axes = inverse[..., -1:], inverse[..., :-1] - inverse[..., -1:]
-        shares = self._learnt / self._learnt.sum(axis=1, keepdims=True).clip(1).astype(np.float32)
-
-        def apply(gradient: Floats) -> Floats:
-            centred = gradient[..., :-1] - mean * gradient[..., -1:]
-            weight = centred * elsewhere + _times(_times(centred, axes) * on_axes, axes.T)
-            bias = gradient[..., -1:] / mass - np.vecdot(mean, weight)[..., None]
-            step = np.concatenate([weight, bias], axis=2)
-            # Adding one vector to every class changes no probability, so the optimum has none.
-            step -= shares.mT @ step
-            step *= self._learnt
-            return step
-
-        return apply
-
-
-def _times(stack: Floats, matrix: Floats) -> Floats:
-    """`stack @ matrix` as one product, which is several times faster than one for each probe."""
-    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], -1)

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from helpers import clusters
 from lastlayer.analysis import auroc, fit_mahalanobis, fit_probe
+from lastlayer.analysis.covariance import inverse_root
 from lastlayer.analysis.gates import METHODS, default_method
 from lastlayer.analysis.gates.base import GateInputs
 from lastlayer.analysis.heads import LinearHead
@@ -184,3 +185,20 @@ def test_few_wide_rows_give_the_same_distances_in_low_rank(normalized):
     gate, scaled = fit_mahalanobis(x, y, normalized), normalize if normalized else np.asarray
     assert gate.whitening.axes.shape == (27, 200)
     assert gate.score(queries) == pytest.approx(naive_mahalanobis(scaled(x), y, scaled(queries)))
+
+
+@pytest.mark.parametrize("width", [1, 48, 49, 301])
+def test_the_inverse_root_is_that_of_cholesky(width):
+    x = np.random.default_rng(0).normal(size=(2 * width, width)) + 1
+    expected = np.linalg.inv(np.linalg.cholesky(x.T @ x).T)
+    assert inverse_root(x.T @ x) == pytest.approx(expected, abs=1e-9)
+
+
+def test_rows_that_vary_along_one_line_still_give_a_float32_gate():
+    """Every residual is the same but for its sign, so Ledoit and Wolf shrink nothing."""
+    random = np.random.default_rng(0)
+    centres, line, y = random.normal(size=(2, 400)), random.normal(size=400), np.arange(800) // 400
+    x = (centres[y] + np.resize([1, -1], 800)[:, None] * line).astype(np.float32)
+    gate = fit_mahalanobis(x, y)
+    assert gate.score(x) == pytest.approx(1, abs=0.05)
+    assert (gate.score(x + 0.01 * random.normal(size=x.shape)) > 5).all()

@@ -7,7 +7,7 @@ from scipy.stats import binom, norm
 
 from lastlayer.analysis import conformal_threshold
 from lastlayer.analysis.class_mix import fit_mix
-from lastlayer.analysis.conformal import failed_classes, interpolated_threshold
+from lastlayer.analysis.conformal import failed_classes
 from lastlayer.analysis.intervals import accepted_at, auroc, effective_rows, rate
 from lastlayer.analysis.risk_control import NEVER, _effective_sizes, choose_cutoffs
 from lastlayer.analysis.significance import paired_tests
@@ -73,8 +73,8 @@ def test_a_threshold_needs_groups_and_not_rows():
 def test_an_interpolated_threshold_keeps_its_level_on_average_and_no_more():
     draws = RANDOM(0).normal(size=(3000, 120))
     levels = [
-        np.mean([norm.cdf(rule(x, 0.98).value) for x in draws])
-        for rule in (interpolated_threshold, conformal_threshold)
+        np.mean([norm.cdf(conformal_threshold(x, 0.98, interpolate=on).value) for x in draws])
+        for on in (True, False)
     ]
     assert levels[0] == pytest.approx(0.98, abs=0.001) and levels[1] > 0.983
 

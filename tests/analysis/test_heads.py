@@ -34,6 +34,31 @@ def test_weights_and_warm_starts():
     assert warm == pytest.approx(without, abs=0.02)
 
 
+@pytest.mark.parametrize("outlier", [1, 100])
+def test_a_subsets_probe_is_that_of_its_rows_alone(outlier):
+    """Both lack the outlier. The first lacks a class, so its columns have other deviations."""
+    x, y = clusters(4, 60, 20, noise=3)
+    x[y == 3] *= np.linspace(1, 6, 20)
+    x[-1] *= outlier
+    subsets = np.array([y < 3, np.arange(len(y)) % 2 == 0])
+    problem = ProbeProblem(x, y, None, subsets)
+    for penalty in PENALTIES[:4]:
+        for rows, probe in zip(subsets, problem.solve_subsets(penalty), strict=True):
+            p = softmax(probe.logits(x[rows]), axis=1)[:, np.unique(y[rows])]
+            assert p == pytest.approx(oracle(x[rows], y[rows], penalty), abs=0.02)
+
+
+def test_a_subsets_probe_learns_nothing_from_the_labels_outside_it():
+    x, y = clusters(noise=3)
+    kept = np.arange(len(y)) % 5 > 0
+    before, after = (
+        ProbeProblem(x, labels, None, np.array([kept, y >= 0])).solve_subsets(0.01)
+        for labels in (y, np.where(kept, y, 3 - y))
+    )
+    assert before[0].weight == pytest.approx(after[0].weight, abs=1e-6)
+    assert before[1].weight != pytest.approx(after[1].weight, abs=0.01)
+
+
 def test_a_class_without_rows_is_never_predicted_and_the_input_is_untouched():
     x, y = clusters(noise=0.3)
     before = x.copy()

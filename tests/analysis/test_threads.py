@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import numpy as np
@@ -18,11 +19,25 @@ def test_threads_change_no_bit_of_a_result():
     assert (threaded == results()).all()
 
 
-def test_work_is_spread_once_and_only_when_asked():
-    def threads(_=None):
-        return set(spread(lambda _: threading.get_ident(), range(4)))
+def test_work_is_spread_only_when_asked():
+    assert set(spread(lambda item: threading.get_ident(), range(4))) == {threading.get_ident()}
+
+
+def test_work_that_is_spread_from_a_thread_is_shared_too():
+    meeting = threading.Barrier(2, timeout=10)
+
+    def outer(item):
+        return sorted(spread(lambda inner: meeting.wait(), range(2))) if item else None
 
     with using_threads(2):
-        inner = spread(threads, range(4))
-    assert all(len(one) == 1 and one != threads() for one in inner)
-    assert threads() == {threading.get_ident()}
+        assert spread(outer, range(2)) == [None, [0, 1]]
+
+
+def test_nesting_deeper_than_the_threads_keeps_the_order_and_ends():
+    def leaves(prefix):
+        if len(prefix) == 5:
+            return [prefix]
+        return [*itertools.chain(*spread(leaves, [prefix + letter for letter in "abc"]))]
+
+    with using_threads(2):
+        assert leaves("") == ["".join(word) for word in itertools.product("abc", repeat=5)]
