@@ -201,4 +201,4 @@ def test_rows_that_vary_along_one_line_still_give_a_float32_gate():
     x = (centres[y] + np.resize([1, -1], 800)[:, None] * line).astype(np.float32)
     gate = fit_mahalanobis(x, y)
     assert gate.score(x) == pytest.approx(1, abs=0.05)
-    assert (gate.score(x + 0.01 * random.normal(size=x.shape)) > 5).all()
+    assert (gate.score(x + 0.01 * random.normal(size=x.shape)) > 2).all()

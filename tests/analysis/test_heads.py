@@ -43,9 +43,10 @@ def test_a_subsets_probe_is_that_of_its_rows_alone(outlier):
     subsets = np.array([y < 3, np.arange(len(y)) % 2 == 0])
     problem = ProbeProblem(x, y, None, subsets)
     for penalty in PENALTIES[:4]:
-        for rows, probe in zip(subsets, problem.solve_subsets(penalty), strict=True):
+        probes = problem.solve_subsets(penalty, tolerance=1e-7)
+        for rows, probe in zip(subsets, probes, strict=True):
             p = softmax(probe.logits(x[rows]), axis=1)[:, np.unique(y[rows])]
-            assert p == pytest.approx(oracle(x[rows], y[rows], penalty), abs=0.02)
+            assert p == pytest.approx(oracle(x[rows], y[rows], penalty), abs=0.003)
 
 
 def test_a_subsets_probe_learns_nothing_from_the_labels_outside_it():
