@@ -102,7 +102,7 @@ def test_views_augment_the_probe_with_training_rows_only(tmp_path):
     study = open_study(cache, Settings(splits=PLAIN, augment=(tmp_path / "view.h5",)))
     some = study.split.rows(Role.TRAIN)[::2]
     features, labels = study.data.training_set(some)
-    assert (features == np.concatenate([cache.features[some], cache.features[some] + 1])).all()
+    assert (features[:] == np.concatenate([cache.features[some], cache.features[some] + 1])).all()
     assert (labels == np.tile(study.split.labels[some], 2)).all()
 
 
