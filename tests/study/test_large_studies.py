@@ -84,8 +84,7 @@ def test_features_on_disk_give_what_those_in_memory_do(tmp_path, monkeypatch):
     assert results(*stored, out=tmp_path / "disk") == expected and expected[1]["views"]
 
 
-def test_results_do_not_depend_on_the_threads_and_blas_gets_its_own_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("lastlayer.study.memo._VALUES_WORTH_THREADS", 0)
+def test_results_do_not_depend_on_the_threads_and_blas_gets_its_own_back(tmp_path):
     cache, results = make_cache(NAMES, each=700, shifted=130, outside=80), []
     for count in (1, 3):
         with threadpool_limits(count, "blas"):

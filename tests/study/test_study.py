@@ -178,7 +178,7 @@ def test_a_class_with_too_few_photos_is_named():
 
 
 def test_a_target_splits_accepted_photos_into_answer_and_review():
-    cache = make_cache(each=200)
+    cache = make_cache(each=600)
     plain, strict, hopeless = (
         fit(cache, confidence=Confidence(max_error=target)) for target in (None, 0.03, 0.0001)
     )
