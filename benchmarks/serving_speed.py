@@ -1,6 +1,8 @@
 """`serve` against the published recipe, and it and `predict` against a plain ONNX Runtime loop.
 
-python benchmarks/serving_speed.py PHOTOS MODEL [INT8_MODEL] [--count 80]
+python benchmarks/serving_speed.py PHOTOS MODEL [INT8_MODEL] [--count 80] [--rounds 3]
+
+The peers run the backbone of MODEL itself, so a faster graph helps both sides.
 """
 
 import argparse
@@ -63,10 +65,12 @@ def ask(port: int, photo: bytes) -> str:
         return json.loads(connection.getresponse().read())["top"][0]["label"]
 
 
-def serving(folder: Path, model: Path, int8_model: Path | None = None, count: int = 80) -> None:
+def serving(
+    folder: Path, model: Path, int8_model: Path | None = None, count: int = 80, rounds: int = 3
+) -> None:
     photos = some_photos(folder, count)
     small = [photo.read_bytes() for photo in photos]
-    large = [as_12_megapixels(photo) for photo in photos[: max(count // 4, 1)]] * 2
+    large = [as_12_megapixels(photo) for photo in photos[: max(count // 2, 1)]]
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         graph = published_recipe.cut_graph(model, scratch / "peer.onnx")
@@ -79,11 +83,11 @@ def serving(folder: Path, model: Path, int8_model: Path | None = None, count: in
         ports = {name: stack.enter_context(started(*call))[0] for name, call in commands.items()}
         for size, load in (("small", small), ("12-megapixel", large)):
             print(f"{len(load)} {size} photos, median {np.median([*map(len, load)]) / 1e6:.2f} MB")
-            _latency(load, ports)
+            _latency(load * rounds, ports)
             (scratch / size).mkdir()
             for number, photo in enumerate(load):
                 (scratch / size / f"{number:05}.jpg").write_bytes(photo)
-            _throughput(load, scratch / size, model, graph, ports["float"])
+            _throughput(load, scratch / size, model, graph, ports["float"], rounds)
 
 
 def _agree(ours: list[str], theirs: list[str]) -> None:
@@ -108,16 +112,22 @@ def _latency(load: list[bytes], ports: dict[str, int]) -> None:
             _agree(labels, peer_labels)
 
 
-def _throughput(load: list[bytes], folder: Path, model: Path, graph: Path, port: int) -> None:
+def _throughput(
+    load: list[bytes], folder: Path, model: Path, graph: Path, port: int, rounds: int
+) -> None:
     """`predict` and the loop are whole processes; against the server, the loop's start is free."""
-    whole_loop, printed = timed(lambda: process(*_PEER, graph, folder))
-    loop = json.loads(printed)
-    predict, printed = timed(lambda: process(*LASTLAYER, "predict", model, folder, "--json"))
+    seconds = []
+    for _ in range(rounds):
+        whole_loop, printed = timed(lambda: process(*_PEER, graph, folder))
+        loop = json.loads(printed)
+        predict, printed = timed(lambda: process(*LASTLAYER, "predict", model, folder, "--json"))
+        with ThreadPoolExecutor(_CLIENTS) as clients:
+            served, labels = timed(lambda: list(clients.map(partial(ask, port), load)))
+        seconds.append((predict, whole_loop, served, loop["seconds"]))
+    predict, whole_loop, served, bare_loop = np.median(seconds, axis=0)
     show(" predict", predict, "a plain loop", whole_loop)
     _agree([json.loads(line)["top"][0]["label"] for line in printed.splitlines()], loop["labels"])
-    with ThreadPoolExecutor(_CLIENTS) as clients:
-        served, labels = timed(lambda: list(clients.map(partial(ask, port), load)))
-    show(f" {_CLIENTS} clients", served, "a plain loop", loop["seconds"])
+    show(f" {_CLIENTS} clients", served, "a plain loop", bare_loop)
     _agree(labels, loop["labels"])
 
 
@@ -127,4 +137,5 @@ if __name__ == "__main__":
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("int8_model", type=Path, nargs="?", metavar="INT8_MODEL")
     parser.add_argument("--count", type=int, default=80)
+    parser.add_argument("--rounds", type=int, default=3)
     serving(**vars(parser.parse_args()))

@@ -25,7 +25,7 @@ def photos(tmp_path):
 
 
 def test_serving_speed(benchmark_module, colour_model, photos, capsys):
-    benchmark_module("serving_speed").serving(photos, colour_model, count=2)
+    benchmark_module("serving_speed").serving(photos, colour_model, count=2, rounds=1)
     printed = capsys.readouterr().out
     assert printed.count("x at p95") == printed.count("for a plain loop") == 4
 
