@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import time
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -81,9 +82,10 @@ class Batch:
             yield str(file), str(error)
 
 
-def predict(folder: Path, paths: list[Path], as_json: bool, table: Path | None) -> int:
+def predict(arguments: Namespace) -> int:
     """Answer every input that can be read; the exit code is 1 if any could not."""
-    batch = Batch(folder, paths, progress=table is not None)
+    table, as_json = arguments.csv, arguments.json
+    batch = Batch(arguments.model, arguments.photos, progress=table is not None)
     with contextlib.ExitStack() as stack:
         if table:
             draft = stack.enter_context(writing_file(table, "predict"))
@@ -118,15 +120,15 @@ def _in_words(answer: Answer) -> str:
     )
 
 
-def check_drift(folder: Path, paths: list[Path], as_json: bool) -> int:
+def drift(arguments: Namespace) -> int:
     """The exit code is 1 if any input could not be read, whatever the verdict."""
-    batch = Batch(folder, paths, progress=True)
+    batch = Batch(arguments.model, arguments.photos, progress=True)
     rows = (row_of(name, answer) for name, answer in batch)
-    drift, label_first = drift_of_rows(batch.model, rows)
-    if as_json:
-        print(json.dumps(drift.to_json() | {"label_first": label_first}))
+    verdict, label_first = drift_of_rows(batch.model, rows)
+    if arguments.json:
+        print(json.dumps(verdict.to_json() | {"label_first": label_first}))
     else:
-        print(drift.in_words())
-        if drift.drifted:
+        print(verdict.in_words())
+        if verdict.drifted:
             print("Label these first, the least familiar and least sure:", *label_first, sep="\n  ")
     return int("unreadable" in batch.tally)

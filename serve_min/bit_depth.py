@@ -14,7 +14,7 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from .errors import PhotoError
-from .formats import blaming_the_file, load_upright, open_photo, tiff_tags
+from .formats import as_photo_errors, load_upright, open_photo, tiff_tags
 
 _FULL_RANGE = 65535
 # Resampling leaves values a little past black and white, which are clipped.
@@ -108,7 +108,7 @@ def is_deep_colour(image: Image.Image) -> bool:
 def read_deep(image: Image.Image, data: bytes) -> DeepSamples:
     """Decode deep grey or deep colour. `data` is the file that `image` was opened from, if any."""
     tags = tiff_tags(image)
-    with blaming_the_file(data):
+    with as_photo_errors(data):
         white = _declared_white(image, data)
         low_bytes = _low_bytes(open_photo(data)) if is_deep_colour(image) else None
         # Pillow also opens a PGM and a signed 16-bit TIFF in its 32-bit mode.

@@ -3,9 +3,16 @@
 They import their work only when they run, so that `--help` is quick.
 """
 
+import pkgutil
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+
+def _lazy(function: str) -> Callable[[Namespace], int | None]:
+    """function: `module:name`, in this package."""
+    return lambda arguments: pkgutil.resolve_name(f"{__package__}.{function}")(arguments)
 
 
 def add_commands(commands: Any) -> None:
@@ -13,13 +20,13 @@ def add_commands(commands: Any) -> None:
     _add_inputs(parser)
     parser.add_argument("--json", action="store_true", help="one answer a line")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write one row a photo")
-    parser.set_defaults(run=predict)
+    parser.set_defaults(run=_lazy("batches:predict"))
     parser = commands.add_parser(
         "drift", help="say whether photos are like those that a model was measured on"
     )
     _add_inputs(parser)
     parser.add_argument("--json", action="store_true", help="the verdict as one object")
-    parser.set_defaults(run=drift)
+    parser.set_defaults(run=_lazy("batches:drift"))
     parser = commands.add_parser("serve", help="serve an exported model over HTTP")
     parser.add_argument("model", type=Path, metavar="DIR")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
@@ -36,31 +43,11 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--log", type=Path, metavar="FILE", help="append each answer to a CSV like predict's"
     )
-    parser.set_defaults(run=serve)
+    parser.set_defaults(run=_lazy("server:serve"))
 
 
 def _add_inputs(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="DIR")
     parser.add_argument(
         "photos", nargs="+", type=Path, metavar="PHOTO", help="photos, folders or .npy"
-    )
-
-
-def predict(arguments: Namespace) -> int:
-    from . import batches
-
-    return batches.predict(arguments.model, arguments.photos, arguments.json, arguments.csv)
-
-
-def drift(arguments: Namespace) -> int:
-    from .batches import check_drift
-
-    return check_drift(arguments.model, arguments.photos, arguments.json)
-
-
-def serve(arguments: Namespace) -> None:
-    from .server import serve_until_stopped
-
-    serve_until_stopped(
-        arguments.model, arguments.host, arguments.port, arguments.allow_origin, arguments.log
     )

@@ -53,7 +53,7 @@ def open_photo(data: bytes) -> ImageFile.ImageFile:
     if not data:
         raise PhotoError("the file is empty")
     _check_byte_count(len(data))
-    with blaming_the_file(data):
+    with as_photo_errors(data):
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     count = image.width * image.height
     limit = MAX_JPEG_PIXELS if count > MAX_PIXELS and decodes_in_strips(image, data) else MAX_PIXELS
@@ -69,7 +69,7 @@ def open_photo(data: bytes) -> ImageFile.ImageFile:
 def load_upright(image: Image.Image) -> None:
     """Decode an open image and apply its EXIF orientation. Broken EXIF is ignored."""
     image.load()
-    with contextlib.suppress(PhotoError), blaming_the_file():
+    with contextlib.suppress(PhotoError), as_photo_errors():
         ImageOps.exif_transpose(image, in_place=True)
 
 
@@ -103,8 +103,8 @@ def _keep_deep_samples(ppm: ImageFile.ImageFile) -> None:
 
 
 @contextlib.contextmanager
-def blaming_the_file(data: bytes = b"") -> Iterator[None]:
-    """For decoders and their headers alone: whatever fails inside is the file's fault."""
+def as_photo_errors(data: bytes = b"") -> Iterator[None]:
+    """Turn any failure into a `PhotoError`. Wrap only decoders, or our bugs would be hidden."""
     try:
         yield
     except MemoryError:

@@ -5,6 +5,7 @@ appended to the file. It holds the SHA-256 of every byte before it, and the file
 """
 
 import hashlib
+import mmap
 from pathlib import Path
 
 SEAL_KEY = "lastlayer.sha256"
@@ -20,7 +21,8 @@ def seal(graph: bytes) -> bytes:
 
 def read_digest(path: Path) -> tuple[str, bool]:
     """The SHA-256 of the graph, and whether the file ends in a seal that agrees with it."""
-    content = memoryview(path.read_bytes())
+    with path.open("rb") as file:
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     digest = hashlib.sha256(content[:-_SEAL_BYTES]).hexdigest()
     if content[-_SEAL_BYTES:] == _BEFORE_DIGEST + digest.encode():
         return digest, True

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, overload
 
@@ -59,11 +60,13 @@ class Model:
         path = Path(folder) if Path(folder).is_file() else Path(folder, GRAPH_NAME)
         if not path.exists():
             raise ServingError(f"{folder} holds no {GRAPH_NAME}; make one with `lastlayer export`")
-        digest, sealed = read_digest(path)
-        try:
-            self.session = open_session(path, threads)
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise ServingError(f"{path} cannot be loaded: {error}") from error
+        with ThreadPoolExecutor(1) as thread:
+            hashing = thread.submit(read_digest, path)
+            try:
+                self.session = open_session(path, threads)
+            except Exception as error:  # ONNX Runtime's errors share no narrower base
+                raise ServingError(f"{path} cannot be loaded: {error}") from error
+        digest, sealed = hashing.result()
         self.id = f"m-{digest[:10]}"  # the prefix keeps a spreadsheet from reading it as a number
         self.metadata = _checked_metadata(path, self.session, sealed)
         self.classes: list[str] = self.metadata["classes"]

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from . import bit_depth
 from .errors import PhotoError as PhotoError
 from .errors import PhotoTooLargeError, ServingError
-from .formats import blaming_the_file, decodes_in_strips, load_upright, open_photo, tiff_tags
+from .formats import as_photo_errors, decodes_in_strips, load_upright, open_photo, tiff_tags
 from .formats import read_photo_bytes as read_photo_bytes
 from .memory import PROCESS_BUDGET, MemoryBudget
 from .transparency import flatten
@@ -167,7 +167,7 @@ def _read_header(data: bytes, at_least: int) -> tuple[int, tuple[int, int]]:
     decoded_size = full_size = image.size
     if _scaled(image, at_least).size != full_size and decodes_in_strips(image, data):
         decoded_size = image.size
-    with blaming_the_file(data):  # a damaged header holds values of any type
+    with as_photo_errors(data):  # a damaged header holds values of any type
         costly = (
             image.format == "WEBP"
             or bit_depth.is_deep_colour(image)
@@ -184,7 +184,7 @@ def _scaled(image: Image.Image, at_least: int) -> Image.Image:
     """The open image, set to decode at a fraction of its size if it is a large JPEG."""
     if image.width * image.height > SCALED_DECODING_ABOVE:
         side = math.ceil(at_least * SCALED_DECODING_MARGIN)
-        with blaming_the_file():
+        with as_photo_errors():
             image.draft(None, (side, side))
     return image
 
@@ -194,7 +194,7 @@ def _as_new_image(given: Image.Image | NDArray[Any]) -> Image.Image:
     if 0 in (given.size if isinstance(given, Image.Image) else given.shape):
         raise PhotoError("the image has no pixels")
     if isinstance(given, Image.Image):
-        with blaming_the_file():
+        with as_photo_errors():
             return given.copy()
     array = given[..., 0] if given.shape[2:] == (1,) else given
     grey = array.ndim == 2 and array.dtype in (np.uint8, np.uint16)
@@ -212,7 +212,7 @@ def _upright_rgb(image: Image.Image, data: bytes, spec: Preprocessing | None) ->
     if bit_depth.is_deep_grey(image) or (not first_rules and bit_depth.is_deep_colour(image)):
         white_levels = spec.white_levels if spec else {}
         image = bit_depth.read_deep(image, data).to_eight_bits(white_levels, first_rules)
-    with blaming_the_file(data):
+    with as_photo_errors(data):
         load_upright(image)
         mode = "RGBA" if image.has_transparency_data else "RGB"
         image = image if image.mode == mode else image.convert(mode)

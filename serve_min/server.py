@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -212,7 +213,9 @@ class Handler(BaseHTTPRequestHandler):
                 return self.server.answer(photo, name, "Lastlayer-Preview" in self.headers)
         except TimeoutError as error:
             if time.monotonic() > self.server.stop_time:
-                raise RequestError(HTTPStatus(503), "the server is stopping") from error
+                raise RequestError(
+                    HTTPStatus.SERVICE_UNAVAILABLE, "the server is stopping"
+                ) from error
             raise RequestError(HTTPStatus.REQUEST_TIMEOUT, "the upload stalled") from error
         except (ServingError, ConnectionError):
             raise
@@ -294,13 +297,13 @@ def _for_the_log(answer: Answer) -> str:
     )
 
 
-def serve_until_stopped(
-    folder: Path, host: str, port: int, origins: Sequence[str], table: Path | None
-) -> None:
-    model, log = Model(folder), AnswerLog(table) if table else None
+def serve(arguments: Namespace) -> None:
+    """The `serve` command, which runs until SIGTERM or Ctrl-C."""
+    model, host, port = Model(arguments.model), arguments.host, arguments.port
+    log = AnswerLog(arguments.log) if arguments.log else None
     limit_freed_memory()
     try:
-        server = Server(model, host, port, origins=origins, log=log)
+        server = Server(model, host, port, origins=arguments.allow_origin, log=log)
     except (OSError, OverflowError) as error:
         raise ServingError(f"cannot listen on {host} port {port}: {error}") from error
     stop = threading.Event()

@@ -23,7 +23,7 @@ from PIL import Image
 
 from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import SPEC, command, encoded, json_lines, modules_after, picture, run
-from lastlayer.serve_min import commands, pixels
+from lastlayer.serve_min import batches, pixels
 from lastlayer.serve_min.answer_table import AnswerLog
 from lastlayer.serve_min.formats import MAX_BYTES
 from lastlayer.serve_min.model import Model
@@ -331,7 +331,7 @@ def test_our_own_bug_is_not_the_users_fault(
     assert "Traceback" in capsys.readouterr().err
     (tmp_path / "a.jpg").write_bytes(GREEN)
     with pytest.raises(ValueError, match="bug"):
-        commands.predict(Namespace(model=colour_model, photos=[tmp_path], json=True, csv=None))
+        batches.predict(Namespace(model=colour_model, photos=[tmp_path], json=True, csv=None))
     monkeypatch.setattr(sys, "argv", ["serve_min", "predict", str(colour_model), str(tmp_path)])
     with pytest.raises(ValueError, match="bug"):
         runpy.run_module("lastlayer.serve_min")
