@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .hdf5 import FORMAT_VERSION, read_cache, write_cache
+from .hdf5 import read_cache, write_cache
 from .importing import from_arrays, import_files
 from .merge import merge_shards
 from .records import Cache, Outputs, Provenance, Recipe, Source
@@ -13,7 +13,6 @@ EXAMPLE_CACHE = EXAMPLE_STUDY.with_suffix(".h5")
 __all__ = [
     "EXAMPLE_CACHE",
     "EXAMPLE_STUDY",
-    "FORMAT_VERSION",
     "Cache",
     "Outputs",
     "Provenance",

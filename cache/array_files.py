@@ -17,15 +17,10 @@ _NAMES = {
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I8": "i1", "U8": "u1"}
 
 
-def file_and_name(given: Path) -> tuple[Path, str | None]:
-    """`FILE:NAME` names one of a file's several arrays."""
-    stem, colon, name = given.name.rpartition(":")
-    return (given.with_name(stem), name) if colon and stem and not given.exists() else (given, None)
-
-
 def read_array(given: Path, what: str) -> NDArray[Any]:
-    """The array of `what`, features or logits, that a file holds."""
-    path, name = file_and_name(given)
+    """The array of `what`, features or logits, that a file holds. `FILE:NAME` picks one."""
+    stem, _, ending = given.name.rpartition(":")
+    path, name = (given.with_name(stem), ending) if stem and not given.exists() else (given, None)
     with path.open("rb") as file:
         start = file.read(9)
     try:

@@ -34,13 +34,12 @@ def merge_shards(paths: Sequence[Path]) -> Cache:
 def _check_complete(paths: Sequence[Path], shards: list[Cache]) -> None:
     first, head = shards[0].provenance, shards[0].outputs
     seen: dict[int, Path] = {}
-    total = 0
+    total = first.shard[1] if first.shard else 0
     for path, shard in zip(paths, shards, strict=True):
         made = shard.provenance
         if made.shard is None:
             raise InputError(f"{path} is not a shard: it was made without --shard")
         number, count = made.shard
-        total = total or count
         differences = first.recipe.differences(made.recipe)
         if count != total:
             differences.append(f"one of {total} shards against one of {count}")

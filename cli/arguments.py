@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,8 @@ from typing import Any, get_args
 
 from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, LabelsFrom, Options
 
-from .studies import STUDY_HELP, add_study_arguments
-
 DEFAULT_LABEL_COUNT = 48
+_STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
 Run = Callable[[Namespace], int | None]
 
 
@@ -135,7 +134,7 @@ def add_study_commands(commands: Any) -> None:
 
     summary = "draw where the model looked"
     add = command(commands, "explain", _lazy("explain_command:explain"), summary).add_argument
-    add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{STUDY_HELP}, then photos")
+    add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{_STUDY_HELP}, then photos")
     add("--out", type=Path, default=Path("explained"), metavar="DIR", help="default: explained")
     add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
@@ -144,6 +143,19 @@ def add_study_commands(commands: Any) -> None:
     add("first", type=Path, metavar="STUDY", help="a cache or STUDY.toml, which sets the roles")
     add("others", nargs="+", type=Path, metavar="OTHER", help="a cache or STUDY.toml")
     add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="default: comparison")
+
+
+def add_study_arguments(parser: ArgumentParser) -> None:
+    """Those that `report` and `export` share, so that what was measured is what ships."""
+    add = parser.add_argument
+    add("study", nargs="?", type=Path, metavar="CACHE|STUDY.toml", help=_STUDY_HELP)
+    add("--accept", type=float, metavar="SHARE", help="share of photos of its classes to accept")
+    summary = "most wrong among automatic answers, or none; the rest go to review"
+    add("--max-error", type=share_or_none, default=SUPPRESS, metavar="SHARE", help=summary)
+
+
+def share_or_none(text: str) -> float | None:
+    return None if text.casefold() == "none" else float(text)
 
 
 def add_audit_command(commands: Any) -> None:

@@ -5,8 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .arguments import command
-from .studies import add_study_arguments, open_as_asked
+from .arguments import add_study_arguments, command
 
 
 def add_commands(commands: Any) -> None:
@@ -29,6 +28,8 @@ def add_commands(commands: Any) -> None:
 
 def export(arguments: Namespace) -> None:
     from lastlayer.export import export_model
+
+    from .study_commands import open_as_asked
 
     done = export_model(
         open_as_asked(arguments),

@@ -2,12 +2,28 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
 
 from lastlayer.cache import read_cache
-from lastlayer.study import compare_caches, open_study, write_report
+from lastlayer.study import Study, compare_caches, open_study, write_report
+from lastlayer.study.memo import Memo
 from lastlayer.study.report.page import MEMO_FOLDER
+from lastlayer.study.sections.roles import roles_in_words
 
-from .studies import open_as_asked
+
+def open_as_asked(arguments: Namespace, memo_folder: Path | None = None) -> Study:
+    """The study with the command line's settings, with its roles printed."""
+    study = open_study(arguments.study, memo=Memo(memo_folder))
+    gate, confidence = study.settings.gate, study.settings.confidence
+    if arguments.accept is not None:
+        gate = replace(gate, accept=arguments.accept, max_outside=None)
+    if "max_error" in arguments:
+        confidence = replace(confidence, max_error=arguments.max_error)
+    if (bins := getattr(arguments, "bins", None)) is not None:
+        confidence = replace(confidence, bins=bins)
+    print(roles_in_words(study), flush=True)
+    return replace(study, settings=replace(study.settings, gate=gate, confidence=confidence))
 
 
 def report(arguments: Namespace) -> int:

@@ -29,7 +29,7 @@ from ..rows.split import Role
 from ..rows.study import Study, default_corrections, open_study, read_study
 from ..settings import unknown
 from .label_file import LabelFile, labels_of
-from .progress import DEFAULT_TARGET, Progress, measure_progress
+from .progress import DEFAULT_TARGET, Progress, label_notes, measure_progress
 
 RANDOM_SHARE = 1 / 3
 _ORDER_SEED = 2**32  # no study's seed, so that the order is unrelated to any split or sample
@@ -51,15 +51,15 @@ class Pile:
     def __init__(self, study_file: Path, names: Sequence[str] = ()) -> None:
         cache, settings = read_study(study_file)
         self.study = study = open_study(cache, replace(settings, corrections=None))
-        self.holds = unlabelled(study)
+        self.in_pile = unlabelled(study)
         self.paths = np.array([defused(path) for path in unique_paths(cache.rows)], object)
         self.labels = LabelFile(settings.corrections or default_corrections(study_file), cache)
         sources, keys = cache.rows["source"], random_keys(cache.rows["digest"], _ORDER_SEED)
-        at_home = (sources == study.notes.home).to_numpy()
-        self._trains = at_home | sources.isin(settings.roles.learn_from).to_numpy()
-        self._pickable = self.holds & self._trains & (keys >= 2**63)
-        self._order = np.flatnonzero(self.holds)[np.argsort(keys[self.holds], kind="stable")]
-        self._takes_new_classes = not (study.split.labels[at_home] >= 0).any()
+        may_train = sources.isin([study.notes.home, *settings.roles.learn_from]).to_numpy()
+        self._idle_sources = sources[self.in_pile & ~may_train].unique().tolist()
+        self._pickable = self.in_pile & may_train & (keys >= 2**63)  # the order's later half
+        self._order = np.flatnonzero(self.in_pile)[np.argsort(keys[self.in_pile], kind="stable")]
+        self._takes_new_classes = not (study.split.labels[sources == study.notes.home] >= 0).any()
         self._dropped = study.split.dropped
         self._names = [self._checked(name) for name in names]
         self.labels.prepare()
@@ -68,7 +68,7 @@ class Pile:
         """Refit on the corrections file as it now is, and choose up to `count` photos."""
         study, lines = self._corrected(), self.labels.read()
         self._dropped = study.split.dropped
-        waiting, skipped = self.holds.copy(), np.zeros_like(self.holds)
+        waiting, skipped = self.in_pile.copy(), np.zeros_like(self.in_pile)
         waiting[study.notes.corrected_rows] = False
         skipped[lines.index[lines["chosen"] != ""]] = True
         skipped &= waiting
@@ -76,7 +76,7 @@ class Pile:
             self.labels.mark_random(reached)
             study = self._corrected()
 
-        queue, done = self._order[waiting[self._order]], int((self.holds & ~waiting).sum())
+        queue, done = self._order[waiting[self._order]], int((self.in_pile & ~waiting).sum())
         n_random = round(RANDOM_SHARE * (done + count)) - round(RANDOM_SHARE * done)
         pool = _sample(queue[n_random:], _POOL_ROWS, seed=done)
         seen = np.unique(np.r_[np.flatnonzero(~waiting | skipped), queue[:count], pool])
@@ -87,22 +87,21 @@ class Pile:
             uncertainty[seen] = 1 - fitted.held_out.confidence
 
         # Picks ignore the random photos. Otherwise each would lie in a gap, and test too hard.
-        covered = np.where(self.holds, self._pickable & (~waiting | skipped), study.data.train)
+        covered = np.where(self.in_pile, self._pickable & (~waiting | skipped), study.data.train)
         picks = self._pick(pool, uncertainty, covered, count - n_random)
         rows = np.r_[picks, queue[~np.isin(queue, picks)][: count - len(picks)]]
         rows = rows[np.lexsort((uncertainty[rows], suggested[rows]))]
 
-        idle = study.cache.rows["source"][self.holds & ~self._trains].unique().tolist()
-        gaps = int((skipped & ~self._pickable).sum())
-        progress = measure_progress(fitted, self.holds[seen], done, len(queue), gaps, idle, problem)
-        for rare, meant in study.notes.misspelt.items():
-            progress.notes.append(f"{rare!r} may be {meant!r} misspelt: `report` will ask.")
+        gaps = int((skipped & ~self._pickable).sum())  # in the random sample
+        notes = [f"No suggestions yet: {problem}"] if problem else []
+        notes += label_notes(self._idle_sources, gaps, study.notes.misspelt)
+        progress = measure_progress(fitted, self.in_pile[seen], done, len(queue), gaps, notes)
         classes = {key(name): name for name in (*self._names, *study.split.classes)}
         photos = self._lines(rows.tolist(), [""] * len(rows), suggested[rows].tolist())
         return Batch(photos, in_natural_order(classes.values()), progress)
 
     def row_of(self, path: str) -> int:
-        if not self.holds[row := self.labels.photos.find(path.strip())] or self._dropped[row]:
+        if not self.in_pile[row := self.labels.photos.find(path.strip())] or self._dropped[row]:
             raise InputError(f"{path} is not one of the study's unlabelled photos")
         return row
 

@@ -34,18 +34,9 @@ class Progress:
     notes: list[str]
 
 
-def measure_progress(
-    fitted: Fitted | None,
-    in_pile: Mask,
-    labelled: int,
-    waiting: int,
-    skipped: int,
-    idle_sources: list[str],
-    problem: str,
-) -> Progress:
-    """in_pile: of the fit's rows. skipped: random photos only. problem: why there is no fit."""
-    figures, accuracy = [Figure("Labelled", f"{labelled:,}", f"{waiting:,} left")], None
-    notes = [f"No suggestions yet: {problem}"] if problem else []
+def label_notes(idle_sources: list[str], skipped: int, misspelt: dict[str, str]) -> list[str]:
+    """What the user should know about the labels so far. skipped: random photos only."""
+    notes = []
     if idle_sources:
         names = ", ".join(map(as_toml, idle_sources))
         notes.append(
@@ -57,6 +48,16 @@ def measure_progress(
             f"{counted(skipped, 'skipped photo')} of the random sample will be offered again. "
             "Leaving out hard photos would flatter the model, so the interval allows for them."
         )
+    for rare, meant in misspelt.items():
+        notes.append(f"{rare!r} may be {meant!r} misspelt, and `report` will stop to ask.")
+    return notes
+
+
+def measure_progress(
+    fitted: Fitted | None, in_pile: Mask, labelled: int, left: int, skipped: int, notes: list[str]
+) -> Progress:
+    """in_pile: which of the fit's rows are the pile's. skipped: random photos only."""
+    figures, accuracy = [Figure("Labelled", f"{labelled:,}", f"{left:,} left")], None
     if fitted and fitted.source:
         split = fitted.split
         scored = in_pile & split.has(Role.TRAIN, Role.VALIDATION, Role.TEST, Role.SHIFTED)

@@ -145,16 +145,12 @@ def short_name(label: str) -> str:
     return (found[2] or label) if (found := _WORDNET.fullmatch(label)) else label
 
 
-def display_names(labels: Sequence[str]) -> list[str]:
-    uses = Counter(key(short_name(label)) for label in labels)
-    return [short_name(label) if uses[key(short_name(label))] == 1 else label for label in labels]
-
-
 class ClassIndex:
     """Finds a class by its label, its WordNet id, or a short name that no other class has."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        self.names = display_names(labels)
+        uses = Counter(key(short_name(label)) for label in labels)
+        self.names = [short_name(one) if uses[key(short_name(one))] == 1 else one for one in labels]
         self._numbers = {key(name): number for number, name in enumerate(self.names)}
         self._numbers |= {key(label): number for number, label in enumerate(labels)}
         self._ids = {wordnet_id(label): n for n, label in enumerate(labels) if wordnet_id(label)}

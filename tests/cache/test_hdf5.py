@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from helpers import make_cache
-from lastlayer.cache import FORMAT_VERSION, Recipe, from_arrays, read_cache, write_cache
+from lastlayer.cache import Recipe, from_arrays, read_cache, write_cache
+from lastlayer.cache.hdf5 import FORMAT_VERSION
 from lastlayer.cache.matrices import BLOCK_ROWS, Lazy, stacked, take
 
 NAMES = ["007", "NA", "é/ß", "=1+1"]

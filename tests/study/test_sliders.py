@@ -8,7 +8,8 @@ import pytest
 
 from helpers import make_cache
 from lastlayer.cache import write_cache
-from lastlayer.cli.studies import add_study_arguments, open_as_asked
+from lastlayer.cli.arguments import add_study_arguments
+from lastlayer.cli.study_commands import open_as_asked
 from lastlayer.study import fit_study, open_study
 from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import sweep, targets
