@@ -72,7 +72,7 @@ def main(count: int, classes: int, where: str | None, width: int = WIDTH) -> Non
             if status:
                 raise SystemExit("the report failed")
             print(
-                f"{count:,} rows, {classes:,} classes, {name}: {time.perf_counter() - start:.0f} "
+                f"{count:,} rows, {classes:,} classes, {name}: {time.perf_counter() - start:.1f} "
                 f"s, peak {usage.ru_maxrss / 1e6:.2f} GB",
                 flush=True,
             )

@@ -1,7 +1,8 @@
 """The report's sections, one file each.
 
 A file's `section(fitted)` measures its figures and puts them into words, tables and plots. It
-returns None when the study has no photos that call for it. To add one, list it below.
+returns None when the study has no photos that call for it. To add one, list it below. A column that
+needs a heading other than its name, or is not a share, also takes a line in columns.py.
 """
 
 from collections import ChainMap

@@ -40,7 +40,8 @@ def photos_of(which: Role | Source) -> Term:
 class Subset(Term):
     """Some `rows` of a study. In a table or a sentence it stands for their name.
 
-    Its methods take arrays that go row for row with the whole study.
+    Its methods take arrays that go row for row with the whole study. Without rows it is false, and
+    its estimates are None.
     """
 
     study: Study = field(compare=False, repr=False)

@@ -3,11 +3,13 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from helpers import clusters, make_cache, run
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, open_study, write_report
+from lastlayer.study.report import csv_files
 from lastlayer.study.sections import drift, gates, offsets
 from lastlayer.study.settings import Budget, Scale, Splits
 
@@ -73,6 +75,22 @@ def test_no_cell_of_any_table_is_a_formula(written):
         ]
         assert not [cell for cell in cells if cell.startswith(("=", "@"))], path
     assert "'=1+1" in {row["class"] for row in table(written, "classes")}
+
+
+def test_a_csv_file_is_what_pandas_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_files, "_ROWS_AT_A_TIME", 4)
+    frame = pd.DataFrame(
+        {
+            'a, "b"': ["x,y", 'say "é"', "two\nlines", "", None, "nan"],
+            "float32": np.float32([0.1, 1e-9, np.nan, -0.25, 1e20, 0.1]),
+            "float64": [1 / 3, np.nan, -1e-5, 2.0, np.inf, 0.0],
+            "flag": [True, False] * 3,
+            "mixed": pd.Series([1, -1e-5, None, "-3", "x", 0.5], dtype=object),
+        }
+    )
+    csv_files.write_csv(frame, tmp_path / "t.csv")
+    expected = frame.to_csv(index=False, lineterminator="\n")
+    assert (tmp_path / "t.csv").read_bytes().decode() == expected
 
 
 def test_same_input_same_results(written, tmp_path):
