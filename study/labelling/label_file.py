@@ -23,7 +23,8 @@ class LabelFile:
     def read(self, file: Path | None = None) -> pd.DataFrame:
         """The lines of this file, or of another like it."""
         file = file or self.file
-        lines = read_lines(file) if file.exists() else pd.DataFrame(columns=COLUMNS, dtype=str)
+        is_started = file.exists() and read_text(file).strip()
+        lines = read_lines(file) if is_started else pd.DataFrame(columns=COLUMNS, dtype=str)
         return lines.set_index(np.array([*self.photos.rows_of(lines, file).values()], int))
 
     def prepare(self) -> None:

@@ -28,7 +28,7 @@ from .photo_names import public_paths, unique_paths, with_source
 NO_CLASS = "(none of these)"
 RANDOM, PICKED = "random", "picked"
 COLUMNS = ["path", "label", "suggested", "chosen"]
-_AT_MOST_A_HEADER = re.compile(r"\s*(path(\W[^.\n]*)?)?\s*", re.IGNORECASE)
+_ONLY_A_HEADER = re.compile(r"\s*[^.\n]*path[^.\n]*\s*", re.IGNORECASE)
 # How a path may be written: as the report gives it, or as the cache stores it.
 _SPELLINGS: list[Callable[[pd.DataFrame], pd.Series]] = [
     *(unique_paths, with_source, public_paths),
@@ -51,7 +51,7 @@ class Correction:
 
 def read_lines(file: Path) -> pd.DataFrame:
     """The cells as they are written, by line number. The `COLUMNS` come first."""
-    if _AT_MOST_A_HEADER.fullmatch(read_text(file)):
+    if _ONLY_A_HEADER.fullmatch(read_text(file)):
         return pd.DataFrame(columns=COLUMNS, dtype=str)
     table = read_table(file, "path")
     if "true_label" not in table and "decision" in table:
