@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class BatchEngine:
         # The faster resize changes features less than half precision does, so they go together.
         crop = fast_crop if self._reduced else pixels.crop
         self.name = "torch (fast resize)" if self._reduced else "torch"
-        self._cropper, self._width = Cropper(backbone.spec, backbone.view, crop), backbone.width
+        self._backbone, self._cropper = backbone, Cropper(backbone.spec, backbone.view, crop)
         if device == "cpu":
             torch.set_num_threads(min(workers, torch.get_num_threads()))
         # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.
@@ -104,12 +105,14 @@ class BatchEngine:
                 self.batch_size = min(self.batch_size, len(crops)) // 2
                 if not self.batch_size:
                     raise InputError(f"one photo does not fit on {self._device}") from error
-        return torch.empty(0, self._width)
+        return torch.empty(0, self._backbone.width)
 
     @torch.inference_mode()
     def _forward(self, crops: Tensor) -> Any:
-        batch = crops.to(self._device, non_blocking=crops.is_pinned()).float()
-        batch = batch.sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
+        # On a CPU, more threads would spin while they wait for the cores that are decoding.
+        with self._backbone.on_one_thread() if self._device.type == "cpu" else nullcontext():
+            batch = crops.to(self._device, non_blocking=crops.is_pinned()).float()
+            batch = batch.sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
         dtype = self._dtype if self._reduced else None
         with torch.autocast(self._device.type, dtype, enabled=self._reduced):
             return self._network(batch).float()
