@@ -62,7 +62,7 @@ class Features(torch.nn.Module):
 class _TokenScaledLinear(torch.nn.Module):
     """A linear layer that brings each token within 1 before the product, and scales it back after.
 
-    int8 has one step size for all tokens, and a few of SigLIP 2's are a thousand times the rest.
+    int8 has one step size for all tokens, and SigLIP 2's few huge ones would zero the rest.
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
