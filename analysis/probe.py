@@ -14,7 +14,8 @@ from .probe_loss import ProbeLoss, prepare_rows
 from .threads import spread, stripes
 
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3, 5e-4, 1e-4)
-TOLERANCE = 1e-4
+# Shares of the loss. Sampling moves a study's loss by far more, so it need not descend as far.
+_EXACT_TOLERANCE, _TOLERANCE = 1e-4, 1e-3
 _CLASSES_TO_FILL_A_PRODUCT = 64
 
 
@@ -64,7 +65,7 @@ def fit_probe(
     features: (rows, width). labels: (rows,) class numbers. w gives each class the same total, and
     `weights` shares it out within a class. A class without rows is never predicted.
     """
-    return ProbeProblem(features, labels, classes).solve(penalty, weights)
+    return ProbeProblem(features, labels, classes).solve(penalty, weights, _EXACT_TOLERANCE)
 
 
 def probe_path(
@@ -75,7 +76,7 @@ def probe_path(
 ) -> Iterator[Probe]:
     """`fit_probe` for each penalty, each starting from the solution before it."""
     problem = ProbeProblem(features, labels, classes)
-    return (problem.solve(penalty) for penalty in penalties)
+    return (problem.solve(penalty, tolerance=_EXACT_TOLERANCE) for penalty in penalties)
 
 
 class ProbeProblem:
@@ -116,12 +117,12 @@ class ProbeProblem:
         self._before = self._w
 
     def solve(
-        self, penalty: float, weights: Floats | None = None, tolerance: float = TOLERANCE
+        self, penalty: float, weights: Floats | None = None, tolerance: float = _TOLERANCE
     ) -> Probe:
         return self.solve_subsets(penalty, weights, tolerance)[0]
 
     def solve_subsets(
-        self, penalty: float, weights: Floats | None = None, tolerance: float = TOLERANCE
+        self, penalty: float, weights: Floats | None = None, tolerance: float = _TOLERANCE
     ) -> list[Probe]:
         if not penalty > 0:
             raise DataError(f"the penalty must be above 0, not {penalty}")
