@@ -28,10 +28,6 @@ class CrossFit(Generic[Fit]):
     def final_fit(self) -> Fit:
         return self.fits[NO_FOLD]
 
-    @property
-    def rows_in_folds(self) -> Ints:
-        return np.flatnonzero(self.fold_of != NO_FOLD)
-
     def without(self, fold: int) -> Fit:
         return self.fits[min(fold, len(self.fits) - 1)]
 

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from .arrays import Floats, Ints, Matrix, Rows, by_blocks
+from .arrays import Floats, Ints, Rows, each_block
 from .cross_fitting import NO_FOLD, CrossFit, combine, cross_fit
 from .data import FOLDS, Data
 from .errors import DataError
@@ -48,11 +48,8 @@ def choose_gate(head: Head, asked: str) -> str:
     return default_method(inputs) if asked == "auto" else asked
 
 
-def fit_gates(head: Head, method: str) -> tuple[CrossFit[Gate], Floats]:
-    """The gates, and the held-out scores of the rows in their folds. Other rows have NaN.
-
-    The training rows get a gate for each fold only if they also set its threshold.
-    """
+def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
+    """The training rows get a gate for each fold only if they also set its threshold."""
     data, by_fold = head.data, head.data.cross_validated
     learns_outside = Need.OUTSIDE in METHODS[method].needs
     rows = np.flatnonzero(data.in_folds | (data.outside_classes >= 0) & learns_outside)
@@ -63,26 +60,33 @@ def fit_gates(head: Head, method: str) -> tuple[CrossFit[Gate], Floats]:
         return METHODS[method].fit(replace(gate_inputs(head, kept, fold), shared=shared))
 
     gates = cross_fit(fit, rows, _gate_folds(data))
-    if isinstance(gates.final_fit, WeightedSum):
-        return _standardised(head, cast(CrossFit[WeightedSum], gates))
-    return gates, held_out_scores(gates, data.features, gates.rows_in_folds)
-
-
-def _standardised(head: Head, sums: CrossFit[WeightedSum]) -> tuple[CrossFit[Gate], Floats]:
-    """Give each term of a sum unit variance on held-out calibration rows."""
-    data = head.data
+    if not isinstance(gates.final_fit, WeightedSum):
+        return gates
     inside = np.setdiff1d(np.flatnonzero(data.calibration), head.strays.doubtful)
     inside = data.sample(inside, BANK_ROWS)
-    rows = np.union1d(inside, sums.rows_in_folds)
-    terms = np.full((len(data), len(sums.final_fit.scales)), np.nan)
-    for gate, places in sums.by_fold(rows):
-        terms[rows[places]] = by_blocks(gate.unscaled, Rows(data.features, rows[places]))
-    of_other_folds = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
-    gates = combine(WeightedSum.standardised, sums, of_other_folds)
-    scores = np.full(len(data), np.nan, np.float32)
-    for gate, places in gates.by_fold(rows):
-        scores[rows[places]] = gate.total(terms[rows[places]])
-    return gates, scores
+    terms = np.empty((len(data), len(gates.final_fit.scales)))
+    for gate, places in gates.by_fold(inside):
+        terms[inside[places]] = _terms(head, cast(WeightedSum, gate), inside[places])
+    held_out_terms = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
+    return combine(WeightedSum.standardised, gates, held_out_terms)
+
+
+def _terms(head: Head, gate: WeightedSum, rows: Ints) -> Floats:
+    """`gate.unscaled`, where a part that several sums share scores each row only once."""
+    features, tables = Rows(head.data.features, rows), head.gate_terms
+    for part in gate.parts:
+        if id(part) not in tables:
+            shape = len(head.data), len(part.terms(features[:1]))
+            tables[id(part)] = part, np.full(shape, np.nan, np.float32)
+    known = [tables[id(part)] for part in gate.parts]
+
+    def fill(at: slice, block: Floats) -> None:
+        for part, table in known:
+            if np.isnan(table[rows[at]]).any():
+                table[rows[at]] = np.transpose(part.terms(block))
+
+    each_block(fill, features)
+    return np.hstack([table[rows] for _, table in known])
 
 
 def _gate_folds(data: Data) -> Ints:
@@ -95,11 +99,14 @@ def _gate_folds(data: Data) -> Ints:
     return folds
 
 
-def held_out_scores(gates: CrossFit[Gate], features: Matrix, rows: Ints) -> Floats:
+def held_out_scores(head: Head, gates: CrossFit[Gate], rows: Ints) -> Floats:
     """A score for every row: NaN except for `rows`."""
-    scores = np.full(features.shape[0], np.nan, np.float32)
+    scores = np.full(len(head.data), np.nan, np.float32)
     for gate, places in gates.by_fold(rows):
-        scores[rows[places]] = gate.score(Rows(features, rows[places]))
+        if isinstance(gate, WeightedSum):
+            scores[rows[places]] = gate.total(_terms(head, gate, rows[places]))
+        else:
+            scores[rows[places]] = gate.score(Rows(head.data.features, rows[places]))
     return scores
 
 
@@ -113,15 +120,8 @@ class ScoredGate:
 
 
 def fit_and_score_gate(head: Head, method: str) -> ScoredGate:
-    gates, held_out = fit_gates(head, method)
-    final = gates.final_fit.score(head.data.features).astype(np.float32)
-    unseen = np.isnan(held_out) & ~head.data.train
-    return ScoredGate(gates.final_fit, final, np.where(unseen, final, held_out))
-
-
-def score_held_out(head: Head, method: str, rows: Ints) -> Floats:
-    """`fit_and_score_gate`'s held-out scores, for less work: they are NaN except for `rows`."""
-    gates, scores = fit_gates(head, method)
-    if len(rest := rows[np.isnan(scores[rows])]):
-        scores[rest] = gates.final_fit.score(Rows(head.data.features, rest))
-    return np.where(np.isin(head.data.all_rows, rows), scores, np.nan)
+    data, gates = head.data, fit_gates(head, method)
+    final = held_out_scores(head, gates.only_final(), data.all_rows)
+    in_a_fold = gates.fold_of != NO_FOLD
+    held_out = held_out_scores(head, gates, np.flatnonzero(in_a_fold))
+    return ScoredGate(gates.final_fit, final, np.where(in_a_fold | data.train, held_out, final))

@@ -10,6 +10,7 @@ from .arrays import Computed, Floats, Ints, Mask, Matrix, by_blocks, loaded, tak
 from .combined_head import fit_combined_head
 from .cross_fitting import CrossFit, single_fit
 from .data import Data
+from .gates.weighted_sum import Part
 from .heads import ABSENT_LOGIT, LinearHead
 from .probe_tuning import TunedProbe, cross_fit_probe, tune_probe, tuning_rows
 from .strays import NO_STRAYS, Strays
@@ -48,6 +49,11 @@ class Head:
     @cached_property
     def gate_statistics(self) -> dict[int, dict[object, object]]:
         """By fold, the class means and covariances that several gates need."""
+        return {}
+
+    @cached_property
+    def gate_terms(self) -> dict[int, tuple[Part, Floats]]:
+        """By its id, a part of a gate and its (rows, terms) scores: NaN until they are needed."""
         return {}
 
     def logits(self, rows: Ints) -> Matrix:

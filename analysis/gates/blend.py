@@ -39,13 +39,11 @@ class NearestMean(Gate):
         return add("Div", across(add, "SumSquare", chord), 2.0)
 
 
-def _nearest_mean(given: GateInputs) -> NearestMean:
-    return NearestMean(unit_rows(class_means(given.train, given.labels, normalize=True)))
-
-
 def fit(given: GateInputs) -> WeightedSum:
-    nearest = given.once(_nearest_mean)
+    nearest = NearestMean(unit_rows(class_means(given.train, given.labels, normalize=True)))
     return WeightedSum([LogOdds(given.unused, given.own, SOFTENING), nearest], [*WEIGHTS])
 
 
-METHOD = Method("Blend", fit, (Need.TRAINING, Need.UNUSED_OUTPUTS, Need.CALIBRATION))
+METHOD = Method(
+    "Blend", lambda given: given.once(fit), (Need.TRAINING, Need.UNUSED_OUTPUTS, Need.CALIBRATION)
+)

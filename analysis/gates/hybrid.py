@@ -58,23 +58,18 @@ class TopLogit(Gate):
 def fit(given: GateInputs) -> WeightedSum:
     distance = given.once(of_training_rows, True)
     # Equal lengths in standardised features, or a class with long weights would always seem near.
-    lengths = np.linalg.norm(given.head.weight * given.once(_deviations), axis=1)
+    lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
     lengths = np.where(lengths > 0, lengths, 1)
     margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
     gate = WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
     if blend.METHOD.lacks(given):
         return gate
     unused_share = len(given.unused.bias) / (len(given.unused.bias) + len(given.own.bias))
-    return gate.plus(blend.fit(given), unused_share * given.once(_own_skill))
-
-
-def _deviations(given: GateInputs) -> Floats:
-    return standardiser(loaded(given.bank))[1]
-
-
-def _own_skill(given: GateInputs) -> float:
     predicted = by_blocks(lambda block: given.own.apply(block).argmax(axis=1), given.train)
-    return skill(predicted, given.labels, len(given.own.bias))
+    own_skill = skill(predicted, given.labels, len(given.own.bias))
+    return gate.plus(given.once(blend.fit), unused_share * own_skill)
 
 
-METHOD = Method("Hybrid", fit, (Need.TRAINING, Need.CLASSES, Need.CALIBRATION))
+METHOD = Method(
+    "Hybrid", lambda given: given.once(fit), (Need.TRAINING, Need.CLASSES, Need.CALIBRATION)
+)

@@ -19,7 +19,7 @@ def fit(given: GateInputs) -> WeightedSum:
     labels = np.repeat([0, 1], [*map(len, sides)])
     probe = ProbeProblem(np.concatenate(sides), labels, 2).solve(_PENALTY, tolerance=_TOLERANCE)
     inside = LinearHead(probe.weight[:1] - probe.weight[1:], probe.bias[:1] - probe.bias[1:])
-    return hybrid.fit(given).plus(WeightedSum([hybrid.TopLogit(inside)], [1.0]), _WEIGHT)
+    return given.once(hybrid.fit).plus(WeightedSum([hybrid.TopLogit(inside)], [1.0]), _WEIGHT)
 
 
 METHOD = Method("Learned from outside photos", fit, (Need.TRAINING, Need.CALIBRATION, Need.OUTSIDE))

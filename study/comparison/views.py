@@ -67,8 +67,8 @@ def _answer(fitted: Fitted, view: Joined, rows: Ints) -> Outcomes:
     head = replace(fitted.head, data=replace(fitted.data, features=features))
     review = fitted.layer.thresholds.review_probabilities
     predictions = predict(head, fitted.calibrations, rows, review)
-    gates = fitted.study.memo(fit_gates, fitted.head, fitted.gate_method)[0]
-    scores = held_out_scores(gates, features, rows)
+    gates = fitted.study.memo(fit_gates, fitted.head, fitted.gate_method)
+    scores = held_out_scores(head, gates, rows)
     return apply_thresholds(
         fitted.data, fitted.layer.classes, predictions, scores, fitted.thresholds
     )

@@ -13,8 +13,9 @@ from lastlayer.analysis.calibration_rows import (
     threshold_rows,
 )
 from lastlayer.analysis.data import Data
-from lastlayer.analysis.gate_fitting import gate_inputs, score_held_out
+from lastlayer.analysis.gate_fitting import fit_gates, gate_inputs, held_out_scores
 from lastlayer.analysis.gates import BASELINE, METHODS
+from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
 from lastlayer.analysis.thresholds import (
     ClassThresholds,
@@ -107,8 +108,12 @@ def scores_by(fitted: Fitted, methods: list[str], sample: Mask | None = None) ->
         elif not METHODS[method].lacks(inputs):
             scored = ~data.train if method == BASELINE or sample is None else sample
             rows = np.flatnonzero(scored | data.in_folds & data.cross_validated)
-            scores[method] = fitted.study.memo(score_held_out, fitted.head, method, rows)
+            scores[method] = fitted.study.memo(_scores, fitted.head, method, rows)
     return scores
+
+
+def _scores(head: Head, method: str, rows: Ints) -> Floats:
+    return held_out_scores(head, fit_gates(head, method), rows)
 
 
 def cut_at(data: Data, scores: Floats, predicted: Ints, row_sets: list[Ints], level: float) -> Cut:

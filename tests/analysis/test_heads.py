@@ -29,7 +29,7 @@ def test_weights_and_warm_starts():
     weights = (np.arange(len(y)) % 3 > 0).astype(float)
     problem = ProbeProblem(x, y, None)
     problem.start_from(fit_probe(x, y, 1.0))
-    warm = softmax(problem.solve(1e-4, weights).logits(x), axis=1)
+    warm = softmax(problem.solve(1e-4, weights, tolerance=1e-4).logits(x), axis=1)
     without = softmax(fit_probe(x[weights > 0], y[weights > 0], 1e-4).logits(x), axis=1)
     assert warm == pytest.approx(without, abs=0.02)
 
