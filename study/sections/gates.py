@@ -17,6 +17,7 @@ from lastlayer.analysis.gate_fitting import fit_gates, gate_inputs, held_out_sco
 from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.head_fitting import Head
 from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
+from lastlayer.analysis.threads import spread
 from lastlayer.analysis.thresholds import (
     ClassThresholds,
     accepted_rows,
@@ -101,15 +102,17 @@ def scores_by(fitted: Fitted, methods: list[str], sample: Mask | None = None) ->
 
     The served method and the baseline score every row, and the others only the `sample`.
     """
-    data, inputs, scores = fitted.data, gate_inputs(fitted.head), {}
-    for method in methods:
+    data, inputs = fitted.data, gate_inputs(fitted.head)
+
+    def scores(method: str) -> Floats:
         if method == fitted.gate_method:
-            scores[method] = fitted.gate_scores
-        elif not METHODS[method].lacks(inputs):
-            scored = ~data.train if method == BASELINE or sample is None else sample
-            rows = np.flatnonzero(scored | data.in_folds & data.cross_validated)
-            scores[method] = fitted.study.memo(_scores, fitted.head, method, rows)
-    return scores
+            return fitted.gate_scores
+        scored = ~data.train if method == BASELINE or sample is None else sample
+        rows = np.flatnonzero(scored | data.in_folds & data.cross_validated)
+        return fitted.study.memo(_scores, fitted.head, method, rows)
+
+    allowed = [one for one in dict.fromkeys(methods) if not METHODS[one].lacks(inputs)]
+    return dict(zip(allowed, spread(scores, allowed), strict=True))
 
 
 def _scores(head: Head, method: str, rows: Ints) -> Floats:
