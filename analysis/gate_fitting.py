@@ -1,11 +1,12 @@
 """Fit a gate, and give each row the score of a fit that did not see it."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from .arrays import Floats, Ints, Rows, each_block
+from .arrays import Computed, Floats, Ints, Matrix, Rows, each_block, take
 from .cross_fitting import NO_FOLD, CrossFit, combine, cross_fit
 from .data import FOLDS, Data
 from .errors import DataError
@@ -32,13 +33,20 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
     return GateInputs(
         train=Rows(data.features, train),
         labels=data.train_labels[train],
-        bank=Rows(data.features, data.sample(train, BANK_ROWS)),
-        outside=Rows(data.features, data.sample(outside, BANK_ROWS)),
+        bank=_sample(data, train),
+        outside=_sample(data, outside),
         calibration_rows=int(np.count_nonzero(data.calibration)),
         head=linear,
         own=own,
         unused=unused,
     )
+
+
+def _sample(data: Data, rows: Ints) -> Matrix:
+    """Drawn only if a gate reads it, since drawing sorts all of `rows`."""
+    drawn = functools.cache(lambda: data.sample(rows, BANK_ROWS))
+    shape = min(len(rows), BANK_ROWS), data.features.shape[1]
+    return Computed(shape, lambda places: take(data.features, drawn()[places]))
 
 
 def choose_gate(head: Head, asked: str) -> str:
