@@ -79,9 +79,9 @@ def failed_classes(missed: Mask, labels: Ints, group_sizes: Floats, level: float
     A threshold of its own for every class would be too loose for most. The test is binomial, on
     groups, with one chance in ten of singling out any class that is served as promised.
     """
-    present, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    size = np.bincount(labels, group_sizes) / counts
-    misses, trials = np.bincount(labels, missed) / size, counts / size
+    present = np.flatnonzero(np.bincount(labels))
+    counts, sizes, misses = (np.bincount(labels, w)[present] for w in (None, group_sizes, missed))
+    misses, trials = misses * counts / sizes, counts**2 / sizes
     chance = betainc(np.maximum(misses, 1e-9), trials - misses + 1, 1 - level)
     return present[chance * len(present) < _FALSE_ALARMS].tolist()  # type: ignore[no-any-return]
 

@@ -128,15 +128,16 @@ class Data:
 
     def group_sizes(self, rows: Ints, by_class: bool = False) -> Floats:
         """For each of `rows`, how many of them share its group and, if `by_class`, its class."""
-        if self._no_groups:
-            return np.ones(len(rows), np.float32)
+        sizes, shared = np.ones(len(rows), np.float32), self._has_company[rows]
+        rows = rows[shared]
         codes = self.groups[rows] * (self.n_classes + 1) + by_class * self.labels[rows]
         _, inverse, counts = np.unique(codes, return_inverse=True, return_counts=True)
-        return counts[inverse].astype(np.float32)
+        sizes[shared] = counts[inverse]
+        return sizes
 
     @cached_property
-    def _no_groups(self) -> bool:
-        return bool(np.bincount(self.groups).max() == 1)
+    def _has_company(self) -> Mask:
+        return np.bincount(self.groups)[self.groups] > 1
 
     def group_size(self, rows: Ints) -> float:
         """The size of the average row's group among `rows`."""

@@ -10,6 +10,8 @@ MAX_LINK, MAX_LINK_SHARE = 0.6, 0.7
 MAX_ROWS_AT_ONCE = 4000
 _CHANCE = 1e-4
 _LARGE_SHARE, _LARGE_ROWS = 0.25, 8
+_WAYS = np.geomspace(1, 256, 64)
+_QUANTILE_RATIOS = chdtri(_WAYS, 0.05) / chdtri(_WAYS, 0.25)
 
 
 def connected(first: Ints, second: Ints, count: int) -> Ints:
@@ -96,7 +98,6 @@ def _ways_of_varying(square: Floats) -> float:
     """
     ordered = np.sort(square[:: -(-len(square) // 256)], axis=1).clip(1e-6)
     usual, far = np.quantile(ordered[:, 1:], [0.75, 0.95]) ** 2
-    ways = np.geomspace(1, 256, 64)
-    overall = ways[np.abs(chdtri(ways, 0.05) / chdtri(ways, 0.25) - far / usual).argmin()]
+    overall = _WAYS[np.abs(_QUANTILE_RATIOS - far / usual).argmin()]
     stretch = np.median(np.log2(ordered[:, 8] / ordered[:, 4])) if len(square) > 16 else 1
     return float(max(overall, 1 / max(stretch, 1 / 256)))
