@@ -28,6 +28,7 @@ from ..sections.privacy import public_recipe, public_skipped
 from ..sections.promises import Shipping, served_in_words, shipping_verdict
 from ..sections.roles import roles_in_words
 from ..sections.words import in_words, joined
+from ..threads import threaded
 from .page import MEMO_FOLDER, Page, Written, write_page
 from .photo_data import Saving
 
@@ -36,7 +37,7 @@ def write_report(study: Study, out: str | Path) -> Written:
     """Write report.html, results.json and tables/*.csv into the folder `out`."""
     with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
-        measured = measure_study(fitted := fit_study(study))
+        measured = threaded(measure_study, fitted := fit_study(study))
         page = _report_page(fitted, measured, Path(out))
         frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
         written = write_page(output.draft, page, _results(fitted, measured, page), frames)
