@@ -102,12 +102,8 @@ class ProbeProblem:
         x -= self._centre
         x /= self._scale
         self._rows = prepare_rows(x.astype(np.float32, copy=False), labels)
-        # Standardising by a subset's own rows is the same as this factor on its penalty.
-        shares = self._subsets / self._subsets.sum(axis=1, keepdims=True).clip(1).astype(x.dtype)
-        deviations = np.sqrt((shares @ np.square(x) - np.square(shares @ x)).clip(0))
-        factors = [np.square(floored(one * self._scale) / self._scale) for one in deviations]
-        self._ridge = np.pad(factors, [(0, 0), (0, 1)])[:, None].astype(np.float32)
-        self._w = np.zeros((len(shares), len(self._present), x.shape[1] + 1), np.float32)
+        self._ridge = _ridge_factors(x, self._scale, self._subsets)
+        self._w = np.zeros((len(self._subsets), len(self._present), x.shape[1] + 1), np.float32)
         self._before = self._w
 
     def start_from(self, head: LinearHead) -> None:
@@ -144,3 +140,15 @@ class ProbeProblem:
         weight = w[learnt, :-1] / self._scale
         bias = w[learnt, -1] - weight @ self._centre
         return probe_of(self._present[learnt], self._classes, weight, bias, penalty)
+
+
+def _ridge_factors(x: Floats, scale: Floats, subsets: Mask) -> Floats:
+    """(probes, 1, width + 1): on the penalty, the same as standardising by a subset's own rows.
+
+    x: all rows, standardised by `scale`. The last factor is the bias's, which has no penalty.
+    """
+    shares = subsets / subsets.sum(axis=1, keepdims=True).clip(1).astype(x.dtype)
+    squares = sum_blocks(lambda rows, block: shares[:, rows] @ np.square(block), x)
+    deviations = np.sqrt((squares - np.square(shares @ x)).clip(0))
+    factors = [np.square(floored(one * scale) / scale) for one in deviations]
+    return np.pad(factors, [(0, 0), (0, 1)])[:, None].astype(np.float32)

@@ -26,7 +26,7 @@ class RelativeMahalanobis(Gate):
     def apply(self, x: Floats) -> Floats:
         whitened = self.classes.whiten(x)
         white = whitened - self.centre
-        to_all = np.square(white).sum(axis=1) - np.square(white @ self.background).sum(axis=1)
+        to_all = np.vecdot(white, white) - np.square(white @ self.background).sum(axis=1)
         to_nearest = self.classes.to_nearest(whitened, whitened @ self.classes.means.T)
         return to_nearest - to_all  # type: ignore[no-any-return]
 
