@@ -64,7 +64,7 @@ def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | Non
         spread = np.quantile(square[rows[:: -(-len(rows) // 256)]][:, rows], 0.75)
         found[node] = spread < burst_spread
     within = np.append(np.zeros(n, bool), found)
-    for node in range(n - 2, -1, -1):
+    for node in np.flatnonzero(inside <= MAX_LINK)[::-1]:  # no longer link lies within a cluster
         within[branches[node]] |= within[n + node]
     nodes = np.flatnonzero(within[n:])
     return connected(np.repeat(n + nodes, 2), branches[nodes].ravel(), 2 * n - 1)[:n]

@@ -56,7 +56,7 @@ def _newton(matrix: Matrix, shortfall: float, beta: float) -> float:
         expected, variance = _moments(matrix, beta)
         low, high = (beta, high) if expected > shortfall else (low, beta)
         step = math.log(expected / shortfall) * expected / variance if variance > 0 else math.nan
-        if abs(step) < 1e-4 * beta:  # convergence is quadratic, so this last step leaves ~1e-8
+        if abs(step) < 2e-3 * beta:  # convergence is quadratic, so this last step leaves ~1e-6
             return beta + step
         if max(low, beta / 10) < beta + step < min(high, beta * 10):
             beta += step
