@@ -8,6 +8,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol, TypeVar, TypeVarTuple
 
 Item = TypeVar("Item")
@@ -34,10 +35,10 @@ def using_threads(count: int) -> Iterator[None]:
         return
 
     def join_pool() -> None:
-        _caller.pool = pool
+        _caller.pool, _caller.is_worker = pool, True
 
     pool = ThreadPoolExecutor(count, initializer=join_pool)
-    join_pool()
+    _caller.pool, _caller.is_worker = pool, False
     try:
         yield
     finally:
@@ -48,14 +49,22 @@ def using_threads(count: int) -> Iterator[None]:
 def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map`, on threads within `using_threads`.
 
-    The caller works on the items that no thread has started, so nested calls cannot deadlock.
+    A worker that spreads takes the items that no other has started, so nesting cannot deadlock.
     """
     pool, listed = getattr(_caller, "pool", None), list(items)
     if pool is None or len(listed) < 2:
         return list(map(function, listed))
-    futures = [pool.submit(function, item) for item in listed]
-    own = {n: function(listed[n]) for n, future in enumerate(futures) if future.cancel()}
+    if not _caller.is_worker:
+        return list(pool.map(function, listed))
+    # A cancelled task stays in the pool's queue, so it must not keep its arrays alive.
+    tasks = {n: partial(function, item) for n, item in enumerate(listed)}
+    futures = [pool.submit(_take_and_run, tasks, n) for n in range(len(listed))]
+    own = {n: _take_and_run(tasks, n) for n, future in enumerate(futures) if future.cancel()}
     return [own[n] if n in own else future.result() for n, future in enumerate(futures)]
+
+
+def _take_and_run(tasks: dict[int, partial[Result]], number: int) -> Result:
+    return tasks.pop(number)()
 
 
 def stripes(rows: int, least: int, most: int = 8) -> list[slice]:

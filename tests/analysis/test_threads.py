@@ -1,5 +1,6 @@
 import itertools
 import threading
+import weakref
 
 import numpy as np
 
@@ -41,3 +42,20 @@ def test_nesting_deeper_than_the_threads_keeps_the_order_and_ends():
 
     with using_threads(2):
         assert leaves("") == ["".join(word) for word in itertools.product("abc", repeat=5)]
+
+
+def test_work_that_a_busy_pool_never_started_does_not_keep_its_inputs():
+    both_busy = threading.Barrier(2, timeout=10)
+
+    def freed(lane):
+        both_busy.wait()
+        array = np.zeros(3)
+        reference = weakref.ref(array)
+        spread(array.__getitem__, range(3))
+        del array
+        is_freed = reference() is None
+        both_busy.wait()
+        return is_freed
+
+    with using_threads(2):
+        assert spread(freed, range(2)) == [True, True]
