@@ -8,15 +8,12 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import records
 from .arrays import Floats, Ints, Mask, Matrix, as_matrix
 from .conformal import lac_nodes, lac_sets
-from .errors import DataError
 from .gates.base import Gate
 from .heads import LinearHead
 from .nodes import AddNode, across
 
-FORMAT_VERSION = 1
 ACCEPT_ALL = float(np.finfo(np.float32).max)  # a gate threshold that a graph and JSON can hold
 
 
@@ -170,12 +167,13 @@ class LastLayer:
 
     def save(self, file: str | PathLike[str] | IO[bytes]) -> None:
         """Write an .npz file of plain arrays, as `numpy.savez` does."""
-        records.save(file, self, format=FORMAT_VERSION)
+        from . import saved_layer  # it imports this module
+
+        saved_layer.save(self, file)
 
     @staticmethod
     def load(file: str | PathLike[str] | IO[bytes]) -> "LastLayer":
         """Read what `save` wrote. Nothing is unpickled."""
-        layer = records.load(file, format=FORMAT_VERSION)
-        if not isinstance(layer, LastLayer):
-            raise DataError(f"{file} holds no LastLayer")
-        return layer
+        from . import saved_layer
+
+        return saved_layer.load(file)

@@ -14,11 +14,11 @@ import scipy
 
 import lastlayer.analysis
 import lastlayer.cache
-from lastlayer.analysis import records
 from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
 
+from . import records
 from .threads import threaded
 
 Result = TypeVar("Result")

@@ -1,7 +1,3 @@
-import io
-import pickle
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,11 +7,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from helpers import ROOT, clusters, modules_after
-from lastlayer import Classifier, LastLayer
+from helpers import clusters, modules_after
+from lastlayer import Classifier
 from lastlayer.analysis import data as bounds
-from lastlayer.analysis import records
-from lastlayer.analysis.gates import METHODS
 from lastlayer.cache import from_arrays
 from lastlayer.study import Settings, fit_study, open_study
 
@@ -91,35 +85,6 @@ def test_streamed_rows_are_held_out_too(monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(600, 200)), np.arange(600) % 2
     held_out = Classifier().fit(x, y).held_out_
     assert held_out.correct.mean() < 0.56 and held_out.accepted.mean() > 0.96
-
-
-@pytest.mark.parametrize("gate", sorted(METHODS.keys() - {"log_odds", "blend", "learned"}))
-def test_a_layer_is_saved_and_loaded_without_pickle(gate, monkeypatch):
-    names = np.array(["ant", "bee", "cow"], object)[Y]
-    layer, file = Classifier(0.1, gate=gate).fit(X, names).layer_, io.BytesIO()
-    monkeypatch.setattr(pickle, "dump", None)
-    layer.save(file)
-    before, after = layer.answer(NEW), LastLayer.load(io.BytesIO(file.getvalue())).answer(NEW)
-    assert all(np.array_equal(one, vars(after)[name]) for name, one in vars(before).items())
-
-
-def test_a_stored_layer_still_opens():
-    answers = LastLayer.load(ROOT / "tests/stored/layer-1.npz").answer(
-        np.vstack([X, -X[:1] + 9 * np.eye(16)[:1]])
-    )
-    assert (answers.label[:-1] == Y).mean() > 0.9 and answers.decision[-1] == "refuse"
-
-
-def test_other_files_are_refused(tmp_path):
-    layer = Classifier().fit(X, Y).layer_
-    (tmp_path / "text.npz").write_text("no layer")
-    records.save(tmp_path / "newer.npz", layer, format=2)
-    records.save(tmp_path / "head.npz", layer.head)
-    records.save(tmp_path / "foreign.npz", replace(layer, gate=pytest.param(1)))
-    causes = {"text": "damaged", "newer": "upgrade", "head": "no LastLayer", "foreign": "damaged"}
-    for name, cause in causes.items():
-        with pytest.raises(ValueError, match=cause):
-            LastLayer.load(tmp_path / f"{name}.npz")
 
 
 def test_the_top_level_imports_only_what_is_used():

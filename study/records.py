@@ -1,4 +1,7 @@
-"""Our dataclasses as JSON plus plain arrays, since loading a pickle could run code."""
+"""A memo's results as JSON plus plain arrays, since loading a pickle could run code.
+
+They name modules and classes, so only the code that wrote them can read them.
+"""
 
 import importlib
 import json
@@ -10,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DataError
+from lastlayer.analysis.errors import DataError
 
 _OUR_MODULES = ("lastlayer.analysis.", "lastlayer.study.")
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, ImportError)
@@ -56,7 +59,7 @@ def _decode(tree: Any, arrays: Any) -> Any:
     return kind(*_decode(tree["parts"], arrays))
 
 
-def save(file: Any, value: object, format: int = 0) -> None:
+def save(file: Any, value: object) -> None:
     arrays = []
 
     def keep(array: Any) -> str:
@@ -64,14 +67,12 @@ def save(file: Any, value: object, format: int = 0) -> None:
         return f"arr_{len(arrays) - 1}"
 
     tree = np.frombuffer(json.dumps(encode(value, keep)).encode(), np.uint8)
-    np.savez(file, *arrays, tree=tree, format=format)
+    np.savez(file, *arrays, tree=tree)
 
 
-def load(file: Any, format: int = 0) -> Any:
+def load(file: Any) -> Any:
     try:
         with np.load(file, allow_pickle=False) as stored:
-            if (version := int(stored["format"])) <= format:
-                return _decode(json.loads(stored["tree"].tobytes()), stored)
+            return _decode(json.loads(stored["tree"].tobytes()), stored)
     except (*_DAMAGE, zipfile.BadZipFile) as error:
         raise DataError(f"{file} is damaged, or was not saved by lastlayer") from error
-    raise DataError(f"{file} has the newer format {version}: upgrade lastlayer")
