@@ -1,15 +1,15 @@
 """All fitting and statistics, on plain arrays: `Classifier`, and the methods behind it."""
 
-from .calibration import calibration_error, expected_calibration_error
+from .calibration.temperature import fit_temperature
 from .classifier import Classifier
-from .conformal import conformal_threshold
-from .few_shot import fit_ridge
 from .gates.mahalanobis import fit_mahalanobis
-from .intervals import auroc, wilson_interval
+from .heads.few_shot import fit_ridge
+from .heads.probe import fit_probe, probe_path
 from .last_layer import LastLayer
-from .probe import fit_probe, probe_path
-from .significance import fisher_exact, holm, mcnemar_exact
-from .temperature import fit_temperature
+from .policy.conformal import conformal_threshold
+from .statistics.calibration_error import calibration_error, expected_calibration_error
+from .statistics.intervals import auroc, wilson_interval
+from .statistics.significance import fisher_exact, holm, mcnemar_exact
 
 __all__ = [
     "Classifier",

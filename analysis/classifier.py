@@ -9,9 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import thresholds as fitting
-from .arrays import Floats
-from .calibration_rows import (
+from .calibration.fitting import (
     Source,
     choose_source,
     fit_calibrations,
@@ -19,22 +17,24 @@ from .calibration_rows import (
     stray_rows,
     threshold_rows,
 )
-from .covariance import class_means
-from .cross_fitting import CrossFit, combine, single_fit
-from .data import Data
-from .default_split import split_rows
+from .calibration.temperature import Calibration
+from .core.arrays import Floats
+from .core.covariance import class_means
+from .core.cross_fitting import CrossFit, combine, single_fit
+from .core.data import Data
+from .core.default_split import split_rows
+from .core.estimator import Estimator, as_features, encode_labels
+from .core.threads import Run, directly
 from .errors import DataError
-from .estimator import Estimator, as_features, encode_labels
-from .gate_fitting import choose_gate, fit_and_score_gate
 from .gates import METHODS
-from .head_fitting import Head, HeadKind, fit_heads, without_credit_for_corrections
-from .held_out import Outcomes, apply_thresholds, predict_all
+from .gates.fitting import choose_gate, fit_and_score_gate
+from .heads.fitting import Head, HeadKind, fit_heads, without_credit_for_corrections
 from .last_layer import Answers, LastLayer, Thresholds
-from .reviews import Reviews, fit_reviews
-from .risk_control import NEVER, Cutoff
-from .temperature import Calibration
-from .threads import Run, directly
-from .thresholds import CalibrationRows, ClassThresholds
+from .policy import thresholds as fitting
+from .policy.held_out import Outcomes, apply_thresholds, predict_all
+from .policy.reviews import Reviews, fit_reviews
+from .policy.risk_control import NEVER, Cutoff
+from .policy.thresholds import CalibrationRows, ClassThresholds
 
 ERROR_TARGETS = (0.01, 0.02, 0.05, 0.1)  # cut-offs for these are fitted too, to be compared
 

@@ -8,11 +8,11 @@ from typing import IO, Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .arrays import Floats, Ints, Mask, Matrix, as_matrix
-from .conformal import lac_nodes, lac_sets
+from .core.arrays import Floats, Ints, Mask, Matrix, as_matrix
+from .core.nodes import AddNode, across
 from .gates.base import Gate
-from .heads import LinearHead
-from .nodes import AddNode, across
+from .heads.linear import LinearHead
+from .policy.conformal import lac_nodes, lac_sets
 
 ACCEPT_ALL = float(np.finfo(np.float32).max)  # a gate threshold that a graph and JSON can hold
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .covariance import LowRank, Triangular
+from .calibration.temperature import Temperature
+from .core.covariance import LowRank, Triangular
 from .errors import DataError
 from .gates.blend import NearestMean
 from .gates.energy import Energy
@@ -23,9 +24,8 @@ from .gates.max_softmax import MaxSoftmax
 from .gates.relative_mahalanobis import RelativeMahalanobis
 from .gates.vim import Vim
 from .gates.weighted_sum import WeightedSum
-from .heads import LinearHead
+from .heads.linear import LinearHead
 from .last_layer import LastLayer, Thresholds
-from .temperature import Temperature
 
 FORMAT_VERSION = 2
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile)

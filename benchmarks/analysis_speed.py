@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from lastlayer.analysis import fit_mahalanobis, fit_temperature, probe_path
-from lastlayer.analysis.probe import PENALTIES, balanced_weights, standardiser
+from lastlayer.analysis.heads.probe import PENALTIES, balanced_weights, standardiser
 from lastlayer.cache import EXAMPLE_STUDY, from_arrays, write_cache
 from lastlayer.serve_min.threads import usable_cpus
 from lastlayer.study import open_study, read_settings

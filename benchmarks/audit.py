@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.confidence_sequence import confidence_sequence
+from lastlayer.analysis.statistics.confidence_sequence import confidence_sequence
 from lastlayer.cache import from_arrays
 from lastlayer.export import export_model
+from lastlayer.review.audit import Verdict
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, open_study
-from lastlayer.study.auditing import Verdict
 from lastlayer.study.settings import Confidence
 
 TARGET, MOST_CHECKS, DOUBLINGS = 0.05, 2000, 3

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from large_probe import generated
 from lastlayer import Classifier
-from lastlayer.analysis.default_split import split_rows
-from lastlayer.analysis.probe import PENALTIES
+from lastlayer.analysis.core.default_split import split_rows
+from lastlayer.analysis.heads.probe import PENALTIES
 from lastlayer.serve_min.threads import usable_cpus
 from sklearn_study import hybrid_parts, temperature
 from timing import agree, process, show, timed

@@ -19,10 +19,10 @@ import pandas as pd
 
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.export import export_model
+from lastlayer.review.pile import Batch, Pile
+from lastlayer.review.server import SCREENFUL
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Study, open_study
-from lastlayer.study.labelling.pile import Batch, Pile
-from lastlayer.study.labelling.server import SCREENFUL
 
 LABELS_A_CLASS = (1, 2, 3, 5, 6, 10, 20)
 

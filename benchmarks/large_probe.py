@@ -11,8 +11,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from lastlayer.analysis import data as bounds
-from lastlayer.analysis.probe_tuning import tune_probe
+from lastlayer.analysis.core import data as bounds
+from lastlayer.analysis.heads.probe_tuning import tune_probe
 from lastlayer.cache import EXAMPLE_CACHE, from_arrays, read_cache
 from lastlayer.study import Settings, open_study
 from lastlayer.study.memo import Memo

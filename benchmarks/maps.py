@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lastlayer.analysis.intervals import mean, rate
+from lastlayer.analysis.statistics.intervals import mean, rate
 from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
 from lastlayer.serve_min import pixels

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import unit_rows
+from lastlayer.analysis.core.arrays import unit_rows
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import open_study
 from suite import exported

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from lastlayer.analysis import fit_probe, fit_temperature
-from lastlayer.analysis.arrays import softmax
-from lastlayer.analysis.suspects import fit_label_noise
+from lastlayer.analysis.checks.suspects import fit_label_noise
+from lastlayer.analysis.core.arrays import softmax
 from lastlayer.cache import EXAMPLE_STUDY
 from lastlayer.study import open_study
 from lastlayer.study.rows.split import Role

@@ -4,10 +4,10 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 
+from lastlayer.review.audit import Audit, Verdict, audit_answers, distinct_answers, read_answers
 from lastlayer.serve_min.answer_table import drift_of_rows
 from lastlayer.serve_min.errors import ServingError
 from lastlayer.serve_min.model import Model
-from lastlayer.study.auditing import Audit, Verdict, audit_answers, distinct_answers, read_answers
 
 
 def audit(arguments: Namespace) -> int:

@@ -10,11 +10,11 @@ from pathlib import Path
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.class_names import prompts_in
+from lastlayer.review.pile import Pile, unlabelled
+from lastlayer.review.progress import DEFAULT_TARGET
+from lastlayer.review.server import LabelServer
 from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest, writing_file
 from lastlayer.study import open_study, read_settings
-from lastlayer.study.labelling.pile import Pile, unlabelled
-from lastlayer.study.labelling.progress import DEFAULT_TARGET
-from lastlayer.study.labelling.server import LabelServer
 from lastlayer.study.rows.names import as_toml
 from lastlayer.study.rows.study import default_corrections
 

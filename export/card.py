@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lastlayer.analysis.classifier import Classifier
-from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.risk_control import NEVER
+from lastlayer.analysis.policy.risk_control import NEVER
+from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.study.fitted import Fitted
 from lastlayer.study.sections import find_warnings
 from lastlayer.study.sections.columns import TITLES

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from lastlayer.analysis.arrays import Floats
+from lastlayer.analysis.core.arrays import Floats
 from lastlayer.analysis.last_layer import LastLayer
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.model import Model

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats
-from lastlayer.analysis.calibration import reliability
+from lastlayer.analysis.core.arrays import Floats
 from lastlayer.analysis.last_layer import LastLayer
+from lastlayer.analysis.statistics.calibration_error import reliability
 from lastlayer.cache.errors import InputError
 
 from .trials import INT8_MIN_PHOTOS, Trial

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lastlayer.analysis.arrays import Ints, take
 from lastlayer.analysis.classifier import Classifier
+from lastlayer.analysis.core.arrays import Ints, take
 from lastlayer.analysis.last_layer import ACCEPT_ALL
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.integrity import seal

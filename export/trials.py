@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, take
+from lastlayer.analysis.core.arrays import Floats, take
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import photo_files
 from lastlayer.serve_min import pixels

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Computed
-from lastlayer.analysis.calibration_rows import Source
+from lastlayer.analysis.calibration.fitting import Source
 from lastlayer.analysis.classifier import Classifier, Fit
-from lastlayer.analysis.cross_fitting import single_fit
-from lastlayer.analysis.data import Data, OwnHead
-from lastlayer.analysis.head_fitting import Head, HeadKind
-from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.held_out import Outcomes
+from lastlayer.analysis.core.arrays import Computed
+from lastlayer.analysis.core.cross_fitting import single_fit
+from lastlayer.analysis.core.data import Data, OwnHead
+from lastlayer.analysis.heads.fitting import Head, HeadKind
+from lastlayer.analysis.heads.linear import LinearHead
 from lastlayer.analysis.last_layer import LastLayer
+from lastlayer.analysis.policy.held_out import Outcomes
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import take
 

@@ -14,8 +14,8 @@ import scipy
 
 import lastlayer.analysis
 import lastlayer.cache
+from lastlayer.analysis.core.threads import spread
 from lastlayer.analysis.errors import DataError
-from lastlayer.analysis.threads import spread
 from lastlayer.cache.matrices import slices
 
 from . import records

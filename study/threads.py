@@ -1,4 +1,4 @@
-"""A study takes BLAS's threads for its own, for the reasons in analysis/threads.py."""
+"""A study takes BLAS's threads for its own, for the reasons in analysis/core/threads.py."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from threadpoolctl import ThreadpoolController
 
-from lastlayer.analysis.threads import using_threads
+from lastlayer.analysis.core.threads import using_threads
 
 Result = TypeVar("Result")
 Inputs = TypeVarTuple("Inputs")

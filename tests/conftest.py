@@ -9,8 +9,8 @@ import pytest
 
 from helpers import SPEC, TINY_MODEL, encoded, picture, save_checkpoint
 from lastlayer.analysis import fit_mahalanobis, fit_probe
+from lastlayer.analysis.calibration.temperature import Temperature
 from lastlayer.analysis.last_layer import LastLayer, Thresholds
-from lastlayer.analysis.temperature import Temperature
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import preprocess
 from lastlayer.serve_min.server import Server

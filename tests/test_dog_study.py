@@ -8,7 +8,7 @@ import pytest
 
 from helpers import DATA, needs_data
 from lastlayer.analysis import expected_calibration_error, fit_mahalanobis, fit_temperature
-from lastlayer.analysis.arrays import softmax, unit_rows
+from lastlayer.analysis.core.arrays import softmax, unit_rows
 from lastlayer.cache import EXAMPLE_CACHE, read_cache
 from lastlayer.serve_min.pixels import SCALED_DECODING_ABOVE
 from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report

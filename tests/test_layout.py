@@ -12,8 +12,9 @@ MAY_IMPORT = {
     "analysis": set(),
     "extract": {"cache", "serve_min"},
     "study": {"cache", "analysis", "serve_min"},
-    "export": {"cache", "analysis", "serve_min", "extract", "study"},
-    "cli": {"cache", "analysis", "serve_min", "extract", "study", "export"},
+    "review": {"cache", "analysis", "serve_min", "extract", "study"},
+    "export": {"cache", "analysis", "serve_min", "extract", "study", "review"},
+    "cli": {"cache", "analysis", "serve_min", "extract", "study", "review", "export"},
 }
 
 
@@ -44,7 +45,6 @@ def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
         "sections",
         "comparison",
         "report",
-        "labelling",
     ]
     for place, stage in enumerate(stages[3:], 3):
         for path in (ROOT / "study" / stage).glob("*.py"):
@@ -55,7 +55,7 @@ def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
         assert ours <= {
             "cache",
             "analysis",
-            "serve_min" if stage in ("sections", "report", "labelling") else "cache",
+            "serve_min" if stage in ("sections", "report") else "cache",
         }
 
 

@@ -1,4 +1,4 @@
-"""Every gate, by its name in a study file. A new gate is one file and one entry of `METHODS`."""
+"""Step 3, the gate. A new gate is one file and one entry of `METHODS`, by its study-file name."""
 
 from . import (
     blend,

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, Matrix, by_blocks
-from ..heads import LinearHead
-from ..nodes import AddNode
+from ..core.arrays import Floats, Ints, Matrix, by_blocks
+from ..core.nodes import AddNode
+from ..heads.linear import LinearHead
 
 Result = TypeVar("Result")
 

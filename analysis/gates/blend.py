@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Ints, unit_rows
-from ..covariance import class_means
-from ..nodes import AddNode, across, unit_length
+from ..core.arrays import Floats, Ints, unit_rows
+from ..core.covariance import class_means
+from ..core.nodes import AddNode, across, unit_length
 from .base import Gate, GateInputs, Method, Need
 from .log_odds import LogOdds
 from .weighted_sum import WeightedSum

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Floats, by_blocks, loaded, unit_rows
-from ..heads import LinearHead, skill
-from ..nodes import AddNode, across
-from ..probe import standardiser
+from ..core.arrays import Floats, by_blocks, loaded, unit_rows
+from ..core.nodes import AddNode, across
+from ..heads.linear import LinearHead, skill
+from ..heads.probe import standardiser
 from . import blend
 from .base import Gate, GateInputs, Method, Need
 from .blend import NearestMean

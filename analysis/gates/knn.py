@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, loaded, unit_rows
-from ..nodes import AddNode, across, unit_length
+from ..core.arrays import Floats, loaded, unit_rows
+from ..core.nodes import AddNode, across, unit_length
 from .base import Gate, Method
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..heads import LinearHead
-from ..probe import ProbeProblem
+from ..heads.linear import LinearHead
+from ..heads.probe import ProbeProblem
 from . import hybrid
 from .base import GateInputs, Method, Need
 from .weighted_sum import WeightedSum

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Matrix, as_labels, as_matrix, by_blocks, unit_rows
-from ..covariance import Whitening, class_means, tied_whitening
-from ..heads import LinearHead
-from ..nodes import AddNode, across, unit_length
+from ..core.arrays import Floats, Matrix, as_labels, as_matrix, by_blocks, unit_rows
+from ..core.covariance import Whitening, class_means, tied_whitening
+from ..core.nodes import AddNode, across, unit_length
+from ..heads.linear import LinearHead
 from .base import Gate, GateInputs, Method
 
 

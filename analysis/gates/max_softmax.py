@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..arrays import Floats, softmax
-from ..heads import LinearHead
-from ..nodes import AddNode, across
+from ..core.arrays import Floats, softmax
+from ..core.nodes import AddNode, across
+from ..heads.linear import LinearHead
 from .base import Gate, Method
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats
-from ..nodes import AddNode, across
+from ..core.arrays import Floats
+from ..core.nodes import AddNode, across
 from .base import Gate, GateInputs, Method
 from .mahalanobis import Mahalanobis, of_training_rows
 

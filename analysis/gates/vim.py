@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Floats, Matrix, by_blocks, loaded, logsumexp
-from ..covariance import LowRank, principal_axes
-from ..heads import LinearHead
-from ..nodes import AddNode, across
+from ..core.arrays import Floats, Matrix, by_blocks, loaded, logsumexp
+from ..core.covariance import LowRank, principal_axes
+from ..core.nodes import AddNode, across
+from ..heads.linear import LinearHead
 from .base import Gate, Method
 
 

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..arrays import Floats
-from ..nodes import AddNode
+from ..core.arrays import Floats
+from ..core.nodes import AddNode
 from .base import Gate
 
 

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from lastlayer.cache import Cache, Outputs, Recipe
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import located
-from lastlayer.extract.options import SHORT_NAMES, Say
-from lastlayer.extract.pixel_rules import earlier_rules
-from lastlayer.extract.trained_with import PREPROCESSING, TrainedWith, preprocessing_as
-from lastlayer.extract.views import View
 from lastlayer.serve_min.pixels import Preprocessing
+
+from ..options import SHORT_NAMES, Say
+from ..pixel_rules import earlier_rules
+from ..trained_with import PREPROCESSING, TrainedWith, preprocessing_as
+from ..views import View
 
 if TYPE_CHECKING:
     import onnx

@@ -14,9 +14,9 @@ import timm
 import torch
 
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.options import Say
-from lastlayer.extract.trained_with import TrainedWith, checked
 
+from ..options import Say
+from ..trained_with import TrainedWith, checked
 from . import quietly
 
 _TIMM_ARGUMENTS = {

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.trained_with import TrainedWith, checked, stated_preprocessing
 from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
 
+from ..trained_with import TrainedWith, checked, stated_preprocessing
 from . import Backbone, Request, check_weights_fit, loading, trial_input
 from .heads import Layer, named_outputs, reproduces
 from .onnx_graphs import anonymise, at_our_opset, cut, inputs_of, with_open_batch

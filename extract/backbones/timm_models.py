@@ -9,10 +9,10 @@ import torch
 
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import LOCAL_MODEL, is_stock_model
-from lastlayer.extract.options import DEFAULT_MODEL
-from lastlayer.extract.trained_with import TrainedWith, preprocessing_as
 from lastlayer.serve_min.pixels import Preprocessing
 
+from ..options import DEFAULT_MODEL
+from ..trained_with import TrainedWith, preprocessing_as
 from . import OTHER_WAYS, Backbone, Request, loading, torchvision_models, trial_input
 from .checkpoints import Checkpoint, read_checkpoint
 from .heads import Layer, named_outputs, reproduces

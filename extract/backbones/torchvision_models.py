@@ -5,8 +5,8 @@ import torch
 from torchvision import models  # type: ignore[import-untyped]
 
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.trained_with import stated_preprocessing
 
+from ..trained_with import stated_preprocessing
 from . import Request, trial_input
 from .checkpoints import Checkpoint
 from .heads import named_outputs

@@ -14,11 +14,11 @@ from PIL import Image
 from lastlayer.cache import Outputs
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import located
-from lastlayer.extract.options import Say
-from lastlayer.extract.trained_with import crop_fraction, preprocessing_as, stated_preprocessing
 from lastlayer.serve_min import pixels
 from lastlayer.serve_min.pixels import Preprocessing
 
+from ..options import Say
+from ..trained_with import crop_fraction, preprocessing_as, stated_preprocessing
 from . import Request, loading, quietly, trial_input
 from .heads import Layer, named_outputs
 from .torch_networks import (

@@ -8,7 +8,8 @@ import pandas as pd
 from lastlayer.cache import Source
 from lastlayer.cache.file_names import are_masks
 from lastlayer.cache.headers import Headers
-from lastlayer.extract.options import LabelsFrom, Say
+
+from ..options import LabelsFrom, Say
 
 # The rows have path (under the source's root), split and label, and perhaps source, box_fraction
 # or a box's corners. Any other column is the user's own, as text.

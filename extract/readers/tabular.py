@@ -16,8 +16,8 @@ from lastlayer.cache.tables import (
     number_column,
     read_table,
 )
-from lastlayer.extract.options import Say
 
+from ..options import Say
 from .listing import Listing, Reading
 from .locating import composed, paths_on_disk
 

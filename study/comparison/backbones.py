@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Mask
+from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.gates import METHODS
-from lastlayer.analysis.head_fitting import HeadKind
-from lastlayer.analysis.intervals import Estimate
-from lastlayer.analysis.significance import ALPHA, Verdict, detectable_unpaired, holm
+from lastlayer.analysis.heads.fitting import HeadKind
+from lastlayer.analysis.statistics.intervals import Estimate
+from lastlayer.analysis.statistics.significance import ALPHA, Verdict, detectable_unpaired, holm
 
 from ..fitted import Fitted, fit_study
 from ..rows.joining import Joined

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Ints, Mask, Rows
-from lastlayer.analysis.significance import Verdict, paired_tests
+from lastlayer.analysis.core.arrays import Ints, Mask, Rows
+from lastlayer.analysis.statistics.significance import Verdict, paired_tests
 from lastlayer.cache import Cache
 
 from ..fitted import Fitted

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask, Rows
-from lastlayer.analysis.gate_fitting import fit_gates, held_out_scores
-from lastlayer.analysis.held_out import Outcomes, apply_thresholds, predict
-from lastlayer.analysis.significance import Verdict
+from lastlayer.analysis.core.arrays import Ints, Mask, Rows
+from lastlayer.analysis.gates.fitting import fit_gates, held_out_scores
+from lastlayer.analysis.policy.held_out import Outcomes, apply_thresholds, predict
+from lastlayer.analysis.statistics.significance import Verdict
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted

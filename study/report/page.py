@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..rows.study import Study
 from ..sections.columns import heading

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..sections.document import Plot, Series
 

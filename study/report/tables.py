@@ -5,7 +5,7 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..sections.columns import EXPLANATIONS, PLAIN_NUMBERS
 from ..sections.document import Cell, Table

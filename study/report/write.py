@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.calibration import CalibrationError
-from lastlayer.analysis.calibration_rows import Source
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.calibration.fitting import Source
+from lastlayer.analysis.statistics.calibration_error import CalibrationError
+from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.cache import EXAMPLE_STUDY, Cache
 from lastlayer.serve_min.outputs import writing_folder
 

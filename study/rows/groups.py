@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Matrix, Rows
-from lastlayer.analysis.related import find_related, linked
-from lastlayer.analysis.splitting import rank_within
+from lastlayer.analysis.checks.related import find_related, linked
+from lastlayer.analysis.core.arrays import Ints, Matrix, Rows
+from lastlayer.analysis.core.splitting import rank_within
 from lastlayer.cache.records import SPLIT_NAMES
 
 from ..memo import Memo

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Mask
-from lastlayer.analysis.splitting import can_cross_validate, hold_out
+from lastlayer.analysis.core.arrays import Ints, Mask
+from lastlayer.analysis.core.splitting import can_cross_validate, hold_out
 
 from ..memo import Memo
 from ..settings import Splits, unknown

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Mask
+from lastlayer.analysis.core.arrays import Ints, Mask
 from lastlayer.cache import Cache, Recipe
 from lastlayer.cache.errors import InputError
 

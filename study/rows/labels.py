@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.core.arrays import Ints
 from lastlayer.cache import Cache, Source
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.sampling import random_keys

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, Matrix, rows_by_value
-from lastlayer.analysis.splitting import Keys, fold_positions, row_keys, scrambled
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask, Matrix, rows_by_value
+from lastlayer.analysis.core.splitting import Keys, fold_positions, row_keys, scrambled
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
 

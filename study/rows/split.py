@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.intervals import Estimate, mean, rate
-from lastlayer.analysis.splitting import Keys
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask
+from lastlayer.analysis.core.splitting import Keys
+from lastlayer.analysis.statistics.intervals import Estimate, mean, rate
 
 
 class Role(IntEnum):

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, Matrix, loaded
-from lastlayer.analysis.conformal import rows_needed
-from lastlayer.analysis.data import Augmentation, Data, OwnHead
-from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.core.arrays import Ints, Matrix, loaded
+from lastlayer.analysis.core.data import Augmentation, Data, OwnHead
+from lastlayer.analysis.heads.linear import LinearHead
+from lastlayer.analysis.policy.conformal import rows_needed
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.matrices import Lazy, take

@@ -8,7 +8,7 @@ needs a heading other than its name, or is not a share, also takes a line in col
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 
-from lastlayer.analysis.threads import spread
+from lastlayer.analysis.core.threads import spread
 
 from ..fitted import Fitted
 from ..threads import threaded

@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.calibration import bin_numbers, debiased_calibration_error, reliability
-from lastlayer.analysis.calibration_rows import Source, fit_calibrations, possible_sources
-from lastlayer.analysis.held_out import Outcomes, Predictions, predict
-from lastlayer.analysis.intervals import mean
+from lastlayer.analysis.calibration.fitting import Source, fit_calibrations, possible_sources
+from lastlayer.analysis.policy.held_out import Outcomes, Predictions, predict
+from lastlayer.analysis.statistics.calibration_error import (
+    bin_numbers,
+    debiased_calibration_error,
+    reliability,
+)
+from lastlayer.analysis.statistics.intervals import mean
 
 from ..fitted import Fitted
 from ..rows.split import Role

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints
-from lastlayer.analysis.class_order import ClassOrder, find_wrong_order
-from lastlayer.analysis.head_fitting import HeadKind
-from lastlayer.analysis.intervals import proportion
+from lastlayer.analysis.checks.class_order import ClassOrder, find_wrong_order
+from lastlayer.analysis.core.arrays import Ints
+from lastlayer.analysis.heads.fitting import HeadKind
+from lastlayer.analysis.statistics.intervals import proportion
 
 from ..fitted import Fitted
 from ..rows.split import Role, Split

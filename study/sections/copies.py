@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Ints, rows_by_value, take, unit_rows
+from lastlayer.analysis.core.arrays import Ints, rows_by_value, take, unit_rows
 
 from ..fitted import Fitted
 from ..rows.split import Role, Split

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.core.arrays import Ints
 
 from ..fitted import Fitted
 from ..rows.corrections import Correction, class_number, read_corrections

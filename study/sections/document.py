@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple
 
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..rows.study import Study
 

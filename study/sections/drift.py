@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints
-from lastlayer.analysis.held_out import Outcomes
+from lastlayer.analysis.core.arrays import Ints
+from lastlayer.analysis.policy.held_out import Outcomes
 from lastlayer.serve_min.drift import FALSE_ALARM_RATE, Readings, Reference, detect_drift
 
 from ..fitted import Fitted

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lastlayer.analysis.arrays import Ints
+from lastlayer.analysis.core.arrays import Ints
 
 from ..fitted import Fitted
 from ..rows.names import short_name

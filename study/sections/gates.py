@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, rows_by_value
-from lastlayer.analysis.calibration_rows import (
+from lastlayer.analysis.calibration.fitting import (
     MIN_GROUPS_TO_CROSS_FIT,
     can_cross_fit,
     possible_sources,
     threshold_rows,
 )
-from lastlayer.analysis.data import Data
-from lastlayer.analysis.gate_fitting import fit_gates, gate_inputs, held_out_scores
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask, rows_by_value
+from lastlayer.analysis.core.data import Data
+from lastlayer.analysis.core.threads import spread
 from lastlayer.analysis.gates import BASELINE, METHODS
-from lastlayer.analysis.head_fitting import Head
-from lastlayer.analysis.intervals import Estimate, accepted_at, auroc
-from lastlayer.analysis.threads import spread
-from lastlayer.analysis.thresholds import (
+from lastlayer.analysis.gates.fitting import fit_gates, gate_inputs, held_out_scores
+from lastlayer.analysis.heads.fitting import Head
+from lastlayer.analysis.policy.thresholds import (
     ClassThresholds,
     accepted_rows,
     fit_gate_thresholds,
     fit_outside_thresholds,
 )
+from lastlayer.analysis.statistics.intervals import Estimate, accepted_at, auroc
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted

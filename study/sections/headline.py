@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from lastlayer.analysis.calibration_rows import Source
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.calibration.fitting import Source
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..fitted import Fitted
 from ..settings import HEADLINE_RATES

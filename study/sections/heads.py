@@ -4,12 +4,12 @@ from typing import cast
 
 import numpy as np
 
-from lastlayer.analysis.calibration_rows import fit_calibrations
-from lastlayer.analysis.combined_head import CombinedHead
-from lastlayer.analysis.head_fitting import Head, HeadKind
-from lastlayer.analysis.held_out import Outcomes, Predictions, predict
-from lastlayer.analysis.probe_tuning import TunedProbe
-from lastlayer.analysis.significance import paired_tests
+from lastlayer.analysis.calibration.fitting import fit_calibrations
+from lastlayer.analysis.heads.combined import CombinedHead
+from lastlayer.analysis.heads.fitting import Head, HeadKind
+from lastlayer.analysis.heads.probe_tuning import TunedProbe
+from lastlayer.analysis.policy.held_out import Outcomes, Predictions, predict
+from lastlayer.analysis.statistics.significance import paired_tests
 
 from ..fitted import Fitted
 from ..rows.split import Role

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask, take
-from lastlayer.analysis.data import FEW_TRAINING_ROWS, Data
-from lastlayer.analysis.few_shot import RIDGE_PENALTY, fit_ridge
-from lastlayer.analysis.head_fitting import Head, HeadKind
-from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.probe import ProbeProblem
-from lastlayer.analysis.probe_tuning import TunedProbe
-from lastlayer.analysis.splitting import Keys, rank_within
-from lastlayer.analysis.threads import spread
+from lastlayer.analysis.core.arrays import Ints, Mask, take
+from lastlayer.analysis.core.data import FEW_TRAINING_ROWS, Data
+from lastlayer.analysis.core.splitting import Keys, rank_within
+from lastlayer.analysis.core.threads import spread
+from lastlayer.analysis.heads.few_shot import RIDGE_PENALTY, fit_ridge
+from lastlayer.analysis.heads.fitting import Head, HeadKind
+from lastlayer.analysis.heads.probe import ProbeProblem
+from lastlayer.analysis.heads.probe_tuning import TunedProbe
+from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.cache.sampling import random_keys
 
 from ..fitted import Fitted

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, rows_by_value
+from lastlayer.analysis.core.arrays import Ints, rows_by_value
 
 from ..fitted import Fitted
 from ..rows.split import Role

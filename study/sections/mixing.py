@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask, take
-from lastlayer.analysis.calibration_rows import Source, possible_sources
-from lastlayer.analysis.data import Data
-from lastlayer.analysis.head_fitting import HeadKind
-from lastlayer.analysis.intervals import rate
-from lastlayer.analysis.probe import ProbeProblem
-from lastlayer.analysis.probe_tuning import TunedProbe
-from lastlayer.analysis.significance import Verdict, paired_tests
-from lastlayer.analysis.splitting import rank_within
+from lastlayer.analysis.calibration.fitting import Source, possible_sources
+from lastlayer.analysis.core.arrays import Ints, Mask, take
+from lastlayer.analysis.core.data import Data
+from lastlayer.analysis.core.splitting import rank_within
+from lastlayer.analysis.heads.fitting import HeadKind
+from lastlayer.analysis.heads.probe import ProbeProblem
+from lastlayer.analysis.heads.probe_tuning import TunedProbe
+from lastlayer.analysis.statistics.intervals import rate
+from lastlayer.analysis.statistics.significance import Verdict, paired_tests
 
 from ..fitted import Fitted
 from ..rows.names import as_toml

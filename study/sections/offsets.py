@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats
-from lastlayer.analysis.offsets import count_offsets, signed_errors
+from lastlayer.analysis.checks.offsets import count_offsets, signed_errors
+from lastlayer.analysis.core.arrays import Floats
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Mask
-from lastlayer.analysis.calibration_rows import Source, possible_sources
-from lastlayer.analysis.conformal import rows_needed
-from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER, rows_to_prove
-from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
+from lastlayer.analysis.calibration.fitting import Source, possible_sources
+from lastlayer.analysis.calibration.temperature import MIN_OF_EACH_OUTCOME
+from lastlayer.analysis.core.arrays import Mask
+from lastlayer.analysis.policy.conformal import rows_needed
+from lastlayer.analysis.policy.risk_control import FAILURE_CHANCE, NEVER, rows_to_prove
+from lastlayer.analysis.statistics.intervals import Estimate, rate
 
 from ..fitted import Fitted
 from .commands import label_command

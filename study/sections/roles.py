@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from lastlayer.analysis.arrays import rows_by_value
+from lastlayer.analysis.core.arrays import rows_by_value
 
 from ..fitted import Fitted
 from ..rows.names import as_toml

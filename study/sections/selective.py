@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lastlayer.analysis.intervals import auroc, rate
-from lastlayer.analysis.selective import risk_coverage
-from lastlayer.analysis.temperature import MIN_OF_EACH_OUTCOME
+from lastlayer.analysis.calibration.temperature import MIN_OF_EACH_OUTCOME
+from lastlayer.analysis.statistics.intervals import auroc, rate
+from lastlayer.analysis.statistics.selective import risk_coverage
 
 from ..fitted import Fitted
 from .document import Plot, Section, Series

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, each_block
-from lastlayer.analysis.calibration_rows import MAX_CALIBRATION_ROWS, Source, possible_sources
-from lastlayer.analysis.conformal import aps_scores, aps_sizes, lac_sets
-from lastlayer.analysis.cross_fitting import CrossFit, combine, cross_fit
-from lastlayer.analysis.data import Data
-from lastlayer.analysis.head_fitting import Head
-from lastlayer.analysis.temperature import Calibration
-from lastlayer.analysis.thresholds import ClassThresholds, set_threshold
+from lastlayer.analysis.calibration.fitting import MAX_CALIBRATION_ROWS, Source, possible_sources
+from lastlayer.analysis.calibration.temperature import Calibration
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask, each_block
+from lastlayer.analysis.core.cross_fitting import CrossFit, combine, cross_fit
+from lastlayer.analysis.core.data import Data
+from lastlayer.analysis.heads.fitting import Head
+from lastlayer.analysis.policy.conformal import aps_scores, aps_sizes, lac_sets
+from lastlayer.analysis.policy.thresholds import ClassThresholds, set_threshold
 
 from ..fitted import Fitted, fit_study
 from ..rows.split import Role

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Mask
+from lastlayer.analysis.core.arrays import Floats, Mask
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted

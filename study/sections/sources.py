@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Mask
-from lastlayer.analysis.intervals import Estimate, difference, effective_rows, rate
-from lastlayer.analysis.significance import ALPHA, fisher_exact, holm
+from lastlayer.analysis.core.arrays import Mask
+from lastlayer.analysis.statistics.intervals import Estimate, difference, effective_rows, rate
+from lastlayer.analysis.statistics.significance import ALPHA, fisher_exact, holm
 
 from ..fitted import Fitted
 from .document import Plot, Section, Series, Term

@@ -8,12 +8,12 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask
-from lastlayer.analysis.calibration import CalibrationError, calibration_error
-from lastlayer.analysis.calibration_rows import Source
-from lastlayer.analysis.held_out import Outcomes, Predictions
-from lastlayer.analysis.intervals import Estimate, rate
-from lastlayer.analysis.significance import PairedTest, paired_tests
+from lastlayer.analysis.calibration.fitting import Source
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask
+from lastlayer.analysis.policy.held_out import Outcomes, Predictions
+from lastlayer.analysis.statistics.calibration_error import CalibrationError, calibration_error
+from lastlayer.analysis.statistics.intervals import Estimate, rate
+from lastlayer.analysis.statistics.significance import PairedTest, paired_tests
 
 from ..rows.split import Role
 from ..rows.study import Study

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints, Mask, each_block
-from lastlayer.analysis.head_fitting import Head
-from lastlayer.analysis.heads import ABSENT_LOGIT
-from lastlayer.analysis.suspects import fit_label_noise
+from lastlayer.analysis.checks.suspects import fit_label_noise
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask, each_block
+from lastlayer.analysis.heads.fitting import Head
+from lastlayer.analysis.heads.linear import ABSENT_LOGIT
 
 from ..fitted import Fitted
 from ..rows.split import Role

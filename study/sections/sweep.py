@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Floats, Ints
-from lastlayer.analysis.calibration_rows import Source, possible_sources, threshold_rows
-from lastlayer.analysis.data import Data
+from lastlayer.analysis.calibration.fitting import Source, possible_sources, threshold_rows
+from lastlayer.analysis.core.arrays import Floats, Ints
+from lastlayer.analysis.core.data import Data
 from lastlayer.analysis.gates import BASELINE, METHODS
 
 from ..fitted import Fitted

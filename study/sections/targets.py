@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Mask
 from lastlayer.analysis.classifier import min_confidences
-from lastlayer.analysis.risk_control import FAILURE_CHANCE, NEVER
+from lastlayer.analysis.core.arrays import Mask
+from lastlayer.analysis.policy.risk_control import FAILURE_CHANCE, NEVER
 
 from ..fitted import Fitted, fit_study
 from ..rows.study import Study

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, rows_by_value
-from lastlayer.analysis.conformal import rows_needed
+from lastlayer.analysis.core.arrays import Ints, rows_by_value
+from lastlayer.analysis.policy.conformal import rows_needed
 
 from ..fitted import Fitted
 from ..rows.names import as_toml

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from lastlayer.analysis.arrays import Ints, Mask, Rows
 from lastlayer.analysis.classifier import Classifier
-from lastlayer.analysis.data import Data, OwnHead
+from lastlayer.analysis.core.arrays import Ints, Mask, Rows
+from lastlayer.analysis.core.data import Data, OwnHead
 from lastlayer.analysis.errors import DataError
-from lastlayer.analysis.intervals import rate
+from lastlayer.analysis.statistics.intervals import rate
 
 from ..fitted import Fitted
 from ..rows.split import Role

@@ -1,8 +1,8 @@
 """Figures as words and as table cells."""
 
-from lastlayer.analysis.calibration import CalibrationError
-from lastlayer.analysis.intervals import Estimate
-from lastlayer.analysis.significance import PairedTest, Verdict
+from lastlayer.analysis.statistics.calibration_error import CalibrationError
+from lastlayer.analysis.statistics.intervals import Estimate
+from lastlayer.analysis.statistics.significance import PairedTest, Verdict
 
 from .document import Row, Term
 

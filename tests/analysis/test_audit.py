@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from lastlayer.analysis.arrays import unit_rows
-from lastlayer.analysis.class_order import find_wrong_order
-from lastlayer.analysis.near_copies import cluster_near_copies
-from lastlayer.analysis.offsets import count_offsets, signed_errors
-from lastlayer.analysis.suspects import fit_label_noise
+from lastlayer.analysis.checks.class_order import find_wrong_order
+from lastlayer.analysis.checks.near_copies import cluster_near_copies
+from lastlayer.analysis.checks.offsets import count_offsets, signed_errors
+from lastlayer.analysis.checks.suspects import fit_label_noise
+from lastlayer.analysis.core.arrays import unit_rows
 
 
 @pytest.mark.parametrize(("size", "at_once"), [(2, 50), (5, 4000), (20, 100), (300, 4000)])
 def test_a_burst_or_drifting_video_of_any_size_is_one_cluster(size, at_once, monkeypatch):
-    monkeypatch.setattr("lastlayer.analysis.near_copies.MAX_ROWS_AT_ONCE", at_once)
+    monkeypatch.setattr("lastlayer.analysis.checks.near_copies.MAX_ROWS_AT_ONCE", at_once)
     random = np.random.default_rng(0)
     x = random.normal(size=(100 + 2 * size, 64))
     x[:size] = x[0] + 0.1 * random.normal(size=(size, 64))

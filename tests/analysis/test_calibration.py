@@ -5,13 +5,13 @@ from scipy.special import softmax
 from sklearn.metrics import brier_score_loss, log_loss
 
 from lastlayer.analysis import calibration_error, expected_calibration_error, fit_temperature
-from lastlayer.analysis.calibration import (
+from lastlayer.analysis.calibration.temperature import calibrate
+from lastlayer.analysis.statistics.calibration_error import (
     brier_scores,
     debiased_calibration_error,
     reliability,
 )
-from lastlayer.analysis.selective import risk_coverage
-from lastlayer.analysis.temperature import calibrate
+from lastlayer.analysis.statistics.selective import risk_coverage
 
 
 def drawn(temperature, n=4000, classes=6, seed=0):

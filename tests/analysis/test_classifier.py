@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from helpers import clusters, modules_after
 from lastlayer import Classifier
-from lastlayer.analysis import data as bounds
+from lastlayer.analysis.core import data as bounds
 from lastlayer.cache import from_arrays
 from lastlayer.study import Settings, fit_study, open_study
 

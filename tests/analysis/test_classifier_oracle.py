@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from helpers import clusters
 from lastlayer import Classifier
-from lastlayer.analysis.default_split import split_rows
+from lastlayer.analysis.core.default_split import split_rows
 
 X, Y = clusters(3, 260, noise=1.8)
 KEPT = (Y < 2) | (np.arange(len(Y)) % 2 == 0)  # unequal classes

@@ -5,12 +5,12 @@ import pytest
 
 from helpers import clusters
 from lastlayer import Classifier
-from lastlayer.analysis.combined_head import fit_combined_head
-from lastlayer.analysis.data import OwnHead
-from lastlayer.analysis.default_split import split_rows
-from lastlayer.analysis.head_fitting import HeadKind
-from lastlayer.analysis.heads import LinearHead
-from lastlayer.analysis.probe_tuning import tune_probe
+from lastlayer.analysis.core.data import OwnHead
+from lastlayer.analysis.core.default_split import split_rows
+from lastlayer.analysis.heads.combined import fit_combined_head
+from lastlayer.analysis.heads.fitting import HeadKind
+from lastlayer.analysis.heads.linear import LinearHead
+from lastlayer.analysis.heads.probe_tuning import tune_probe
 
 CLASSES, WIDTH, NOISE = 6, 64, 3.0
 CENTRES = clusters(CLASSES, 1, WIDTH, noise=0)[0]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from lastlayer.analysis.confidence_sequence import confidence_sequence
+from lastlayer.analysis.statistics.confidence_sequence import confidence_sequence
 
 
 @pytest.mark.parametrize(("events", "n"), [(3, 12), (7, 140), (60, 100)])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lastlayer.analysis import conformal
+from lastlayer.analysis.policy import conformal
 
 
 def test_threshold_keeps_its_finite_sample_promise():

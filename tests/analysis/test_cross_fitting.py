@@ -1,6 +1,6 @@
 import numpy as np
 
-from lastlayer.analysis.cross_fitting import combine, cross_fit
+from lastlayer.analysis.core.cross_fitting import combine, cross_fit
 
 FOLDS = np.array([0, 2, 0, 2, 2, 0])
 

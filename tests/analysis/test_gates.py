@@ -10,10 +10,10 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from helpers import clusters
 from lastlayer.analysis import auroc, fit_mahalanobis, fit_probe
-from lastlayer.analysis.covariance import inverse_root
+from lastlayer.analysis.core.covariance import inverse_root
 from lastlayer.analysis.gates import METHODS, default_method
 from lastlayer.analysis.gates.base import GateInputs
-from lastlayer.analysis.heads import LinearHead
+from lastlayer.analysis.heads.linear import LinearHead
 
 X, Y = clusters(each=600)  # more than one block
 QUERIES = np.random.default_rng(5).normal(size=(60, 16)) * 2

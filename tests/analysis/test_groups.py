@@ -6,11 +6,11 @@ import statsmodels.api as sm
 from scipy.stats import binom, norm
 
 from lastlayer.analysis import conformal_threshold
-from lastlayer.analysis.class_mix import fit_mix
-from lastlayer.analysis.conformal import failed_classes
-from lastlayer.analysis.intervals import accepted_at, auroc, effective_rows, rate
-from lastlayer.analysis.risk_control import NEVER, _effective_sizes, choose_cutoffs
-from lastlayer.analysis.significance import paired_tests
+from lastlayer.analysis.heads.class_mix import fit_mix
+from lastlayer.analysis.policy.conformal import failed_classes
+from lastlayer.analysis.policy.risk_control import NEVER, _effective_sizes, choose_cutoffs
+from lastlayer.analysis.statistics.intervals import accepted_at, auroc, effective_rows, rate
+from lastlayer.analysis.statistics.significance import paired_tests
 
 RANDOM = np.random.default_rng
 

@@ -6,7 +6,7 @@ from sklearn.preprocessing import scale
 
 from helpers import clusters
 from lastlayer.analysis import fit_probe, fit_ridge, probe_path
-from lastlayer.analysis.probe import PENALTIES, ProbeProblem
+from lastlayer.analysis.heads.probe import PENALTIES, ProbeProblem
 
 
 def oracle(x, y, penalty):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import clusters
-from lastlayer.analysis.label_selection import uncertainty_herding
+from lastlayer.analysis.checks.label_selection import uncertainty_herding
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
-from lastlayer.analysis.large_probe import descend, fit_discriminant
+from lastlayer.analysis.heads.large_probe import descend, fit_discriminant
 from lastlayer.cache import from_arrays
 from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.settings import Splits
@@ -47,7 +47,7 @@ def test_the_gradient_equals_its_formula(rows):
 def test_a_study_too_large_to_hold_still_learns_from_every_row(monkeypatch):
     cache, settings = from_arrays(*lumpy(30_000)), Settings(splits=Splits(near_copies=False))
     whole = fit_study(open_study(cache, settings))
-    monkeypatch.setattr("lastlayer.analysis.data._MAX_PROBE_ROWS", 100)
+    monkeypatch.setattr("lastlayer.analysis.core.data._MAX_PROBE_ROWS", 100)
     streamed = fit_study(open_study(cache, settings))
     assert streamed.head.fits.final_fit.penalty != whole.head.fits.final_fit.penalty
     assert streamed.final_fit.correct.mean() == pytest.approx(

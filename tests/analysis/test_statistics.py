@@ -7,8 +7,8 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from lastlayer.analysis import auroc, fisher_exact, holm, mcnemar_exact, wilson_interval
-from lastlayer.analysis.intervals import difference, proportion, rate
-from lastlayer.analysis.significance import detectable_paired, detectable_unpaired
+from lastlayer.analysis.statistics.intervals import difference, proportion, rate
+from lastlayer.analysis.statistics.significance import detectable_paired, detectable_unpaired
 
 
 def test_known_values():

@@ -6,7 +6,7 @@ import numpy as np
 
 from helpers import clusters
 from lastlayer.analysis import fit_mahalanobis, fit_probe
-from lastlayer.analysis.threads import spread, using_threads
+from lastlayer.analysis.core.threads import spread, using_threads
 
 
 def test_threads_change_no_bit_of_a_result():

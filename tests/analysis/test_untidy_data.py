@@ -9,9 +9,14 @@ from scipy.stats import binom, norm
 from helpers import clusters
 from lastlayer import Classifier
 from lastlayer.analysis import auroc
-from lastlayer.analysis.default_split import split_rows
-from lastlayer.analysis.related import find_related
-from lastlayer.analysis.risk_control import NEVER, allowed_failures, choose_cutoffs, rows_to_prove
+from lastlayer.analysis.checks.related import find_related
+from lastlayer.analysis.core.default_split import split_rows
+from lastlayer.analysis.policy.risk_control import (
+    NEVER,
+    allowed_failures,
+    choose_cutoffs,
+    rows_to_prove,
+)
 
 RANDOM = np.random.default_rng
 

@@ -11,9 +11,9 @@ onnx = pytest.importorskip("onnx")
 
 from helpers import clusters, json_lines, make_cache, run, save_checkpoint, write_photos
 from lastlayer import Classifier
+from lastlayer.analysis.calibration.temperature import Temperature
 from lastlayer.analysis.gates import METHODS
 from lastlayer.analysis.gates.weighted_sum import WeightedSum
-from lastlayer.analysis.temperature import Temperature
 from lastlayer.cache import from_arrays, read_cache, write_cache
 from lastlayer.export import export_model
 from lastlayer.export import run as exporter

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from helpers import ROOT, clusters, make_cache, run
-from lastlayer.analysis.intervals import Estimate
+from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.cache import Outputs, from_arrays, write_cache
 from lastlayer.study import fit_study, measure_study, open_study
 from lastlayer.study.sections import build_sections, find_warnings, heads, learning_curve, mistakes

@@ -7,8 +7,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from helpers import clusters, make_cache
-from lastlayer.analysis.head_fitting import Head
-from lastlayer.analysis.splitting import stratified_sample
+from lastlayer.analysis.core.splitting import stratified_sample
+from lastlayer.analysis.heads.fitting import Head
 from lastlayer.cache import from_arrays, read_cache, sampling, write_cache
 from lastlayer.study import (
     Settings,

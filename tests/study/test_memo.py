@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from helpers import make_cache
-from lastlayer.analysis.data import Data
+from lastlayer.analysis.core.data import Data
 from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study import memo as memo_module

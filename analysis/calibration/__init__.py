@@ -1,0 +1,1 @@
+"""Step 2, calibration: from logits to probabilities."""

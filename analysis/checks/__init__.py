@@ -1,0 +1,1 @@
+"""Checks of the data: related photos, strays, doubtful labels, and what to label next."""

@@ -1,0 +1,83 @@
+"""Runs of related photos: video frames, bursts and augmented copies lie together in file order.
+
+No limit on similarity finds them all, but their order gives them away. Take the distance from each
+file to the next, and its rank among the distances of other pairs of the class. Between independent
+photos that rank is uniform, and within a run it is low.
+"""
+
+import numpy as np
+
+from ..core.arrays import Floats, Ints
+
+# Whether order matters is judged against files at most this far apart, since a class may be sorted
+# by kind, such as dogs by breed, and a kind is not a run. It is a quarter of the class, in bounds.
+_WINDOW = 12, 20
+_SAMPLE_ROWS = 128
+# Order matters when the mean rank is this many standard errors under a half, and under the second
+# limit too: a slight likeness of neighbours is common, and flatters little.
+_STANDARD_ERRORS, _MAX_MEAN_RANK = 3.5, 0.38
+# Neighbours under this rank are never parted. Where hardly a step looks like a boundary, the class
+# may be one video, and steps under this share of a class's usual spread are not parted either.
+_CLOSE_RANK, _CLOSE_SHARE, _FEW_BOUNDARIES = 0.15, 0.65, 0.08
+
+
+def pair_distances(unit: Floats) -> Floats:
+    """Between all pairs of the unit-length rows, or of a random sample of them."""
+    sample = unit[np.random.default_rng(0).permutation(len(unit))[:_SAMPLE_ROWS]]
+    return _distances((sample @ sample.T)[np.triu_indices(len(sample), 1)])
+
+
+def _distances(cosines: Floats) -> Floats:
+    return np.sqrt(np.maximum(2 - 2 * cosines, 0))
+
+
+def find_runs(unit: Floats, sequences: list[Ints], usual_spread: Floats) -> Ints:
+    """For each unit-length row, the first row of its run. A sequence lists rows in file order.
+
+    usual_spread: for each row, the distance between independent photos of a typical class.
+    """
+    runs, sequences = np.arange(len(unit)), [rows for rows in sequences if len(rows) > 2]
+    ranks = [_ranks_among_nearby(unit[rows]) for rows in sequences]
+    # A short sequence cannot show that its order matters, so all of them together may.
+    all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
+    for rows, own in zip(sequences, ranks, strict=True):
+        if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
+            starts = _run_starts(unit[rows], float(np.median(usual_spread[rows])))
+            runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
+    return runs
+
+
+def _steps(unit: Floats) -> Floats:
+    return _distances(np.einsum("ij,ij->i", unit[1:], unit[:-1]))
+
+
+def _ranks(values: Floats, among: Floats) -> Floats:
+    """From 0 to 1. Values that differ only by rounding share a rank."""
+    among = np.sort(among)
+    below, above = (np.searchsorted(among, values + slack) for slack in (-1e-4, 1e-4))
+    return (below + above) / (2 * len(among))
+
+
+def _ranks_among_nearby(unit: Floats) -> Floats:
+    window, nearby = int(np.clip(len(unit) / 4, *_WINDOW)), []
+    for start in range(0, len(unit), _SAMPLE_ROWS):
+        block = unit[start : start + _SAMPLE_ROWS + window]
+        cosines = block[:_SAMPLE_ROWS] @ block.T
+        lags = np.arange(len(block)) - np.arange(len(cosines))[:, None]
+        nearby.append(_distances(cosines[(lags > 0) & (lags <= window)]))
+    return _ranks(_steps(unit), np.concatenate(nearby))
+
+
+def _order_matters(ranks: Floats) -> bool:
+    by_chance = 0.5 - _STANDARD_ERRORS / np.sqrt(12 * len(ranks))
+    return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
+
+
+def _run_starts(unit: Floats, usual_spread: float) -> Ints:
+    """Half of the steps between two runs rank above a half, and hardly any others do."""
+    ranks = _ranks(steps := _steps(unit), pair_distances(unit))
+    boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
+    close = ranks < _CLOSE_RANK
+    if np.mean(ranks > 0.5) < _FEW_BOUNDARIES:
+        close |= steps < _CLOSE_SHARE * usual_spread
+    return np.sort(np.append(0, boundaries[~close[boundaries]] + 1))

@@ -1,0 +1,1 @@
+"""What every step uses: arrays, rows and their folds, threads and ONNX nodes."""

@@ -1,0 +1,1 @@
+"""Step 1, the head: from features to logits."""

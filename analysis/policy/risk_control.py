@@ -1,0 +1,106 @@
+"""A confidence cut-off that holds the error rate to a target."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtrik, betainc, pdtr
+
+from ..core.arrays import Floats, Ints, Mask
+from ..statistics.intervals import effective_rows
+
+FAILURE_CHANCE = 0.1
+NEVER = 2.0  # a cut-off that no confidence reaches
+_STEPS = 40
+_SURPRISES = 0.2  # of the target: mistakes that no confidence foretells, such as wrong labels
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Where `value` is NEVER, `more_rows` estimates how many would do; None if no number would."""
+
+    value: float
+    more_rows: int | None = None
+
+
+def choose_cutoffs(
+    confidence: Floats,
+    correct: Mask,
+    groups: Ints,
+    targets: Sequence[float],
+    weights: Floats | None = None,
+) -> list[Cutoff]:
+    """For each target, the lowest cut-off whose error rate is under it with 90% confidence.
+
+    Learn then Test (Angelopoulos et al., 2021): binomial tests from strict cut-offs to loose ones,
+    stopping at the first that fails. The first test must be chosen without the labels, so it is
+    the one that is likeliest to pass if every confidence is true. `weights` gives each row's
+    share in use, where that differs from its share here.
+    """
+    if not len(confidence):
+        return [Cutoff(NEVER) for _ in targets]
+    order = np.argsort(-confidence)
+    ordered, w = confidence[order], np.ones(len(order)) if weights is None else weights[order]
+    values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS + 1).astype(int)[1:]])[::-1]
+    values[-1] = 0
+    counts = np.searchsorted(-ordered, -values, "right")
+
+    def mean(of: Floats | Mask) -> Floats:
+        return np.asarray((w * of).cumsum()[counts - 1] / w.cumsum()[counts - 1])
+
+    doubt = 1 - ordered.astype(float) + 1e-9
+    errors, expected = mean(~correct[order]), mean(doubt)
+    # With weights, what counts is how much a likely mistake weighs against the average row.
+    weight_of_mistake = mean(w * doubt) / expected / (w.cumsum()[counts - 1] / counts)
+    sizes = _effective_sizes(correct[order], groups[order], counts) / weight_of_mistake.clip(1)
+    found = []
+    for target in targets:
+        allowed, wrong = allowed_failures(sizes, target), sizes * (expected + _SURPRISES * target)
+        start = int(np.where(allowed < 0, -1 / sizes, pdtr(allowed.clip(0), wrong)).argmax())
+        passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
+        if passed := np.logical_and.accumulate(passes[start:]).sum():
+            found.append(Cutoff(float(values[start + passed - 1])))
+        else:
+            found.append(Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence))))
+    return found
+
+
+def rows_to_prove(target: float) -> int:
+    """The fewest independent rows that can show a failure rate under `target`, if none fails."""
+    return math.ceil(math.log(FAILURE_CHANCE) / math.log1p(-target))
+
+
+def allowed_failures(rows: Floats, target: float) -> Floats:
+    """The most failures among `rows` that still show a rate under `target`; -1 if even 0 do not."""
+    most = np.floor(np.nan_to_num(bdtrik(FAILURE_CHANCE, rows, target)))
+    return np.where(_p_value(np.zeros_like(rows), rows, target) <= FAILURE_CHANCE, most, -1)
+
+
+def _effective_sizes(correct: Mask, groups: Ints, counts: Ints) -> Floats:
+    """For each count, that many first rows over their design effect, 1 + mates correlation.
+
+    The correlation comes from all rows, since the surest hold too few errors to show it.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    by_group, earlier = np.argsort(groups, kind="stable"), np.empty_like(groups)
+    sizes = np.bincount(groups)
+    earlier[by_group] = np.arange(len(groups)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    mates = 2 * earlier.cumsum()[counts - 1] / counts  # a row and each earlier one of its group
+    effect = len(correct) / effective_rows(1.0 * correct, groups)
+    return counts / (1 + (effect - 1) * mates / (mates[-1] or 1))  # type: ignore[no-any-return]
+
+
+def _p_value(wrong: Floats, rows: Floats, target: float) -> Floats:
+    """P(Binomial(rows, target) <= wrong), for counts that need not be whole."""
+    return betainc(np.maximum(rows - wrong, 1e-9), wrong + 1, 1 - target)  # type: ignore[no-any-return]
+
+
+def _more_rows(errors: Floats, sizes: Floats, target: float, rows: int) -> int | None:
+    """If further rows are like these. A few flawless rows do not show an error rate of zero."""
+    errors = (errors * sizes + target) / (sizes + 2)
+    for growth in np.geomspace(1.1, 1000, 72):
+        grown = sizes * growth
+        if (_p_value(errors * grown, grown, target) <= FAILURE_CHANCE).any():
+            return math.ceil(rows * float(growth - 1))
+    return None
