@@ -4,10 +4,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+_DRAWING_SEED = 2**32  # no study's seed, so that the order is unrelated to any split or sample
+
 
 def random_keys(names: pd.Series, seed: int) -> NDArray[np.uint64]:
     """A random number for each name; equal names draw equal numbers."""
     return pd.util.hash_array(names.to_numpy(object), hash_key=f"{seed:016d}", categorize=False)
+
+
+def drawing_order(digests: pd.Series) -> NDArray[np.intp]:
+    """The one shuffled order in which a person is asked about photos, fixed by their content.
+
+    Any unbroken start of it is a uniform sample, however photos are named, sorted or added.
+    """
+    return np.argsort(random_keys(digests, _DRAWING_SEED), kind="stable")
 
 
 def stratified_sample(strata: ArrayLike, keys: NDArray[np.uint64], most: int) -> NDArray[np.intp]:

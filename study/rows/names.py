@@ -54,9 +54,14 @@ def in_natural_order(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=place)
 
 
+def is_placeholder(label: str) -> bool:
+    """Whether these words say "no label", whatever the other labels are."""
+    return bool(_NO_LABEL.fullmatch(key(label)))
+
+
 def placeholders(labels: Collection[str]) -> list[str]:
     """Those of the labels that say "no label": `Unlabeled`, `#N/A`, or `-1` among `0 1 2`."""
-    words = {label for label in labels if _NO_LABEL.fullmatch(key(label))}
+    words = {label for label in labels if is_placeholder(label)}
     rest = set(labels) - words - {""}
     # A sign or a negative number is a class where other classes are like it.
     signs = {label for label in rest if not re.search(r"\w", label)}
@@ -159,6 +164,14 @@ class ClassIndex:
         if self._ids and wordnet_id(label):
             return self._ids.get(wordnet_id(label))
         return self._numbers.get(key(label), self._numbers.get(key(short_name(label))))
+
+    def find_number(self, label: str) -> int | None:
+        """The only class with this numeric value: a spreadsheet saves `01` as `1`."""
+        if not _NUMBER.fullmatch(label := label.replace(",", ".")):
+            return None
+        numeric = {n: name for n, name in enumerate(self.names) if _NUMBER.fullmatch(name)}
+        equal = [n for n, name in numeric.items() if float(name) == float(label)]
+        return equal[0] if len(equal) == 1 else None
 
     def nearly(self, label: str) -> str | None:
         """A class that `label` may be a misspelling or a longer or shorter form of."""
