@@ -124,7 +124,10 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Cache:
-    """`rows` has ROW_COLUMNS, then any extra columns as text. The matrices have the same rows."""
+    """`rows` has ROW_COLUMNS, then any extra columns as text. The matrices have the same rows.
+
+    middle: pooled statistics of the backbone's earlier layers.
+    """
 
     rows: pd.DataFrame
     features: Rows
@@ -135,6 +138,7 @@ class Cache:
     skipped: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SKIPPED_COLUMNS))
     compact: bool = False
     blank_digests: list[str] = field(default_factory=list)  # of photos that are one flat colour
+    middle: Rows | None = None
 
     @property
     def logits(self) -> Rows | None:
@@ -145,6 +149,18 @@ class Cache:
         weight, shape = outputs.weight.T, (len(self.rows), len(outputs.weight))
         bias = 0 if outputs.bias is None else outputs.bias
         return Lazy(shape, lambda rows: take(self.features, rows) @ weight + bias)
+
+    @property
+    def n_middle(self) -> int:
+        return 0 if self.middle is None else int(self.middle.shape[1])
+
+    @property
+    def head_inputs(self) -> Rows:
+        """What a `LastLayer` reads: each row's `features`, then its `middle`."""
+        if (middle := self.middle) is None:
+            return self.features
+        shape = len(self.rows), self.features.shape[1] + self.n_middle
+        return Lazy(shape, lambda rows: np.hstack([take(self.features, rows), take(middle, rows)]))
 
     @property
     def may_be_tuned(self) -> bool:
@@ -165,6 +181,7 @@ class Cache:
             rows=self.rows.iloc[index].reset_index(drop=True),
             features=subset(self.features, index),
             stored_logits=None if logits is None else subset(logits, index),
+            middle=None if self.middle is None else subset(self.middle, index),
         )
 
 

@@ -10,7 +10,6 @@ from typing import Any, get_args
 
 from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, LabelsFrom, Options
 
-DEFAULT_LABEL_COUNT = 48
 _STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
 Run = Callable[[Namespace], int | None]
 
@@ -21,17 +20,17 @@ def command(commands: Any, name: str, run: Run, summary: str) -> ArgumentParser:
     return parser
 
 
-def _lazy(function: str) -> Run:
+def lazy(function: str) -> Run:
     """function: `module:name`, in this package."""
     return lambda arguments: pkgutil.resolve_name(f"{__package__}.{function}")(arguments)
 
 
 def add_cache_commands(commands: Any) -> None:
     summary = "run a backbone over photos"
-    _add_extract(command(commands, "extract", _lazy("cache_commands:extract"), summary))
+    _add_extract(command(commands, "extract", lazy("cache_commands:extract"), summary))
 
     summary = "cache features from another tool"
-    parser = command(commands, "import", _lazy("cache_commands:import_"), summary)
+    parser = command(commands, "import", lazy("cache_commands:import_"), summary)
     add, arrays = parser.add_argument, " as .npy, .npz or safetensors; FILE:NAME picks an array"
     add("--features", type=Path, required=True, metavar="FILE", help=f"(rows, width){arrays}")
     add("--labels", type=Path, required=True, metavar="L.csv", help="a label for each row")
@@ -42,12 +41,12 @@ def add_cache_commands(commands: Any) -> None:
     _add_cache_output(parser)
 
     summary = "say what is in a cache and what made it"
-    add = command(commands, "info", _lazy("cache_commands:info"), summary).add_argument
+    add = command(commands, "info", lazy("cache_commands:info"), summary).add_argument
     add("cache", type=Path, metavar="CACHE")
     add("--skipped", action="store_true", help="name every absent, unusable or blank photo")
 
     summary = "join the shards of a job array"
-    parser = command(commands, "merge", _lazy("cache_commands:merge"), summary)
+    parser = command(commands, "merge", lazy("cache_commands:merge"), summary)
     parser.add_argument("shards", nargs="+", type=Path, metavar="SHARD")
     _add_cache_output(parser)
 
@@ -115,17 +114,8 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def add_study_commands(commands: Any) -> None:
-    summary = "label photos on a local page: those that teach most, and some at random"
-    add = command(commands, "label", _lazy("label_command:label"), summary).add_argument
-    add("study", type=Path, metavar="CACHE|STUDY.toml")
-    add("--names", type=Path, metavar="FILE", help="the classes to offer, one a line")
-    add("--add", type=Path, metavar="CSV", help="first take this file's labels, such as an audit's")
-    add("--port", type=int, default=0, help="of the page (default: any that is free)")
-    add("--csv", type=Path, metavar="FILE", help="no page: write the next photos here, to fill in")
-    add("--count", type=int, metavar="N", help=f"photos for --csv (default: {DEFAULT_LABEL_COUNT})")
-
     summary = "analyse a cache and write the report"
-    parser = command(commands, "report", _lazy("study_commands:report"), summary)
+    parser = command(commands, "report", lazy("study_commands:report"), summary)
     add = parser.add_argument
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
     add_study_arguments(parser)
@@ -133,13 +123,13 @@ def add_study_commands(commands: Any) -> None:
     add("--strict", action="store_true", help="exit with 1 if there is any warning")
 
     summary = "draw where the model looked"
-    add = command(commands, "explain", _lazy("explain_command:explain"), summary).add_argument
+    add = command(commands, "explain", lazy("explain_command:explain"), summary).add_argument
     add("paths", nargs="+", type=Path, metavar="[CACHE] PHOTO", help=f"{_STUDY_HELP}, then photos")
     add("--out", type=Path, default=Path("explained"), metavar="DIR", help="default: explained")
     add("--checkpoint", type=Path, metavar="FILE", help="where the cache's checkpoint is now")
 
     summary = "compare backbones, views, or a study before and after its photos changed"
-    add = command(commands, "compare", _lazy("study_commands:compare"), summary).add_argument
+    add = command(commands, "compare", lazy("study_commands:compare"), summary).add_argument
     add("first", type=Path, metavar="STUDY", help="a cache or STUDY.toml, which sets the roles")
     add("others", nargs="+", type=Path, metavar="OTHER", help="a cache or STUDY.toml")
     add("--out", type=Path, default=Path("comparison"), metavar="DIR", help="default: comparison")
@@ -156,12 +146,3 @@ def add_study_arguments(parser: ArgumentParser) -> None:
 
 def share_or_none(text: str) -> float | None:
     return None if text.casefold() == "none" else float(text)
-
-
-def add_audit_command(commands: Any) -> None:
-    summary = "say whether a model keeps its error target in use, from checked answers"
-    add = command(commands, "audit", _lazy("audit_command:audit"), summary).add_argument
-    add("model", type=Path, metavar="DIR")
-    summary = "from predict --csv or serve --log, with a true_label where someone has checked"
-    add("answers", nargs="+", type=Path, metavar="ANSWERS.csv", help=summary)
-    add("--json", action="store_true", help="the verdict as one object")

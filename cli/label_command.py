@@ -18,7 +18,7 @@ from lastlayer.study import open_study, read_settings
 from lastlayer.study.rows.names import as_toml
 from lastlayer.study.rows.study import default_corrections
 
-from .arguments import DEFAULT_LABEL_COUNT
+from .label_arguments import DEFAULT_LABEL_COUNT
 
 
 def label(arguments: Namespace) -> None:

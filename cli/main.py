@@ -11,8 +11,8 @@ from importlib.metadata import version
 
 from lastlayer.serve_min import commands as serving_commands
 
-from . import export_command
-from .arguments import add_audit_command, add_cache_commands, add_study_commands
+from . import audit_arguments, export_command, label_arguments
+from .arguments import add_cache_commands, add_study_commands
 
 _EXTRAS = {
     **dict.fromkeys(("torch", "timm", "onnx", "onnx_ir", "onnxscript", "tqdm"), "extract"),
@@ -30,10 +30,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lastlayer {version('lastlayer')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     add_cache_commands(commands)
+    label_arguments.add_commands(commands)
     add_study_commands(commands)
     export_command.add_commands(commands)
     serving_commands.add_commands(commands)
-    add_audit_command(commands)
+    audit_arguments.add_commands(commands)
     return parser
 
 

@@ -113,7 +113,9 @@ def _on_stored_logits(study: Study) -> Data | None:
     width = logits.shape[1]
     identity = LinearHead(np.eye(width, dtype=np.float32), np.zeros(width, np.float32))
     features = Computed((len(data), width), lambda rows: take(logits, rows))
-    return replace(data, features=features, own_head=OwnHead(identity, columns), augmentations=())
+    return replace(
+        data, features=features, own_head=OwnHead(identity, columns), augmentations=(), n_middle=0
+    )
 
 
 def _by_class_name(study: Study, shares: Mapping[str, float], setting: str) -> dict[str, float]:

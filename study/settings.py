@@ -33,7 +33,7 @@ _TYPES: dict[type, tuple[Any, str]] = {
     bool: (bool, "true or false"),
     tuple: (list | tuple, "a list in square brackets"),
 }
-_BACKSLASH_IN_PATH = re.compile(r"""\s*(cache|corrections|augment)\s*=[^#']*"[^"]*\\""")
+_BACKSLASH_IN_PATH = re.compile(r"""\s*(cache|corrections|labels|augment)\s*=[^#']*"[^"]*\\""")
 
 
 class _Rule(NamedTuple):
@@ -196,6 +196,7 @@ class Settings(_Table):
     few_shot: FewShot = field(default_factory=FewShot)
     scale: Scale = field(default_factory=Scale)
     corrections: Path | None = None
+    labels: Path | None = None
 
 
 # What stands before a table's keys in a message.
@@ -226,6 +227,7 @@ def read_settings(path: str | Path) -> Settings:
         cache=settings.cache and located(settings.cache),
         augment=tuple(map(located, settings.augment)),
         corrections=settings.corrections and located(settings.corrections),
+        labels=settings.labels and located(settings.labels),
     )
 
 

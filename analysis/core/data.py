@@ -63,6 +63,7 @@ class Data:
     positions: from 0 to 1, equal within a group. A fold is a stretch of this range.
     keys: a random number for each row, by which samples are drawn.
     class_mix: the classes' shares in use, or None if they are those of the training rows.
+    n_middle: how many of the last columns of `features` are pooled from the middle layers.
     """
 
     features: Matrix
@@ -79,6 +80,7 @@ class Data:
     own_head: OwnHead | None = None
     augmentations: tuple[Augmentation, ...] = ()
     class_mix: Floats | None = None
+    n_middle: int = 0
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -99,7 +99,7 @@ def _refit(base: Joined, first: Study, split: Split) -> Fitted:
     gate = replace(first.settings.gate, method="auto", recheck={})
     settings = replace(first.settings, head="auto", augment=(), slices=(), gate=gate)
     cache = base.cache.select(base.places)
-    study = Study(cache, settings, load_if_small(cache.features), split, first.notes, first.memo)
+    study = Study(cache, settings, load_if_small(cache.head_inputs), split, first.notes, first.memo)
     if study.own_outputs[1] and not study.data.train.any():
         raise InputError(
             f"{base.name} has no head of its own for these classes, and the caches share no "

@@ -63,7 +63,7 @@ def _answer(fitted: Fitted, view: Joined, rows: Ints) -> Outcomes:
     if not fitted.takes_features:
         raise InputError("views need a head that is one linear layer on the features")
     # A head answers every row at once. The view's first photo stands in for those it lacks.
-    features = Rows(load_if_small(view.cache.features), view.places.clip(0))
+    features = Rows(load_if_small(view.cache.head_inputs), view.places.clip(0))
     head = replace(fitted.head, data=replace(fitted.data, features=features))
     review = fitted.layer.thresholds.review_probabilities
     predictions = predict(head, fitted.calibrations, rows, review)

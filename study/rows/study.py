@@ -58,7 +58,8 @@ class Study:
         if outputs and outputs.weight is not None and outputs.bias is not None:
             columns = self.own_outputs[0]
             if (columns >= 0).any():
-                own_head = OwnHead(LinearHead(outputs.weight, outputs.bias), columns)
+                weight = np.pad(outputs.weight, [(0, 0), (0, self.cache.n_middle)])
+                own_head = OwnHead(LinearHead(weight, outputs.bias), columns)
         learnt_from = split.has(Role.SHIFTED) & (split.train_labels >= 0)
         data = Data(
             features=self.features,
@@ -73,6 +74,7 @@ class Study:
             positions=split.positions,
             keys=split.keys,
             own_head=own_head,
+            n_middle=self.cache.n_middle,
         )
         level = max(self.settings.gate.accept, self.settings.confidence.coverage)
         enough = max(rows_needed(level), _ENOUGH_VALIDATION_ROWS)
@@ -93,7 +95,7 @@ def open_study(
     else:
         path = Path(source or EXAMPLE_STUDY)
         cache, written = read_study(path)
-    settings, features, memo = settings or written, load_if_small(cache.features), memo or Memo()
+    settings, features, memo = settings or written, load_if_small(cache.head_inputs), memo or Memo()
     if path and settings.corrections is None and default_corrections(path).is_file():
         settings = replace(settings, corrections=default_corrections(path))
     split, notes = assign_roles(cache, settings, features, memo)
@@ -140,4 +142,4 @@ def _view(cache: Cache, rows: Ints, path: Path) -> Augmentation:
     row_of = dict(zip(cache.rows["digest"].iloc[rows], rows.tolist(), strict=True))
     if (found := view.rows["digest"].map(row_of).dropna()).empty:
         raise InputError(f"the view {theirs.view} holds no training photo")
-    return Augmentation(found.to_numpy(np.intp), take(view.features, found.index.to_numpy()))
+    return Augmentation(found.to_numpy(np.intp), take(view.head_inputs, found.index.to_numpy()))
