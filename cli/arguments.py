@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, LabelsFrom, Options
+from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, LabelsFrom, Layers, Options
 
 _STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
 Run = Callable[[Namespace], int | None]
@@ -71,7 +71,7 @@ def _add_extract(parser: ArgumentParser) -> None:
     summary = "go on where `report` or `export` would refuse"
     add("--no-check", dest="check", action="store_false", help=summary)
 
-    summary = "a photo's class is its top folder (default), its own folder, or in its file name"
+    summary = "a photo's class is its top folder (default), its own folder, in its name, or none"
     add("--labels", choices=get_args(LabelsFrom), help=summary)
     _add_header(parser)
     add("--photo-folder", type=Path, metavar="DIR", help="where a table's paths start")
@@ -95,6 +95,8 @@ def _add_extract(parser: ArgumentParser) -> None:
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster at this address")
     summary = "default: the cache's own; on CUDA, float16 where it was measured; else float32"
     add("--precision", choices=PRECISIONS, help=summary)
+    summary = "last: store no middle layers (default: the cache's own, else all)"
+    add("--layers", choices=get_args(Layers), help=summary)
     add("--compact", action="store_true", help="store float16 features and no logits")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the best that is present)")
     add("--batch-size", type=_count, default=Options.batch_size, metavar="N", help="on a GPU")

@@ -17,7 +17,8 @@ SHORT_NAMES = {
 # benchmarks/half_precision.py finds that these give the same answers in float16.
 FLOAT16_ON_CUDA = [SHORT_NAMES[name] for name in ("convnext", "dinov2", "mobilenet")]
 FITS = ("crop", "pad", "squash")
-LabelsFrom = Literal["folder", "leaf", "filename"]
+LabelsFrom = Literal["folder", "leaf", "filename", "none"]
+Layers = Literal["all", "last"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 Say = Callable[[str], None]  # receives each message for the user
 
@@ -26,7 +27,8 @@ Say = Callable[[str], None]  # receives each message for the user
 class Options:
     """The options of `lastlayer extract`, under the same names.
 
-    An empty `model` is the one that `checkpoint` records, or else the default.
+    An empty `model` is the one that `checkpoint` records, or else the default. Without `layers`
+    a cache keeps those that it has, and a new one gets the middle layers too.
     """
 
     model: str = ""
@@ -44,6 +46,7 @@ class Options:
     sample: int | None = None
     shard: tuple[int, int] | None = None
     precision: str | None = None
+    layers: Layers | None = None
     compact: bool = False
     device: str | None = None
     batch_size: int = 128

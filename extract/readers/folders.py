@@ -53,6 +53,7 @@ def read(root: Path, name: str, reading: Reading) -> Listing:
         "folder": table["folders"].map(lambda folders: _leaf(folders[:1])),
         "leaf": table["folders"].map(_leaf),
         "filename": table["stem"].map(_without_number),
+        "none": pd.Series("", table.index),
     }
     rows = table[["path", "split"]].assign(label=readings[reading.labels or "folder"])
     if not (reading.labels or reading.outside):
