@@ -18,7 +18,7 @@ _EXTRAS = {
     **dict.fromkeys(("torch", "timm", "onnx", "onnx_ir", "onnxscript", "tqdm"), "extract"),
     "transformers": "extract,hf",
     "distributed": "cluster",
-    "pyarrow": "parquet",
+    **dict.fromkeys(("filelock", "pyarrow"), "parquet"),
 }
 
 

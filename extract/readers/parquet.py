@@ -14,8 +14,6 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.file_names import PHOTO_NAME
 from lastlayer.cache.headers import find_column
@@ -34,6 +32,8 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, name: str, reading: Reading) -> Listing:
+    from filelock import FileLock
+
     root = path if path.is_dir() else path.parent
     files = [f for f in files_under(path) if f.suffix == ".parquet"] if path.is_dir() else [path]
     folders = (file.relative_to(root).parent.parts for file in files if _split_of(file, root))
