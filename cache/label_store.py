@@ -36,6 +36,7 @@ class Kind(StrEnum):
     DROP = "drop"  # nothing may learn from the photo, or show it
     RENAME = "rename"  # of a class, in all earlier labels; to a name in use, it is a merge
     UNDO = "undo"
+    LINE = "line"  # of a user's corrections file: which photo its path meant when it was first read
 
 
 class Chosen(StrEnum):
@@ -53,7 +54,7 @@ class Record(NamedTuple):
     digest: the photo's content, as a cache gives it. path: where it was, for people to read.
     saw_answer: the person saw the model's answer, or the label that the photo had.
     former_label: the class that a RENAME calls `label` from then on.
-    file: the user's corrections file that says this. It holds only while that line is there.
+    file: the corrections file of a LINE, relative to the store.
     undoes: the `id` of the record that an UNDO takes back.
     """
 

@@ -6,7 +6,6 @@ from lastlayer.cache.label_store import Kind
 
 from .names import ClassIndex, as_displayed, is_placeholder, key
 
-NO_CLASS = "(none of these)"
 _NO_CLASS_WORDS = re.compile(r"\W*(none of (these|them|those|the (above|classes))|no class)\W*")
 _SKIP_WORDS = re.compile(r"\W*(skip(ped)?|unsure|not sure|(do ?n.?t|cannot|can.?t) (know|tell))\W*")
 _ONLY_PUNCTUATION = re.compile(r"[-\u2010-\u2015?./]+")
@@ -28,7 +27,7 @@ def read_label(cell: str, classes: ClassIndex) -> tuple[Kind, str]:
         return Kind.LABEL, classes.names[number]
     if _NO_CLASS_WORDS.fullmatch(key(plain)):
         return Kind.NO_CLASS, ""
-    is_skip = _SKIP_WORDS.fullmatch(key(plain)) or _ONLY_PUNCTUATION.fullmatch(plain)
+    is_skip = _SKIP_WORDS.fullmatch(key(plain)) or _ONLY_PUNCTUATION.fullmatch(typed)
     if not plain or is_skip or is_placeholder(plain):
         return Kind.SKIP, ""
     return Kind.LABEL, plain
