@@ -29,7 +29,7 @@ from .records import (
 )
 
 FORMAT = "lastlayer-cache"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NUMBERS = {"box_fraction": "<f8", "width": "<i4", "height": "<i4"}
 # Text of one length compresses and reads fast, but pads every cell to the longest.
 _LONGEST_PADDED_TEXT = 256
@@ -124,6 +124,7 @@ def _read(file: h5py.File, folder: Path) -> Cache:
         skipped=pd.DataFrame({key: _read_column(file["skipped"][key]) for key in SKIPPED_COLUMNS}),
         compact=file["features"].dtype == np.float16,
         blank_digests=_read_column(file["blank"]).tolist() if "blank" in file else [],
+        middle=file.get("middle"),
     )
 
 
@@ -197,7 +198,10 @@ def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
     file.attrs["format_version"] = FORMAT_VERSION
     file.attrs["provenance"] = as_json(asdict(cache.provenance))
     file.attrs["sources"] = as_json([asdict(source) for source in cache.sources])
-    _write_matrix(file, "features", cache.features, "<f2" if cache.compact else "<f4")
+    dtype = "<f2" if cache.compact else "<f4"
+    _write_matrix(file, "features", cache.features, dtype)
+    if cache.middle is not None:
+        _write_matrix(file, "middle", cache.middle, dtype)
     has_layer = cache.outputs is not None and cache.outputs.weight is not None
     if not (cache.compact and has_layer) and (logits := cache.logits) is not None:
         _write_matrix(file, "logits", logits, "<f4")
@@ -220,12 +224,13 @@ def _write(cache: Cache, file: h5py.File, folder: Path) -> None:
 
 def _write_matrix(file: h5py.File, name: str, matrix: Rows, dtype: str) -> None:
     stored = file.create_dataset(name, matrix.shape, dtype)
+    what = "the middle layers" if name == "middle" else f"the {name}"
     for rows in slices(matrix.shape[0]):
         block = matrix[rows]
-        check_finite(block, rows.start, f"the {name}")
+        check_finite(block, rows.start, what)
         if (largest := float(np.abs(block).max(initial=0))) > float(np.finfo(dtype).max):
             raise InputError(
-                f"the {name} reach {largest:.3g}, which overflows {np.dtype(dtype).name}"
+                f"{what} reach {largest:.3g}, which overflows {np.dtype(dtype).name}"
                 + ("; leave out --compact" if dtype == "<f2" else "")
             )
         stored[rows] = block.astype(dtype, copy=False)

@@ -31,12 +31,14 @@ def from_arrays(
     classes: Sequence[str] | None = None,
     columns: Mapping[str, ArrayLike] | None = None,
     model: str = "imported",
+    middle: ArrayLike | None = None,
 ) -> Cache:
     """Build a cache in memory.
 
     features: (rows, width). labels: (rows,), where None or "" means unlabelled.
     logits: (rows, outputs), whose columns `classes` names; by default "0", "1" and so on.
     columns: per-row values such as split, source, group, path and box_fraction.
+    middle: (rows, any width), pooled from the backbone's earlier layers.
     """
     cells = {"label": labels, **(columns or {})}
     texts = {name: _as_text(values) for name, values in cells.items()}
@@ -47,7 +49,7 @@ def from_arrays(
     if "path" in table:
         table["path"] = [listed_path(path, None) for path in table["path"]]
     as_array = None if logits is None else np.asarray(logits)
-    return _build(np.asarray(features), table, as_array, classes, model, None)
+    return _build(np.asarray(features), table, as_array, classes, model, None, middle)
 
 
 def _as_text(values: ArrayLike) -> list[str]:
@@ -114,9 +116,11 @@ def _build(
     classes: Sequence[str] | None,
     model: str,
     table_path: Path | None,
+    middle: ArrayLike | None = None,
 ) -> Cache:
     where = table_path or "the columns"
     features = _as_matrix(features, "features", len(table))
+    pooled = None if middle is None else _as_matrix(np.asarray(middle), "middle layers", len(table))
     logits = None if logits is None else _as_logits(logits, len(table))
     if classes is not None and logits is None:
         raise InputError("a class list names the columns of logits, but no logits were given")
@@ -140,16 +144,17 @@ def _build(
         if "group" not in rows and (groups := copy_groups(rows)).any():
             rows["group"] = groups
     extra = [name for name in rows.columns if name not in ROW_COLUMNS]
+    widths = [] if pooled is None else [pooled.shape[1]]
+    recipe = Recipe(without_home(model), precision=features.dtype.name, middle=widths)
     cache = Cache(
         rows=rows[[*ROW_COLUMNS, *extra]].reset_index(drop=True),
         features=features,
         sources=[Source(name, "imported", root) for name in _home_first(rows)],
-        provenance=Provenance(
-            Recipe(without_home(model), precision=features.dtype.name), package_versions()
-        ),
+        provenance=Provenance(recipe, package_versions()),
         outputs=None if logits is None else _outputs(features, logits, classes),
         stored_logits=logits,
         skipped=rows.loc[masks, ["source", "path"]].assign(reason="a mask, not a photo"),
+        middle=pooled,
     )
     return cache.select(np.flatnonzero(~masks)) if masks.any() else cache
 

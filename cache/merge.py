@@ -19,11 +19,13 @@ def merge_shards(paths: Sequence[Path]) -> Cache:
     first = shards[0]
     rows = in_listing_order(pd.concat([s.rows for s in shards], ignore_index=True), first.sources)
     skipped = in_listing_order(pd.concat([shard.skipped for shard in shards]), first.sources)
+    places, middles = rows.index.to_numpy(), [shard.middle for shard in shards]
     engines = sorted({name for shard in shards for name in shard.provenance.engines})
     return replace(
         first,
         rows=rows.reset_index(drop=True),
-        features=stacked([shard.features for shard in shards], rows.index.to_numpy()),
+        features=stacked([shard.features for shard in shards], places),
+        middle=None if first.middle is None else stacked(middles, places),
         stored_logits=None,  # recomputed from the head, as the extractor does
         skipped=skipped.reset_index(drop=True),
         blank_digests=sorted({digest for shard in shards for digest in shard.blank_digests}),

@@ -34,6 +34,7 @@ class Recipe:
 
     Weights are the same if either digest is: `weights_digest` covers the tensors and their names,
     and `tensors_digest` the tensors alone. `revision` is the hub commit to fetch them from.
+    `middle` has the number of columns that are pooled from each of the earlier layers.
     """
 
     model: str
@@ -44,6 +45,7 @@ class Recipe:
     trained_with: dict[str, Any] = field(default_factory=dict)
     tensors_digest: str = ""
     revision: str = ""
+    middle: list[int] = field(default_factory=list)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and not self.differences(other)

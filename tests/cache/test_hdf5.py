@@ -117,6 +117,24 @@ def test_every_format_still_opens(version):
     assert cache.rows["label"].unique().tolist() == ["ant", "bee"]
     assert cache.features[:] == pytest.approx(make_cache(("ant", "bee"), each=40).features)
     assert cache.extra_columns == ["site"] and cache.outputs.weight.shape == (2, 16)
+    if version < 4:
+        assert cache.middle is None and cache.head_inputs is cache.features
+    else:
+        assert cache.middle[:] == pytest.approx(cache.features[:, :6] ** 2)
+        assert cache.provenance.recipe.middle == [6]
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_middle_layers_are_stored_beside_the_features(tmp_path, compact):
+    both = np.arange(15.0).reshape(3, 5)
+    cache = from_arrays(both[:, :2], list("aba"), middle=both[:, 2:])
+    write_cache(replace(cache, compact=compact), tmp_path / "c.h5")
+    again = read_cache(tmp_path / "c.h5")
+    assert (again.features[:] == both[:, :2]).all() and again.middle.dtype == again.features.dtype
+    assert (again.select(np.array([2, 0])).head_inputs[:] == both[[2, 0]]).all()
+    assert again.provenance.recipe != from_arrays(both[:, :2], list("aba")).provenance.recipe
+    with pytest.raises(ValueError, match="2 rows of middle layers but 3 labels"):
+        from_arrays(both, list("aba"), middle=both[:2])
 
 
 def test_rows_are_gathered_in_any_order_across_blocks_and_files(tmp_path):
