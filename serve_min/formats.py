@@ -6,11 +6,20 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pillow_heif
-from PIL import Image, ImageFile, ImageOps, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import (
+    Image,
+    ImageFile,
+    ImageOps,
+    ImageSequence,
+    PngImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+)
 
 from .errors import PhotoError, PhotoTooLargeError
 
@@ -75,6 +84,21 @@ def load_upright(image: Image.Image) -> None:
 
 def tiff_tags(image: Image.Image) -> Mapping[int, Any]:
     return image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
+
+
+def channel_pages(image: Image.Image) -> int:
+    """How many of a TIFF's first three pages could be its channels: grey, and of one size."""
+    is_grey = Image.getmodebase(image.mode) == "L" and image.mode not in ("1", "LA")
+    if not (isinstance(image, TiffImagePlugin.TiffImageFile) and is_grey):
+        return 1
+    first, count = (image.mode, image.size), 1
+    with as_photo_errors():
+        for page in islice(ImageSequence.Iterator(image), 1, 3):
+            if (page.mode, page.size) != first:
+                break
+            count += 1
+        image.seek(0)
+    return count
 
 
 def decodes_in_strips(image: Image.Image, data: bytes) -> bool:

@@ -16,7 +16,14 @@ from PIL import ExifTags, Image, ImageOps
 from . import bit_depth
 from .errors import PhotoError as PhotoError
 from .errors import PhotoTooLargeError, ServingError
-from .formats import as_photo_errors, decodes_in_strips, load_upright, open_photo, tiff_tags
+from .formats import (
+    as_photo_errors,
+    channel_pages,
+    decodes_in_strips,
+    load_upright,
+    open_photo,
+    tiff_tags,
+)
 from .formats import read_photo_bytes as read_photo_bytes
 from .memory import PROCESS_BUDGET, MemoryBudget
 from .transparency import flatten
@@ -40,6 +47,7 @@ _WHEN_NOT_RECORDED: dict[str, Any] = {
     "fit": "crop",
     "white_levels": {},
     "floor_margins": False,
+    "merge_pages": False,
 }
 
 
@@ -52,6 +60,7 @@ class Preprocessing:
     fit: "crop" is the weights' own resize and crop; "pad" and "squash" keep the whole photo.
     white_levels: the value of white for "16-bit", "32-bit" and "float" samples.
     floor_margins: half of an odd margin is rounded down, as transformers does, and not to even.
+    merge_pages: a TIFF's first two or three grey pages are its red, green and blue.
     """
 
     height: int
@@ -65,6 +74,7 @@ class Preprocessing:
     fit: Fit = "crop"
     white_levels: dict[str, int] = field(default_factory=dict, hash=False)
     floor_margins: bool = False
+    merge_pages: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -134,11 +144,12 @@ def decoding(
 ) -> Iterator[Photo]:
     """`decode`, with the photo's memory counted against `budget` until the block ends."""
     if not isinstance(given, bytes):
-        image = _upright_rgb(_as_new_image(given), b"", spec)
+        image = _merged_pages(given, spec) or _upright_rgb(_as_new_image(given), b"", spec)
         yield Photo(image, *image.size)
         return
     with reserved_for(given, at_least, budget) as full_size:
-        image = _upright_rgb(_scaled(open_photo(given), at_least), given, spec)
+        merged = _merged_pages(given, spec)
+        image = merged or _upright_rgb(_scaled(open_photo(given), at_least), given, spec)
         yield Photo(image, *sorted(full_size, reverse=image.width > image.height))
 
 
@@ -204,6 +215,28 @@ def _as_new_image(given: Image.Image | NDArray[Any]) -> Image.Image:
             f"uint16 grey, not {array.dtype} of shape {array.shape}"
         )
     return Image.fromarray(array)
+
+
+def _merged_pages(given: Picture, spec: Preprocessing | None) -> Image.Image | None:
+    """A TIFF's channel pages as one RGB image, or None if they are not to be merged."""
+    if not (spec and spec.merge_pages) or isinstance(given, np.ndarray):
+        return None
+    image = open_photo(given) if isinstance(given, bytes) else given
+    if (count := channel_pages(image)) == 1:
+        return None
+    channels = []
+    for page in reversed(range(count)):  # ends on the first page, as the caller's image began
+        with as_photo_errors():
+            image.seek(page)
+        if bit_depth.is_deep_grey(image):
+            samples = bit_depth.read_deep(image, b"")
+            channels.insert(0, samples.to_eight_bits(spec.white_levels, first_rules=False))
+        else:
+            with as_photo_errors():
+                channels.insert(0, image.copy())
+    if count == 2:
+        channels.append(Image.new("L", channels[0].size))
+    return Image.merge("RGB", channels)
 
 
 def _upright_rgb(image: Image.Image, data: bytes, spec: Preprocessing | None) -> Image.Image:
