@@ -1,6 +1,5 @@
 """The `export` command."""
 
-import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ def add_commands(commands: Any) -> None:
 
 def export(arguments: Namespace) -> None:
     from lastlayer.export import export_model
+    from lastlayer.study.shell import command_line
 
     from .study_commands import open_as_asked
 
@@ -42,5 +42,5 @@ def export(arguments: Namespace) -> None:
     print(f"{done.summary}\nWrote {done.graph} ({done.graph.stat().st_size / 1e6:.1f} MB)")
     if site := done.site:
         size = sum(file.stat().st_size for file in site.iterdir()) / 1e6
-        try_it = shlex.join(["python", "-m", "http.server", "-b", "127.0.0.1", "-d", str(site)])
+        try_it = command_line("python", "-m", "http.server", "-b", "127.0.0.1", "-d", site)
         print(f"Wrote {site} ({size:.1f} MB), for any static host. To try it: {try_it}")

@@ -38,6 +38,7 @@ def test_folders_import_only_what_they_may(folder):
 def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
     stages = [
         "settings",
+        "shell",
         "threads",
         "memo",
         "rows",
@@ -46,7 +47,7 @@ def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
         "comparison",
         "report",
     ]
-    for place, stage in enumerate(stages[3:], 3):
+    for place, stage in enumerate(stages[4:], 4):
         for path in (ROOT / "study" / stage).glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.level == 2:
