@@ -17,7 +17,7 @@ from ..sections.columns import heading
 from ..sections.document import NextStep, Section, Term
 from ..sections.words import percent, value_and_range
 from .csv_files import as_frame, write_csv
-from .photo_data import Saving, photo_data
+from .photo_data import photo_data
 from .plots import lay_out
 from .tables import about, naming_columns, shown_rows
 
@@ -46,7 +46,7 @@ class Written:
 class Page:
     """It opens with a `question` and its `answer`, then any warnings, `reasons` and `command`.
 
-    The first of `studies` is the page's own. With `saving`, its photos can be relabelled.
+    The first of `studies` is the page's own.
     """
 
     name: str
@@ -60,7 +60,7 @@ class Page:
     cards: dict[str, Estimate] = field(default_factory=dict)
     sections: list[Section]
     printed: list[str]
-    saving: Saving | None = None
+    label_command: str = ""
 
     @property
     def warnings(self) -> list[tuple[str, str]]:
@@ -127,5 +127,5 @@ def _render(page: Page, store: Path) -> str:
     return environment.get_template("page.html").render(
         page=page,
         credit=page.studies[0].settings.credit,
-        photo_data=photo_data(page.studies, galleries, store, page.saving),
+        photo_data=photo_data(page.studies, galleries, store),
     )

@@ -1,49 +1,32 @@
-"""The photos of a page's galleries, as the JSON that photos.js shows and corrects."""
+"""The photos of a page's galleries, as the JSON that photos.js shows."""
 
 import base64
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lastlayer.cache import EXAMPLE_STUDY
-from lastlayer.serve_min.spreadsheets import defused
 
-from ..rows.corrections import NO_CLASS, PICKED
-from ..rows.names import short_name
 from ..rows.photo_names import unique_paths
 from ..rows.split import Role
 from ..rows.study import Study
-from ..sections.commands import shown_path
-from ..sections.corrections import lines_in_force
 from ..sections.document import Gallery
-from ..sections.galleries import label_of
 from ..sections.privacy import without_home
+from ..shell import shown_path
 from .thumbnails import Original, find_original, thumbnails
 
 MOST_THUMBNAILS = 400
 MOST_THUMBNAIL_BYTES = 4_000_000  # a third more in the page
 _TOO_MANY = "Some photos are only named, to keep the page small."
-_COLUMNS = ("source", "path", "digest", "label")
+_COLUMNS = ("source", "path", "digest")
 
 
-class Saving(NamedTuple):
-    """The corrections file's name and, where known, its path and the command that takes it in."""
-
-    name: str
-    path: str
-    command: str
-
-
-def photo_data(
-    studies: Sequence[Study], galleries: list[Gallery], store: Path, saving: Saving | None
-) -> dict[str, Any]:
-    """Each photo is stored once. A `cell` is a path or a label as the corrections file holds it."""
-    own = studies[0]
+def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) -> dict[str, Any]:
+    """Each photo is stored once."""
     every = {id(study): study for study in [*studies, *(one.study for one in galleries)]}
     paths = {key: unique_paths(study.cache.rows).to_numpy() for key, study in every.items()}
     hidden = {photo for study in every.values() for photo in _left_out(study)}
-    lines = _lines(own) if saving else {}
     photos: dict[tuple[int, int], dict[str, Any]] = {}
     originals: dict[tuple[int, int], Original] = {}
     reasons: dict[str, int] = {}  # why a photo has no picture, numbered
@@ -51,10 +34,7 @@ def photo_data(
         if (key := (id(study), row)) in photos:
             continue
         photo = photos[key] = {"number": len(photos), "path": paths[id(study)][row]}
-        source, path, digest, label = (str(study.cache.rows[c].iat[row]) for c in _COLUMNS)
-        if study is own:
-            given = short_name(label) if row in lines else label_of(own, row)
-            photo |= {"cell": defused(photo["path"]), "given": _label(given)}
+        source, path, digest = (str(study.cache.rows[c].iat[row]) for c in _COLUMNS)
         if digest in hidden or (source, path) in hidden:
             reason = "A photo that is left out is never shown."
         elif original := find_original(study.cache, source, path):
@@ -73,7 +53,9 @@ def photo_data(
             del photos[key]["reason"]
 
     def entries(gallery: Gallery) -> list[Any]:
-        return [[photos[id(gallery.study), one.row]["number"], *one[1:]] for one in gallery.photos]
+        return [
+            [photos[id(gallery.study), one.row]["number"], one.caption] for one in gallery.photos
+        ]
 
     return {
         "photos": list(photos.values()),
@@ -81,22 +63,6 @@ def photo_data(
         "galleries": [
             {"title": g.title, "total": g.total, "photos": entries(g)} for g in galleries
         ],
-        "labels": [_label(name) for name in (*own.split.classes, NO_CLASS)],
-        "saving": saving and saving._asdict(),
-        "lines": [(defused(paths[id(own)][row]), *line) for row, line in lines.items()],
-    }
-
-
-def _label(name: str) -> dict[str, object]:
-    return {"name": name, "cell": defused(name) if name else None}
-
-
-def _lines(study: Study) -> dict[int, tuple[object, str]]:
-    """By row, the `label` and `chosen` of the corrections file, which a saved file must repeat."""
-    names = [*study.split.classes, NO_CLASS]  # the last is for the number -1
-    return {
-        row: (defused(names[number]) if line.label else "", line.chosen or PICKED * line.checked)
-        for row, (number, line) in lines_in_force(study).items()
     }
 
 

@@ -11,26 +11,26 @@ import pandas as pd
 from lastlayer.analysis.calibration.fitting import Source
 from lastlayer.analysis.statistics.calibration_error import CalibrationError
 from lastlayer.analysis.statistics.intervals import Estimate
-from lastlayer.cache import EXAMPLE_STUDY, Cache
+from lastlayer.cache import Cache
 from lastlayer.serve_min.outputs import writing_folder
 
 from ..comparison import compare
 from ..fitted import Fitted, fit_study
 from ..rows.photo_names import label_names
 from ..rows.split import Role
-from ..rows.study import Study, default_corrections
+from ..rows.study import Study
 from ..sections import build_sections
 from ..sections.calibration import calibration_variants
-from ..sections.commands import export_command, report_command, shown_path
+from ..sections.commands import export_command
 from ..sections.corrections import corrected_label_names
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
 from ..sections.promises import Shipping, served_in_words, shipping_verdict
 from ..sections.roles import roles_in_words
 from ..sections.words import in_words, joined
+from ..shell import command_line
 from ..threads import threaded
 from .page import MEMO_FOLDER, Page, Written, write_page
-from .photo_data import Saving
 
 
 def write_report(study: Study, out: str | Path) -> Written:
@@ -38,14 +38,14 @@ def write_report(study: Study, out: str | Path) -> Written:
     with writing_folder(Path(out), "report", ["report.html", "results.json"]) as output:
         study = replace(study, memo=study.memo.stored_in(Path(out, MEMO_FOLDER)))
         measured = threaded(measure_study, fitted := fit_study(study))
-        page = _report_page(fitted, measured, Path(out))
+        page = _report_page(fitted, measured)
         frames = {"predictions": _predictions(fitted), "skipped": public_skipped(study.cache)}
         written = write_page(output.draft, page, _results(fitted, measured, page), frames)
         study.memo.prune()
     return written
 
 
-def _report_page(fitted: Fitted, measured: Measured, out: Path) -> Page:
+def _report_page(fitted: Fitted, measured: Measured) -> Page:
     study, sections = fitted.study, build_sections(fitted)
     warned = any(section.warnings for section in sections)
     answer, reason, ready = Shipping("Not yet.", "") if warned else shipping_verdict(fitted)
@@ -66,15 +66,8 @@ def _report_page(fitted: Fitted, measured: Measured, out: Path) -> Page:
             *(f"  {title:<48}{in_words(rate)}" for title, rate in measured.leading.items()),
             *(line for section in sections for line in section.printed),
         ],
-        saving=_saving(study, out),
+        label_command=command_line("lastlayer", "label", study.path) if study.path else "",
     )
-
-
-def _saving(study: Study, out: Path) -> Saving:
-    path = None if study.path == EXAMPLE_STUDY else study.path
-    if file := study.settings.corrections or (path and default_corrections(path)):
-        return Saving(Path(file).name, shown_path(Path(file)), report_command(study, out))
-    return Saving("fixes.csv", "", "")
 
 
 def compare_caches(

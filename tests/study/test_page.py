@@ -13,7 +13,6 @@ from helpers import clusters, make_cache, picture
 from lastlayer.cache import Source, from_arrays
 from lastlayer.study import Settings, open_study, write_report
 from lastlayer.study.report import photo_data, thumbnails
-from lastlayer.study.sections.corrections import lines_in_force
 from lastlayer.study.settings import Budget
 
 NAMES = ["<b>x</b>", "=1+1", 'say "é", then', "</script>"]
@@ -102,45 +101,6 @@ def test_the_gates_mistakes_are_shown(report, written):
     assert set(file_names(refused)) <= set(table["path"][~outside & ~accepted])
     report.locator("#gates .more").first.click()
     assert set(file_names(report.locator("dialog"))) == set(table["path"][outside & accepted])
-
-
-def corrected(study):
-    return [(row, label) for row, (label, line) in lines_in_force(study).items()]
-
-
-def save(page, folder):
-    with page.expect_download() as download:
-        page.locator(".save:visible").last.click()
-    download.value.save_as(folder / "fixes.csv")
-    return replace(SETTINGS, corrections=folder / "fixes.csv")
-
-
-def test_corrections_go_from_the_page_to_the_study_and_add_up(report, cache, tmp_path):
-    wanted, paths = {}, cache.rows["path"].tolist()
-    assert not report.locator(".save").first.is_visible()
-    for cell in report.locator("#confusion .right").all():
-        cell.click()
-        for figure in report.locator("dialog figure").all()[:4]:
-            row = paths.index(file_names(figure)[0])
-            wanted[row] = len(wanted) % 5 - 1
-            figure.locator("select").select_option(index=wanted[row] + 2)
-        report.keyboard.press("Escape")
-    study = open_study(cache, save(report, tmp_path))
-    given = open_study(cache).split.labels
-    wanted = {row: label for row, label in wanted.items() if label != given[row]}
-    assert corrected(study) == [*wanted.items()] and study.split.dropped.any()
-    assert {row % 5 for row in wanted} == set(range(5))  # every awkward name
-    assert not re.search(r'(^|,)"?=', (tmp_path / "fixes.csv").read_text("utf-8"), re.MULTILINE)
-
-    opened(report, write_report(study, tmp_path / "again").page)
-    figure = report.locator("#gates .photos figure").first
-    figure.locator(".suggest").click()
-    label = figure.locator("select").evaluate("select => select.selectedIndex") - 2
-    row = paths.index(file_names(figure)[0])
-    assert label >= 0 and corrected(open_study(cache, save(report, tmp_path))) == [
-        *wanted.items(),
-        (row, label),
-    ]
 
 
 @pytest.mark.parametrize("slider", ["threshold", "max-error"])

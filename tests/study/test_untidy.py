@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from helpers import clusters, make_cache
+from helpers import clusters
 from lastlayer.cache import Outputs, from_arrays
 from lastlayer.study import Settings, compare_caches, fit_study, open_study, write_report
 from lastlayer.study.sections import find_warnings, promises, strays, suspects
@@ -49,17 +49,6 @@ def test_corrections_teach_but_do_not_vouch(tmp_path):
     right = table["label_as_reported"] == table["predicted_as_reported"]
     assert right.mean() == pytest.approx(both["original_labels"]["value"])
     assert table["role"][dropped] == "ignored" and table["label"][wrong[0]] != wrong[0] // 60
-
-
-def test_the_page_saves_the_lines_that_it_did_not_make(tmp_path, page):
-    lines = ["row 0,bee,random", "row 1,(none of these),picked", "row 2,ant,random", "row 3,,"]
-    settings = Settings(corrections=corrections(tmp_path, *lines))
-    page.goto(write_report(open_study(make_cache(each=40), settings), tmp_path / "r").page.as_uri())
-    page.locator("#mistakes figure:has(.undo[hidden]) .suggest").first.click()
-    with page.expect_download() as download:
-        page.locator(".save:visible").click()
-    *kept, new = download.value.path().read_text().splitlines()[1:]
-    assert kept == lines and new.endswith(",picked")
 
 
 def test_labels_that_train_nothing_are_a_warning_until_their_source_is_learnt_from(tmp_path):

@@ -44,34 +44,17 @@ def results(folder="report"):
     return json.loads(Path(folder, "results.json").read_text())
 
 
-def save(page, path):
-    with page.expect_download() as download:
-        page.locator(".save:visible").last.click()
-    assert download.value.suggested_filename == Path(path).name
-    download.value.save_as(path)
-
-
-def test_corrections_outlive_a_reload_and_their_command_keeps_the_runs_options(page):
+def test_the_page_edits_nothing_and_its_photos_point_to_the_label_command(page):
     Path("my data").mkdir()
-    write_cache(make_cache(), "my data/it's.h5")
-    options = "--max-error", 0.1, "--accept", 0.9, "--bins", 5, "--out", "r 1"
-    assert run("report", "my data/it's.h5", *options) == 0
-    before = results("r 1")
-    show(page, "r 1")
-    page.locator("#mistakes .suggest").first.click()
-    show(page, "r 1")
-    assert page.locator("#mistakes .changed").count() == 1
-    assert "as my data/it's.fixes.csv" in page.locator(".corrections:visible").inner_text()
-    save(page, "my data/it's.fixes.csv")
-    page.reload()
-    assert page.locator("#mistakes .changed").count() == 1
-    paste(page.locator(".corrections:visible code"))
-    after = results("r 1")
-    assert "You relabelled 1 photo" in after["sections"]["corrections"]
-    assert (after["served"]["max_error"], after["served"]["guaranteed_acceptance"]) == (0.1, 0.9)
-    assert after["ece_floors"]["test_ece"] == pytest.approx(before["ece_floors"]["test_ece"], 0.2)
-    show(page, "r 1")
-    assert not page.locator(".changed, .corrections:visible").count()
+    write_cache(make_cache(each=40), "my data/it's.h5")
+    assert run("report", "my data/it's.h5") == 0
+    show(page)
+    page.locator("#confusion .wrong").first.click()
+    for place in ("#mistakes", "dialog"):
+        assert page.locator(f"{place} figure").count()
+        assert not page.locator(f"{place} figure :is(select, button, input)").count()
+        command = page.inner_text(f"{place} .relabel code")
+        assert as_the_shell_reads(command) == ["label", "my data/it's.h5"]
 
 
 def test_each_command_ships_what_stands_beside_it(page, tmp_path, monkeypatch):
@@ -164,21 +147,13 @@ def test_a_poor_model_or_a_broken_promise_is_the_first_thing_said(page, capsys, 
     assert "Not yet" in page.inner_text("#verdict h2") and fault in page.inner_text("#verdict li")
 
 
-def test_one_relabelled_outside_photo_makes_no_headline_and_can_be_taken_back(page):
+def test_one_relabelled_outside_photo_makes_no_headline(page):
     write_cache(with_source(np.concatenate([HARDER[:2], -HARDER[:40]]), ["x"] * 42, "more"), "c.h5")
+    Path("c.fixes.csv").write_text("path,label,chosen\nrow 800,0,picked\n")
     assert run("report", "c.h5") == 0
-    before = results()
-    show(page)
-    page.locator("#gates .suggest").first.click()
-    save(page, "c.fixes.csv")
-    paste(page.locator(".corrections:visible code"))
     show(page)
     assert "those train nothing" in results()["warnings"][-1]
     assert "elsewhere" not in page.inner_text("header")
-    page.locator("#corrections .undo").click()
-    save(page, "c.fixes.csv")
-    paste(page.locator(".corrections:visible code"))
-    assert results() == before
 
 
 def test_the_slider_says_what_holds_acceptance_above_its_level(page):

@@ -1,4 +1,5 @@
 // Galleries, in the page and in a dialog.
+const data = JSON.parse(document.getElementById("photo-data").textContent);
 const viewer = document.querySelector("dialog");
 const [SHOWN_IN_PAGE, SHOWN_AT_A_TIME] = [6, 60];
 
@@ -8,29 +9,10 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const choices = element("select", {}, new Option("Leave this photo out", DROPPED));
-choices.append(...data.labels.map((one) => new Option(one.name, one.cell)));
-
-function addControls(figure, photo, suggested) {
-  const select = choices.cloneNode(true);
-  select.prepend(new Option(`As given: ${photo.given.name || "no label"}`));
-  select.ariaLabel = `Label of ${photo.path}`;
-  select.onchange = () => correct(photo, select.selectedIndex ? select.value : null);
-  figure.dataset.photo = photo.number;
-  figure.append(select);
-  if (suggested !== null) {
-    const { name, cell } = data.labels[suggested];
-    figure.append(element("button", { className: "suggest", onclick: () => correct(photo, cell) }, `It is ${name}`));
-  }
-  figure.append(element("button", { className: "undo", onclick: () => correct(photo, null) }, "Take back"));
-  showCorrection(figure);
-}
-
-function card([number, caption, suggested]) {
+function card([number, caption]) {
   const photo = data.photos[number];
   const figure = element("figure", {}, element("figcaption", {}, caption, element("small", {}, photo.path)));
   if (photo.image) figure.prepend(element("img", { src: photo.image, alt: photo.path }));
-  if (data.saving && "cell" in photo) addControls(figure, photo, suggested);
   return figure;
 }
 
@@ -69,4 +51,3 @@ for (const place of document.querySelectorAll("[data-gallery]")) {
 for (const button of document.querySelectorAll("[data-opens]")) {
   button.onclick = () => open(data.galleries[button.dataset.opens]);
 }
-showCorrections();
