@@ -1,81 +1,76 @@
-"""The labelling page's server, for this machine alone."""
+"""The page's HTTP server: for this machine alone, or for whoever has a secret link."""
 
+import contextlib
+import hmac
 import json
 import re
-import threading
-from dataclasses import asdict
+import socket
+import socketserver
+import sys
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
+from lastlayer.analysis.errors import DataError
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.errors import ServingError
 from lastlayer.serve_min.uploads import RequestError, declared_length
 from lastlayer.study.report import thumbnails
-from lastlayer.study.rows.corrections import NO_CLASS
 
-from .pile import Pile
+from . import messages
+from .address import store_id
+from .desk import Desk
+from .queue import Queue
 
-SCREENFUL = 24
-_LARGE_SIDE = 1600
+ALL_INTERFACES = "0.0.0.0"
+_SIDES = {"thumbnail": 384, "photo": 1600}
 _PAGE = Path(__file__).with_name("page")
-_FILES = {
-    "/": (_PAGE / "index.html", "text/html; charset=utf-8"),
-    "/label.js": (_PAGE / "label.js", "text/javascript; charset=utf-8"),
-    "/label.css": (_PAGE / "label.css", "text/css"),
-    "/report.css": (Path(thumbnails.__file__).parent / "templates" / "page.css", "text/css"),
-}
+_JSON = "application/json"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 
 
-class LabelServer(ThreadingHTTPServer):
+class PageServer(socketserver.ThreadingTCPServer):
+    """With a `secret`, it listens beyond this machine, and serves only paths that start with it."""
+
+    # On Windows this option would let a second server take a port that is in use.
+    allow_reuse_address = sys.platform != "win32"
+    daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, pile: Pile, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.pile, self.address = pile, f"http://127.0.0.1:{self.server_port}/"
-        self._lock = threading.Lock()
-
-    def screenful(self) -> dict[str, Any]:
-        with self._lock:
-            batch = self.pile.next_batch(SCREENFUL)
-        # The page is not told which photos are random, so that all get the same care.
-        photos = batch.photos[["path", "suggested"]].to_dict("records")
-        about = {"classes": batch.classes, "noClass": NO_CLASS, "file": self.pile.labels.file.name}
-        return {"photos": photos, **about, **asdict(batch.progress)}
-
-    def save(self, changes: Any) -> dict[str, str]:
-        with self._lock:
-            return self.pile.save(changes)
-
-    def photo(self, path: str, side: int) -> bytes:
-        cache = self.pile.study.cache
-        row = cache.rows.iloc[self.pile.row_of(path)]
-        original = thumbnails.find_original(cache, row["source"], row["path"])
-        if not (content := original and thumbnails.shrink(original, side)):
-            raise RequestError(HTTPStatus.NOT_FOUND, f"cannot read {path}")
-        return content
+    def __init__(self, queue: Queue, port: int = 0, secret: str = "") -> None:
+        super().__init__((ALL_INTERFACES if secret else "127.0.0.1", port), _Handler)
+        self.desk, self.secret, self.port = Desk(queue), secret, self.server_address[1]
+        self.store_id = store_id(queue.store)
+        self.root = f"/{secret}/" if secret else "/"
+        self.address = f"http://127.0.0.1:{self.port}{self.root}"
+        self.shared_address = f"http://{socket.gethostname()}:{self.port}{self.root}"
+        self.files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: LabelServer
+    server: PageServer
     timeout = 30
 
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the tab was closed
+            super().handle()
+
     def do_GET(self) -> None:
-        status, kind = HTTPStatus.OK, "application/json"
+        status = HTTPStatus.OK
         try:
-            self._check_origin()
-            body, kind = self._post() if self.command == "POST" else self._get()
-        except (RequestError, InputError, ServingError, OSError) as error:
-            status = getattr(error, "status", HTTPStatus.BAD_REQUEST)
-            body = json.dumps({"error": str(error)}).encode()
+            route = self._permitted_route()
+            body, kind = self._post(route) if self.command == "POST" else self._get(route)
+        except (ServingError, InputError, DataError, OSError) as error:
+            status = getattr(error, "status", HTTPStatus.INTERNAL_SERVER_ERROR)
+            body, kind = json.dumps({"error": str(error)}).encode(), _JSON
         self.send_response(status)
         for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": len(body)}).items():
             self.send_header(name, str(value))
@@ -84,37 +79,36 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def _check_origin(self) -> None:
+    def _permitted_route(self) -> str:
         """Another site's page gives its own Origin or, if its name leads here, its own Host."""
-        host = self.headers.get("Host", "")
-        local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)
-        if not local or (self.command == "POST" and self.headers["Origin"] != f"http://{host}"):
-            raise RequestError(HTTPStatus.FORBIDDEN, f"use the page at {self.server.address}")
+        host, root = self.headers.get("Host", ""), self.server.root
+        if self.server.secret:
+            is_let_in = hmac.compare_digest(self.path[: len(root)].encode(), root.encode())
+        else:
+            is_let_in = bool(re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host))
+        if not is_let_in or (self.command == "POST" and self.headers["Origin"] != f"http://{host}"):
+            raise RequestError(HTTPStatus.FORBIDDEN, "open the whole link that lastlayer printed")
+        return self.path.removeprefix(root).partition("?")[0]
 
-    def _get(self) -> tuple[bytes, str]:
-        url = urlsplit(self.path)
-        if url.path in _FILES:
-            file, kind = _FILES[url.path]
-            return file.read_bytes(), kind
-        if side := {"/thumbnail": thumbnails.SIDE, "/photo": _LARGE_SIDE}.get(url.path):
-            return self.server.photo(dict(parse_qsl(url.query)).get("path", ""), side), "image/jpeg"
-        raise RequestError(HTTPStatus.NOT_FOUND, "no such path")
+    def _get(self, route: str) -> tuple[bytes, str]:
+        if file := self.server.files.get(route or "index.html"):
+            return file.read_bytes(), f"{_TYPES[file.suffix]}; charset=utf-8"
+        size, _, digest = route.partition("/")
+        if size in _SIDES and (file := self.server.desk.queue.photo_file(digest)):
+            original = thumbnails.Original(file, preprocessing=None, key=digest)
+            if picture := thumbnails.shrink(original, _SIDES[size]):
+                return picture, "image/jpeg"
+        raise RequestError(HTTPStatus.NOT_FOUND, "no such page, or no photo that can be read")
 
-    def _post(self) -> tuple[bytes, str]:
+    def _post(self, route: str) -> tuple[bytes, str]:
         body = self.rfile.read(declared_length(self.headers) or 0)
-        if self.path == "/next":
-            return json.dumps(self.server.screenful()).encode(), "application/json"
-        if self.path == "/labels":
-            return json.dumps(self.server.save(_changes(body))).encode(), "application/json"
-        raise RequestError(HTTPStatus.NOT_FOUND, "no such path")
+        # A tab may outlive its server, and must not save to the store of the next one.
+        if self.headers.get("Lastlayer-Store", self.server.store_id) != self.server.store_id:
+            raise RequestError(
+                HTTPStatus.CONFLICT,
+                "this address now serves other photos. Start the earlier command again, or reload",
+            )
+        return json.dumps(messages.answer(self.server.desk, route, body)).encode(), _JSON
 
     def log_message(self, format: str, *args: Any) -> None:
         """Silent: the page shows what fails."""
-
-
-def _changes(body: bytes) -> list[dict[str, str | None]]:
-    fields = "path", "label", "was", "suggested"
-    try:
-        return [{f: one[f] and str(one[f]) for f in fields} for one in json.loads(body)]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"send a JSON list of objects with {', '.join(fields)}") from error
