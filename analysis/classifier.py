@@ -20,7 +20,7 @@ from .calibration.fitting import (
 from .calibration.temperature import Calibration
 from .core.arrays import Floats
 from .core.covariance import class_means
-from .core.cross_fitting import CrossFit, combine, single_fit
+from .core.cross_fitting import CrossFit
 from .core.data import Data
 from .core.default_split import split_rows
 from .core.estimator import Estimator, as_features, encode_labels
@@ -29,14 +29,9 @@ from .errors import DataError
 from .gates import METHODS
 from .gates.fitting import choose_gate, fit_and_score_gate
 from .heads.fitting import Head, HeadKind, fit_heads, without_credit_for_corrections
-from .last_layer import Answers, LastLayer, Thresholds
-from .policy import thresholds as fitting
-from .policy.held_out import Outcomes, apply_thresholds, predict_all
-from .policy.reviews import Reviews, fit_reviews
-from .policy.risk_control import NEVER, Cutoff
-from .policy.thresholds import CalibrationRows, ClassThresholds
-
-ERROR_TARGETS = (0.01, 0.02, 0.05, 0.1)  # cut-offs for these are fitted too, to be compared
+from .last_layer import Answers, LastLayer
+from .policy.fitting import PolicyFit, ScoreTable, Targets
+from .policy.held_out import Outcomes, predict_all
 
 
 @dataclass(frozen=True)
@@ -45,23 +40,27 @@ class Fit:
 
     heads: every head that the data allows, with `head` among them.
     source: of the temperature. None if no row could be held out, so that nothing is promised.
-    gate_scores: held out, and before any allowance.
-    final_fit: the answers of the served layer, which flatter the rows that it learnt from.
     """
 
     head: Head
     heads: dict[HeadKind, Head]
     source: Source | None
     calibrations: CrossFit[Calibration]
-    reviews: Reviews
     gate_method: str
-    gate_scores: Floats
-    gate_thresholds: CrossFit[ClassThresholds]
-    calibration_rows: CalibrationRows
-    set_thresholds: CrossFit[ClassThresholds]
-    cutoffs: CrossFit[dict[float, Cutoff]]
-    thresholds: CrossFit[Thresholds]
-    final_fit: Outcomes
+    policy: PolicyFit
+
+    @property
+    def calibrated(self) -> bool:
+        return self.source is not None
+
+    @property
+    def gate_scores(self) -> Floats:
+        """Held out, and before any allowance."""
+        return self.policy.table.gate_scores
+
+    @property
+    def final_fit(self) -> Outcomes:
+        return self.policy.in_sample
 
 
 class Classifier(Estimator):
@@ -126,63 +125,43 @@ class Classifier(Estimator):
         self._check_parameters()
         data = replace(data, class_mix=self._class_shares(classes))
         missed = _by_class(self.max_missed or {}, classes, "max_missed")
+        targets = Targets(self.accept, self.coverage, self.max_error, missed, max_outside)
 
-        # The head, and a temperature for its probabilities.
+        # 1. The head.
         head, heads = fit_heads(data, head_kind, run)
         head = heads[head.kind] = without_credit_for_corrections(head, run)
         if len((strays := run(stray_rows, head)).found):
             head = heads[head.kind] = replace(head, strays=strays)
+
+        # 2. Calibration.
         source = choose_source(head, source, run)
         calibrations = run(fit_calibrations, head, source)
-        row_sets = promised_rows(head, source)
+        predictions, final_predictions = run(predict_all, head, calibrations)
 
-        # Classes that must not be missed send doubtful answers to review.
-        guards = run(fit_reviews, head, calibrations, row_sets, missed, bool(self.max_error))
-        reviews = combine(lambda one: one.probabilities, guards)
-        predictions, final_predictions = run(predict_all, head, calibrations, reviews)
-
-        # The gate, and what it refuses.
+        # 3. The gate.
         method = choose_gate(head, self.gate)
         gate = run(fit_and_score_gate, head, method)
-        scores = gate.held_out, predictions.predicted
-        if max_outside is not None:
-            gate_thresholds = fitting.fit_outside_thresholds(data, gate.held_out, max_outside)
-        else:
-            rows = threshold_rows(head, source)
-            gate_thresholds = fitting.fit_gate_thresholds(data, *scores, rows, self.accept)
-        accepted = fitting.accepted_rows(gate_thresholds, *scores)
 
-        # Prediction sets and the cut-off for review, on the rows that the gate accepts.
-        given = run(fitting.predict_calibration_rows, head, calibrations, reviews, row_sets)
-        sets = run(fitting.fit_set_thresholds, data, given, accepted, self.coverage)
-        targets = sorted({*ERROR_TARGETS, self.max_error or ERROR_TARGETS[0]})
-        cutoffs = run(fitting.fit_cutoffs, data, given, accepted, targets)
-        least = min_confidences(cutoffs, self.max_error) if source else single_fit(NEVER, len(data))
-        thresholds = combine(_as_thresholds, gate_thresholds, sets, least, reviews)
+        # 4. The policy.
+        table = ScoreTable(
+            classes=classes,
+            head=head,
+            calibrations=calibrations,
+            predictions=predictions,
+            final_predictions=final_predictions,
+            gate_scores=gate.held_out,
+            final_gate_scores=gate.final_fit,
+            row_sets=promised_rows(head, source),
+            gate_row_sets=threshold_rows(head, source),
+        )
+        policy = PolicyFit(table, targets, run)
 
         self.classes_, self.n_features_in_ = classes, data.features.shape[1]
         calibrator = calibrations.final_fit.calibrator
         linear = head.fits.final_fit.rows(np.arange(data.n_classes))
-        self.layer_ = LastLayer(classes, linear, calibrator, gate.gate, thresholds.final_fit)
-        self.held_out_ = apply_thresholds(data, classes, predictions, gate.held_out, thresholds)
-        final_fit = apply_thresholds(
-            data, classes, final_predictions, gate.final_fit, thresholds.only_final()
-        )
-        return Fit(
-            head=head,
-            heads=heads,
-            source=source,
-            calibrations=calibrations,
-            reviews=guards.final_fit,
-            gate_method=method,
-            gate_scores=gate.held_out,
-            gate_thresholds=gate_thresholds,
-            calibration_rows=given,
-            set_thresholds=sets,
-            cutoffs=cutoffs,
-            thresholds=thresholds,
-            final_fit=final_fit,
-        )
+        self.layer_ = LastLayer(classes, linear, calibrator, gate.gate, policy.served)
+        self.held_out_ = policy.held_out
+        return Fit(head, heads, source, calibrations, method, policy)
 
     def answer(self, X: ArrayLike) -> Answers:
         """For each row its `decision` (answer, review or refuse), `label` and `confidence`."""
@@ -231,20 +210,3 @@ def _by_class(values: Mapping[Any, float], classes: NDArray[Any], name: str) -> 
     if strange := [label for label in values if label not in labels]:
         raise DataError(f"{name} names {strange[0]!r}, which is not among the labels")
     return {labels.index(label): float(value) for label, value in values.items()}
-
-
-def min_confidences(
-    cutoffs: CrossFit[dict[float, Cutoff]], target: float | None
-) -> CrossFit[float]:
-    """Each fold's cut-off. Where the final fit has none, no fold answers automatically either."""
-    if target is None:
-        return single_fit(0.0, len(cutoffs.fold_of))
-    if cutoffs.final_fit[target].value == NEVER:
-        return single_fit(NEVER, len(cutoffs.fold_of))
-    return CrossFit([fit[target].value for fit in cutoffs.fits], cutoffs.fold_of)
-
-
-def _as_thresholds(
-    gate: ClassThresholds, sets: ClassThresholds, min_confidence: float, review: Floats
-) -> Thresholds:
-    return Thresholds(gate.common.value, gate.by_class, sets.by_class, min_confidence, review)

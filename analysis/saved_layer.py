@@ -25,7 +25,8 @@ from .gates.relative_mahalanobis import RelativeMahalanobis
 from .gates.vim import Vim
 from .gates.weighted_sum import WeightedSum
 from .heads.linear import LinearHead
-from .last_layer import LastLayer, Thresholds
+from .last_layer import LastLayer
+from .policy.rule import Policy
 
 FORMAT_VERSION = 2
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile)
@@ -41,7 +42,7 @@ class _Kind(NamedTuple):
 _KINDS = {
     "layer": _Kind(LastLayer, ("classes", "head", "calibrator", "gate", "policy")),
     "policy": _Kind(
-        Thresholds,
+        Policy,
         ("gate", "allowances", "min_set_probabilities", "min_confidence", "review_probabilities"),
     ),
     "linear": _Kind(LinearHead, ("weight", "bias")),

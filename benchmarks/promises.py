@@ -150,7 +150,7 @@ def one_study(name: str, seed: int) -> tuple[dict[str, float], pd.DataFrame]:
         "reported": reported.value,
         "accuracy": accuracy,
         "held": reported.low <= accuracy <= reported.high,
-        "gate promise": fitted.gate_thresholds.final_fit.common.level,
+        "gate promise": fitted.policy.gate_thresholds.final_fit.common.level,
         "accepted": answers["accepted"].mean(),
         "covered": answers["covered"].mean(),
         "automatic": out["automatic"].mean(),

@@ -72,7 +72,7 @@ def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> s
 
 
 def classifier_card(classifier: Classifier, checks: list[str]) -> str:
-    answers, thresholds = classifier.held_out_, classifier.layer_.thresholds
+    answers, thresholds = classifier.held_out_, classifier.layer_.policy
     scored, automatic = ~np.isnan(answers.gate_score), answers.automatic
     rates = {
         TITLES["test_accuracy"]: rate(answers.correct[scored], answers.groups[scored]),

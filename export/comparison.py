@@ -58,7 +58,7 @@ class Comparison:
         score_slack = tolerance * ((np.std(usual_scores) or 1) + np.abs(expected.gate_score))
         # The row that set a threshold lies exactly on it, so decisions are held to the graph's own
         # probabilities and scores, which are held to the analysis.
-        in_set, accepted, automatic, _ = self.layer.thresholds.apply(
+        in_set, accepted, automatic, _ = self.layer.policy.apply(
             graph["probabilities"], graph["gate_score"], self.predicted
         )
         for what, fine in {

@@ -10,7 +10,7 @@ import onnx
 
 from lastlayer.analysis.classifier import Classifier
 from lastlayer.analysis.core.arrays import Ints, take
-from lastlayer.analysis.last_layer import ACCEPT_ALL
+from lastlayer.analysis.policy.rule import ACCEPT_ALL
 from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.integrity import seal
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
@@ -139,7 +139,7 @@ def _save(graph: onnx.ModelProto, folder: Path) -> Model:
 
 def _metadata(classifier: Classifier, rows: Ints) -> dict[str, Any]:
     """rows: held-out rows in random order, against which drift is measured."""
-    layer, gate = classifier.layer_, classifier.layer_.thresholds.gate
+    layer, gate = classifier.layer_, classifier.layer_.policy.gate
     reference = drift_reference(classifier.held_out_, rows) if gate < ACCEPT_ALL else None
     return {
         "format": FORMAT_VERSION,
@@ -150,7 +150,7 @@ def _metadata(classifier: Classifier, rows: Ints) -> dict[str, Any]:
         "threshold": gate if gate < ACCEPT_ALL else None,
         "max_error": classifier.max_error and float(classifier.max_error),
         "max_missed": {str(k): float(v) for k, v in (classifier.max_missed or {}).items()},
-        "min_confidence": layer.thresholds.min_confidence,
+        "min_confidence": layer.policy.min_confidence,
         "reference": reference and reference.to_json(),
     }
 

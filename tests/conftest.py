@@ -10,7 +10,8 @@ import pytest
 from helpers import SPEC, TINY_MODEL, encoded, picture, save_checkpoint
 from lastlayer.analysis import fit_mahalanobis, fit_probe
 from lastlayer.analysis.calibration.temperature import Temperature
-from lastlayer.analysis.last_layer import LastLayer, Thresholds
+from lastlayer.analysis.last_layer import LastLayer
+from lastlayer.analysis.policy.rule import Policy
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.pixels import preprocess
 from lastlayer.serve_min.server import Server
@@ -47,7 +48,7 @@ def colour_model(tmp_path_factory):
         fit_probe(features, labels),
         Temperature(1.0),
         fit_mahalanobis(features, labels),
-        Thresholds(8.0, np.zeros(2), np.full(2, 0.2), 0.0, np.ones(2)),
+        Policy(8.0, np.zeros(2), np.full(2, 0.2), 0.0, np.ones(2)),
     )
     metadata = {
         "format": 2,

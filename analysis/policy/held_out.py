@@ -1,7 +1,7 @@
 """An answer for every row of the data, each from the fold that did not see it.
 
 All probabilities of all rows may not fit in memory, so a row keeps only the three that its decision
-and its score depend on. Thresholds are then applied without reading the features again.
+and its score depend on. A policy is then applied without reading the features again.
 """
 
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from ..calibration.temperature import Calibration
 from ..core.arrays import Floats, Ints, Mask, Matrix, each_block
-from ..core.cross_fitting import NO_FOLD, CrossFit, combine
+from ..core.cross_fitting import NO_FOLD, CrossFit, combine, single_fit
 from ..core.data import Data
 from ..heads.fitting import Head
-from ..last_layer import Calibrator, Decisions, Thresholds, strongest_rival
+from ..last_layer import Calibrator
 from ..statistics.calibration_error import brier_scores
+from .rule import Decisions, Policy, strongest_rival
 
 _TOP, _LABEL = 0, 1
 
@@ -59,7 +60,7 @@ class Predictions:
     def fill(
         self, rows: Ints, logits: Matrix, labels: Ints, calibrator: Calibrator, review: Floats
     ) -> None:
-        """Predict `rows` from their `logits`. `review` is `Thresholds.review_probabilities`."""
+        """Predict `rows` from their `logits`. `review` is `Policy.review_probabilities`."""
 
         def fill_block(at: slice, z: Floats) -> None:
             part, true = rows[at], labels[at]
@@ -87,10 +88,11 @@ def predict(
 
 
 def predict_all(
-    head: Head, calibrations: CrossFit[Calibration], reviews: CrossFit[Floats]
+    head: Head, calibrations: CrossFit[Calibration], reviews: CrossFit[Floats] | None = None
 ) -> tuple[Predictions, Predictions]:
     """Every row held out, and by the final fit. The two are the same for rows in no fold."""
     data = head.data
+    reviews = reviews or single_fit(np.ones(data.n_classes, np.float32), len(data))
     final = predict(head.only_final(), calibrations.only_final(), data.all_rows, reviews.final_fit)
     held_out = Predictions(*(array.copy() for array in vars(final).values()))
     both = combine(lambda *pair: pair, calibrations, reviews)
@@ -117,20 +119,20 @@ class Outcomes(Decisions):
     groups: Ints
 
 
-def apply_thresholds(
+def apply_policies(
     data: Data,
     classes: NDArray[Any],
     predictions: Predictions,
     raw_scores: Floats,
-    thresholds: CrossFit[Thresholds],
+    policies: CrossFit[Policy],
 ) -> Outcomes:
-    """Each row by the thresholds that it did not set. A row whose score is NaN is refused."""
+    """Each row by the policy that it did not set. A row whose score is NaN is refused."""
     covered, accepted, automatic, rivalled = np.zeros((4, len(data)), bool)
     scores = np.zeros(len(data), np.float32)
-    for limits, rows in thresholds.by_fold(data.all_rows):
+    for policy, rows in policies.by_fold(data.all_rows):
         p, columns = predictions.p[rows], predictions.columns[rows]
-        scores[rows] = limits.gate_score(raw_scores[rows], columns[:, _TOP])
-        in_set, accepted[rows], automatic[rows], rivalled[rows] = limits.apply(
+        scores[rows] = policy.gate_score(raw_scores[rows], columns[:, _TOP])
+        in_set, accepted[rows], automatic[rows], rivalled[rows] = policy.apply(
             p, scores[rows], columns[:, _TOP], columns
         )
         covered[rows] = in_set[:, _LABEL]

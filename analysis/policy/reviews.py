@@ -22,7 +22,7 @@ _RARE_SHARE_OF_LARGEST, _RARE_ROWS = 1 / 3, 50
 
 @dataclass(frozen=True)
 class Reviews:
-    """probabilities: class by class, as `Thresholds.review_probabilities`.
+    """probabilities: class by class, as `Policy.review_probabilities`.
 
     rows_short: for each class whose `max_missed` cannot be proven, how many more rows it takes.
     rare: the classes with few rows, which are guarded whenever there is an error target.

@@ -1,7 +1,6 @@
 """A confidence cut-off that holds the error rate to a target."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,14 +23,10 @@ class Cutoff:
     more_rows: int | None = None
 
 
-def choose_cutoffs(
-    confidence: Floats,
-    correct: Mask,
-    groups: Ints,
-    targets: Sequence[float],
-    weights: Floats | None = None,
-) -> list[Cutoff]:
-    """For each target, the lowest cut-off whose error rate is under it with 90% confidence.
+def choose_cutoff(
+    confidence: Floats, correct: Mask, groups: Ints, target: float, weights: Floats | None = None
+) -> Cutoff:
+    """The lowest cut-off whose error rate is under `target` with 90% confidence.
 
     Learn then Test (Angelopoulos et al., 2021): binomial tests from strict cut-offs to loose ones,
     stopping at the first that fails. The first test must be chosen without the labels, so it is
@@ -39,7 +34,7 @@ def choose_cutoffs(
     share in use, where that differs from its share here.
     """
     if not len(confidence):
-        return [Cutoff(NEVER) for _ in targets]
+        return Cutoff(NEVER)
     order = np.argsort(-confidence)
     ordered, w = confidence[order], np.ones(len(order)) if weights is None else weights[order]
     values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS + 1).astype(int)[1:]])[::-1]
@@ -54,16 +49,12 @@ def choose_cutoffs(
     # With weights, what counts is how much a likely mistake weighs against the average row.
     weight_of_mistake = mean(w * doubt) / expected / (w.cumsum()[counts - 1] / counts)
     sizes = _effective_sizes(correct[order], groups[order], counts) / weight_of_mistake.clip(1)
-    found = []
-    for target in targets:
-        allowed, wrong = allowed_failures(sizes, target), sizes * (expected + _SURPRISES * target)
-        start = int(np.where(allowed < 0, -1 / sizes, pdtr(allowed.clip(0), wrong)).argmax())
-        passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
-        if passed := np.logical_and.accumulate(passes[start:]).sum():
-            found.append(Cutoff(float(values[start + passed - 1])))
-        else:
-            found.append(Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence))))
-    return found
+    allowed, wrong = allowed_failures(sizes, target), sizes * (expected + _SURPRISES * target)
+    start = int(np.where(allowed < 0, -1 / sizes, pdtr(allowed.clip(0), wrong)).argmax())
+    passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
+    if passed := np.logical_and.accumulate(passes[start:]).sum():
+        return Cutoff(float(values[start + passed - 1]))
+    return Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence)))
 
 
 def rows_to_prove(target: float) -> int:

@@ -10,10 +10,9 @@ from ..core.arrays import Floats, Ints, Mask
 from ..core.cross_fitting import CrossFit, cross_fit
 from ..core.data import Data
 from ..heads.fitting import Head
-from ..last_layer import ACCEPT_ALL, has_rival
 from .conformal import Threshold, budget_threshold, conformal_threshold, failed_classes
 from .held_out import Predictions
-from .risk_control import Cutoff, choose_cutoffs
+from .rule import ACCEPT_ALL
 
 # Refusals may use up this much of what the sets are allowed to miss, or every set would be full.
 _SHARE_FOR_REFUSALS = 0.8
@@ -23,7 +22,7 @@ _SHARE_FOR_REFUSALS = 0.8
 class ClassThresholds:
     """One `common` threshold, and the `own` thresholds of the classes that it would have failed.
 
-    by_class: what follows for each class, as `Thresholds` takes it.
+    by_class: what follows for each class, as `Policy` takes it.
     """
 
     common: Threshold
@@ -38,11 +37,11 @@ def _failed_classes(data: Data, rows: Ints, missed: Mask, level: float) -> dict[
     return {label: rows[labels == label] for label in failed}
 
 
-def _joined(row_sets: list[Ints]) -> Ints:
+def joined(row_sets: list[Ints]) -> Ints:
     return np.sort(np.concatenate([np.zeros(0, np.intp), *row_sets]))
 
 
-def _outside_fold(data: Data, row_sets: list[Ints], fold: int) -> list[Ints]:
+def without_fold(data: Data, row_sets: list[Ints], fold: int) -> list[Ints]:
     return [kept for rows in row_sets if len(kept := rows[data.folds[rows] != fold])]
 
 
@@ -56,7 +55,7 @@ def fit_gate_thresholds(
         return conformal_threshold(scores[of], accept, size, weights, interpolate=True)
 
     def fit(kept: Ints, fold: int) -> ClassThresholds:
-        parts, own = _outside_fold(data, row_sets, fold), {}
+        parts, own = without_fold(data, row_sets, fold), {}
         allowances = np.zeros(data.n_classes, np.float32)
         if not parts:
             return ClassThresholds(Threshold(ACCEPT_ALL, 0.0, 0), {}, allowances)
@@ -70,7 +69,7 @@ def fit_gate_thresholds(
             allowances[given] = np.maximum(allowances[given], room)
         return ClassThresholds(common, own, allowances)
 
-    return cross_fit(fit, _joined(row_sets), data.folds)
+    return cross_fit(fit, joined(row_sets), data.folds)
 
 
 def fit_outside_thresholds(data: Data, scores: Floats, most: float) -> CrossFit[ClassThresholds]:
@@ -80,7 +79,8 @@ def fit_outside_thresholds(data: Data, scores: Floats, most: float) -> CrossFit[
         common = budget_threshold(scores[kept], most, data.group_size(kept))
         return ClassThresholds(common, {}, np.zeros(data.n_classes, np.float32))
 
-    return cross_fit(fit, np.flatnonzero(data.outside_classes >= 0), data.folds)
+    scored = (data.outside_classes >= 0) & ~np.isnan(scores)
+    return cross_fit(fit, np.flatnonzero(scored), data.folds)
 
 
 def accepted_rows(thresholds: CrossFit[ClassThresholds], scores: Floats, predicted: Ints) -> Mask:
@@ -101,11 +101,10 @@ class CalibrationRows:
     row_sets: list[Ints]
     strays: Ints
     predictions: CrossFit[Predictions]
-    review_probabilities: CrossFit[Floats]
 
     @property
     def rows(self) -> Ints:
-        return _joined([*self.row_sets, self.strays])
+        return joined([*self.row_sets, self.strays])
 
 
 def predict_calibration_rows(
@@ -114,7 +113,7 @@ def predict_calibration_rows(
     data = head.data
     row_sets = [data.sample(rows, MAX_CALIBRATION_ROWS) for rows in row_sets]
     strays = head.strays.found[data.calibration[head.strays.found]]
-    rows = _joined([*row_sets, strays])
+    rows = joined([*row_sets, strays])
     logits = head.logits(rows)[:]
 
     def predict(kept: Ints, fold: int) -> Predictions:
@@ -124,7 +123,7 @@ def predict_calibration_rows(
         )
         return found
 
-    return CalibrationRows(row_sets, strays, cross_fit(predict, rows, data.folds), reviews)
+    return CalibrationRows(row_sets, strays, cross_fit(predict, rows, data.folds))
 
 
 def set_threshold(
@@ -163,7 +162,7 @@ def fit_set_thresholds(
                 scores[of], accepted[of], coverage, data.group_size(of), data.weights(of)
             )
 
-        if not (parts := _outside_fold(data, given.row_sets, fold)):
+        if not (parts := without_fold(data, given.row_sets, fold)):
             return ClassThresholds(Threshold(-1.0, 0.0, 0), {}, np.ones(data.n_classes, np.float32))
         common = max(map(threshold, parts), key=lambda one: one.value)
         missed = ~(accepted & (correct | (scores <= common.value)))
@@ -171,27 +170,5 @@ def fit_set_thresholds(
         own = {label: threshold(members) for label, members in failed.items()}
         values = [own.get(label, common).value for label in range(data.n_classes)]
         return ClassThresholds(common, own, -np.maximum(values, common.value, dtype=np.float32))
-
-    return cross_fit(fit, rows, data.folds)
-
-
-def fit_cutoffs(
-    data: Data, given: CalibrationRows, accepted: Mask, targets: list[float]
-) -> CrossFit[dict[float, Cutoff]]:
-    """For each target, the confidence above which the automatic answers are wrong less often."""
-    rows, row_sets = given.rows, [_joined([*given.row_sets[:1], given.strays]), *given.row_sets[1:]]
-
-    def fit(kept: Ints, fold: int) -> dict[float, Cutoff]:
-        one, review = given.predictions.without(fold), given.review_probabilities.without(fold)
-        eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, review)
-        each = []
-        for part in _outside_fold(data, row_sets, fold) or [kept]:
-            at, weights = np.searchsorted(rows, part), data.weights(part)
-            weights = None if weights is None else weights[eligible[at]]
-            at = at[eligible[at]]
-            answers = one.confidence[at], one.correct[at], data.groups[rows[at]]
-            each.append(choose_cutoffs(*answers, targets, weights))
-        strictest = [max(both, key=lambda one: one.value) for both in zip(*each, strict=True)]
-        return dict(zip(targets, strictest, strict=True))
 
     return cross_fit(fit, rows, data.folds)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lastlayer.analysis.core.arrays import Ints, Mask, Rows
 from lastlayer.analysis.gates.fitting import fit_gates, held_out_scores
-from lastlayer.analysis.policy.held_out import Outcomes, apply_thresholds, predict
+from lastlayer.analysis.policy.held_out import Outcomes, apply_policies, predict
 from lastlayer.analysis.statistics.significance import Verdict
 from lastlayer.cache.errors import InputError
 
@@ -65,12 +65,12 @@ def _answer(fitted: Fitted, view: Joined, rows: Ints) -> Outcomes:
     # A head answers every row at once. The view's first photo stands in for those it lacks.
     features = Rows(load_if_small(view.cache.head_inputs), view.places.clip(0))
     head = replace(fitted.head, data=replace(fitted.data, features=features))
-    review = fitted.layer.thresholds.review_probabilities
+    review = fitted.layer.policy.review_probabilities
     predictions = predict(head, fitted.calibrations, rows, review)
     gates = fitted.study.memo(fit_gates, fitted.head, fitted.gate_method)
     scores = held_out_scores(head, gates, rows)
-    return apply_thresholds(
-        fitted.data, fitted.layer.classes, predictions, scores, fitted.thresholds
+    return apply_policies(
+        fitted.data, fitted.layer.classes, predictions, scores, fitted.policy.policies
     )
 
 

@@ -100,7 +100,7 @@ def _results(fitted: Fitted, measured: Measured, page: Page) -> dict[str, Any]:
     rates, source = measured.headline.items(), fitted.source
     at_home = calibration_variants(fitted).get(Source.VALIDATION)
     settings = fitted.study.settings
-    limit = fitted.gate_thresholds.final_fit.common if source else None
+    limit = fitted.policy.gate_thresholds.final_fit.common if source else None
     return {
         "headline": {
             **{name: one and Estimate(one.value, one.low, one.high, one.n) for name, one in rates},
@@ -115,7 +115,7 @@ def _results(fitted: Fitted, measured: Measured, page: Page) -> dict[str, Any]:
             "threshold": limit and limit.value,
             "guaranteed_acceptance": None if settings.gate.max_outside else limit and limit.level,
             "max_error": settings.confidence.max_error,
-            "min_confidence": fitted.layer.thresholds.min_confidence,
+            "min_confidence": fitted.layer.policy.min_confidence,
             "cross_validated": [role.word for role in fitted.split.cross_validated],
         },
         "next_steps": [f"{one.action} {one.reason}" for _, one in page.next_steps],

@@ -9,20 +9,14 @@ from lastlayer.analysis.calibration.fitting import (
     MIN_GROUPS_TO_CROSS_FIT,
     can_cross_fit,
     possible_sources,
-    threshold_rows,
 )
 from lastlayer.analysis.core.arrays import Floats, Ints, Mask, rows_by_value
-from lastlayer.analysis.core.data import Data
 from lastlayer.analysis.core.threads import spread
 from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.gates.fitting import fit_gates, gate_inputs, held_out_scores
 from lastlayer.analysis.heads.fitting import Head
-from lastlayer.analysis.policy.thresholds import (
-    ClassThresholds,
-    accepted_rows,
-    fit_gate_thresholds,
-    fit_outside_thresholds,
-)
+from lastlayer.analysis.policy.fitting import PolicyFit
+from lastlayer.analysis.policy.thresholds import ClassThresholds
 from lastlayer.analysis.statistics.intervals import Estimate, accepted_at, auroc
 from lastlayer.cache.errors import InputError
 
@@ -119,22 +113,8 @@ def _scores(head: Head, method: str, rows: Ints) -> Floats:
     return held_out_scores(head, fit_gates(head, method), rows)
 
 
-def cut_at(data: Data, scores: Floats, predicted: Ints, row_sets: list[Ints], level: float) -> Cut:
-    """Accept the share `level` of each of `row_sets`."""
-    row_sets = [rows[~np.isnan(scores[rows])] for rows in row_sets]
-    thresholds = fit_gate_thresholds(data, scores, predicted, row_sets, level)
-    return Cut(thresholds.final_fit, accepted_rows(thresholds, scores, predicted))
-
-
-def served_rule(fitted: Fitted, scores: Floats) -> Cut:
-    """The study's own rule for a threshold, applied to any method's scores."""
-    asked, data, predicted = fitted.study.settings.gate, fitted.data, fitted.held_out.predicted
-    if asked.max_outside is None:
-        row_sets = threshold_rows(fitted.head, fitted.source)
-        return cut_at(data, scores, predicted, row_sets, asked.accept)
-    scored = replace(data, outside_classes=np.where(np.isnan(scores), -1, data.outside_classes))
-    thresholds = fit_outside_thresholds(scored, scores, asked.max_outside)
-    return Cut(thresholds.final_fit, accepted_rows(thresholds, scores, predicted))
+def cut_of(policy: PolicyFit) -> Cut:
+    return Cut(policy.gate_thresholds.final_fit, policy.accepted)
 
 
 def _compare_methods(out: Section, fitted: Fitted, sets: Subsets) -> dict[str, Estimate]:
@@ -152,15 +132,15 @@ def _compare_methods(out: Section, fitted: Fitted, sets: Subsets) -> dict[str, E
         return cells | _separation(scores[method], cut.accepted, elsewhere or test, outside)
 
     scores = scores_by(fitted, list(METHODS), sample)
-    cuts = {method: served_rule(fitted, scores[method]) for method in scores}
+    cuts = {method: cut_of(fitted.policy.with_gate(scores[method])) for method in scores}
     rows = [row(method, cut, shifted) for method, cut in cuts.items()]
     out.add_table("gates", "Every method of scoring", rows, _about_methods(sets))
     if recheck := recheck_subset(fitted):
         table = out.add_table("gates_rechecked", f"The same, set only by the {recheck}")
         matching = shifted.where(np.isin(fitted.split.all_rows, recheck.rows))
         for method, its in scores.items():
-            given = fitted.data, its, fitted.held_out.predicted, [recheck.rows]
-            table.rows.append(row(method, cut_at(*given, fitted.classifier.accept), matching))
+            policy = fitted.policy.with_gate(its, [recheck.rows]).another(max_outside=None)
+            table.rows.append(row(method, cut_of(policy), matching))
     return {method: share for method, cut in cuts.items() if (share := outside.rate(cut.accepted))}
 
 
@@ -225,7 +205,7 @@ def _histogram(fitted: Fitted, sets: Subsets) -> Plot:
     ]
     title = f"The gate's scores (method: {METHODS[fitted.gate_method].title})"
     x_label = "score; larger is less familiar"
-    return Plot(title, areas, x_label, "share of photos", marker=fitted.layer.thresholds.gate)
+    return Plot(title, areas, x_label, "share of photos", marker=fitted.layer.policy.gate)
 
 
 def _advise(out: Section, study: Study, now: Estimate | None, shares: dict[str, Estimate]) -> None:

@@ -124,8 +124,8 @@ def _worst_error(fitted: Fitted, sets: Subsets) -> tuple[Subset, Estimate] | Non
 
 def _promises(fitted: Fitted, sets: Subsets) -> Iterator[_Promise]:
     split, held_out, settings = fitted.split, fitted.held_out, fitted.study.settings
-    refusals = 1 - fitted.gate_thresholds.final_fit.common.level
-    misses = 1 - fitted.set_thresholds.final_fit.common.level
+    refusals = 1 - fitted.policy.gate_thresholds.final_fit.common.level
+    misses = 1 - fitted.policy.set_thresholds.final_fit.common.level
     wrong, max_outside = ~held_out.correct, settings.gate.max_outside
     kept = ~np.isin(split.all_rows, fitted.head.strays.found)
     for subset in sets.each_source:
@@ -193,12 +193,12 @@ def _outside_accepted(fitted: Fitted, sets: Subsets) -> Estimate | None:
 
 def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
     """What was asked for and cannot be promised."""
-    settings, cutoffs, warnings = fitted.study.settings, fitted.cutoffs.final_fit, []
-    if (target := settings.confidence.max_error) and cutoffs[target].value == NEVER:
+    settings, cutoff, warnings = fitted.study.settings, fitted.policy.cutoffs.final_fit, []
+    if (target := settings.confidence.max_error) and cutoff.value == NEVER:
         warnings.append(
             f"At most {asked_percent(target)} wrong cannot be promised at any confidence, so every "
             "accepted photo goes to a person. That target takes "
-            f"{what_a_target_needs(cutoffs[target].more_rows)}."
+            f"{what_a_target_needs(cutoff.more_rows)}."
         )
     several = len(fitted.split.classes) > 1
     if several and not (fit := fitted.calibrations.final_fit).supported:
@@ -209,7 +209,7 @@ def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
             f"The {photos_of(source)} cannot support calibration: {cause}. "
             "Its confidence is therefore kept on the low side."
         )
-    sets, coverage = fitted.set_thresholds.final_fit.common, settings.confidence.coverage
+    sets, coverage = fitted.policy.set_thresholds.final_fit.common, settings.confidence.coverage
     # A refused photo gets no shortlist, so a shortfall that `accept` explains was asked for.
     if several and sets.level < coverage * settings.gate.accept:
         warnings.append(
@@ -217,7 +217,7 @@ def _too_few_photos(fitted: Fitted, source: Source) -> list[str]:
             f"is {short_of(sets.level, coverage)}: a refused photo gets no shortlist, and "
             f"{counted(sets.n)} set their length."
         )
-    asked, level = settings.gate, fitted.gate_thresholds.final_fit.common.level
+    asked, level = settings.gate, fitted.policy.gate_thresholds.final_fit.common.level
     if not asked.max_outside and level < asked.accept:
         warnings.append(
             f"Of photos of its own classes it can promise to accept {short_of(level, asked.accept)}"
@@ -234,21 +234,21 @@ def served_in_words(fitted: Fitted) -> str:
         text = f"The model answers {names[0]}, or refuses. {_WHOLE_PHOTO}"
     if fitted.source is None:
         return f"{text} It refuses nothing and promises nothing: every answer goes to a person."
-    level = percent(fitted.gate_thresholds.final_fit.common.level)
+    level = percent(fitted.policy.gate_thresholds.final_fit.common.level)
     accepts = f"{level} of photos of its classes"
     if settings.gate.max_outside is not None:
         accepts = f"at most {level} of outside photos"
     elif fitted.source == Source.SHIFTED:
         accepts += ", from elsewhere too"
     text += f" Its gate, which refuses photos unlike any class, is set to accept {accepts}."
-    target, cutoff = settings.confidence.max_error, fitted.layer.thresholds.min_confidence
+    target, cutoff = settings.confidence.max_error, fitted.layer.policy.min_confidence
     limits = [
         f"at most {asked_percent(limit)} of the photos of {name} are answered as another class"
         for name, limit in (fitted.classifier.max_missed or {}).items()
     ]
     if target and cutoff != NEVER:
         text += f" {review_rule(cutoff)}."
-        if rare := listed([names[label] for label in fitted.reviews.rare], 5):
+        if rare := listed([names[label] for label in fitted.policy.reviews.final_fit.rare], 5):
             text += f" An answer also goes to a person if it may be of a rare class: {rare}."
         limits.insert(0, f"at most {asked_percent(target)} of the automatic answers are wrong")
     if not limits:

@@ -76,7 +76,7 @@ def _served_from(fitted: Fitted, source: Source) -> Fitted:
 
 
 def _rules(fitted: Fitted) -> CrossFit[_Rules]:
-    rows, data = fitted.calibration_rows.row_sets[-1], fitted.data
+    rows, data = fitted.policy.calibration_rows.row_sets[-1], fitted.data
     scores = fitted.study.memo(_aps_scores, fitted.head, fitted.calibrations, rows)
 
     def aps_threshold(kept: Ints, fold: int) -> float:
@@ -84,7 +84,7 @@ def _rules(fitted: Fitted) -> CrossFit[_Rules]:
         return set_threshold(scores.without(fold), accepted, coverage, data.group_size(kept)).value
 
     aps = cross_fit(aps_threshold, rows, data.folds)
-    return combine(_Rules, fitted.calibrations, fitted.set_thresholds, aps)
+    return combine(_Rules, fitted.calibrations, fitted.policy.set_thresholds, aps)
 
 
 def _uniform(data: Data, rows: Ints) -> Floats:

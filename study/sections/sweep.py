@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from lastlayer.analysis.calibration.fitting import Source, possible_sources, threshold_rows
-from lastlayer.analysis.core.arrays import Floats, Ints
-from lastlayer.analysis.core.data import Data
 from lastlayer.analysis.gates import BASELINE, METHODS
+from lastlayer.analysis.policy.fitting import PolicyFit, ScoreTable, Targets
 
 from ..fitted import Fitted
 from ..settings import Gate
 from .commands import export_command
 from .document import Plot, Section, Series, Slider, SliderStop
-from .gates import Cut, accepted_cells, cut_at, recheck_subset, scores_by, served_rule
+from .gates import Cut, accepted_cells, cut_of, recheck_subset, scores_by
 from .promises import short_of
 from .subsets import Subset, Subsets, binned, photos_of
 from .words import asked_percent, briefly, capitalised, joined, listed
@@ -30,8 +29,7 @@ def section(fitted: Fitted) -> Section | None:
     out, sets = Section("sweep", "Refusing more, or less"), Subsets(fitted.study)
     asked, boxes = fitted.study.settings.gate, _by_box_size(sets.test)
     _add_tables(out, fitted, sets, boxes)
-    row_sets = threshold_rows(fitted.head, fitted.source)
-    cuts = _cuts(fitted, fitted.gate_scores, row_sets, _SLIDER_LEVELS)
+    cuts = _cuts(fitted.policy, _SLIDER_LEVELS)
     cuts = {level: cut for level, cut in cuts.items() if cut.thresholds.common.level == level}
     shown = [one for one in (sets.outside, sets.small, sets.test) if one][:2]
     if len(cuts) < 2 or not shown:
@@ -62,24 +60,18 @@ def section(fitted: Fitted) -> Section | None:
     stops = [stop(gate, cuts[level]) for level, gate in gates.items() if gate != asked]
     place = sum(level < asked.accept for level in cuts)
     if asked.max_outside:
-        place = sum(c.thresholds.common.value < fitted.layer.thresholds.gate for c in cuts.values())
-    served = Cut(fitted.gate_thresholds.final_fit, fitted.held_out.accepted)
-    stops.insert(place, stop(asked, served))
+        place = sum(c.thresholds.common.value < fitted.layer.policy.gate for c in cuts.values())
+    stops.insert(place, stop(asked, cut_of(fitted.policy)))
     out.slider = Slider("threshold", "Least share of photos of its classes to accept", stops, place)
     return out
 
 
-def _cuts(
-    fitted: Fitted, scores: Floats, row_sets: list[Ints], levels: Sequence[float]
-) -> dict[float, Cut]:
-    given = fitted.data, scores, fitted.held_out.predicted, row_sets
-    return fitted.study.memo(_cut_at_each, *given, levels)
+def _cuts(policy: PolicyFit, levels: Sequence[float]) -> dict[float, Cut]:
+    return policy.run(_cut_at_each, policy.table, levels)
 
 
-def _cut_at_each(
-    data: Data, scores: Floats, predicted: Ints, row_sets: list[Ints], levels: Sequence[float]
-) -> dict[float, Cut]:
-    return {level: cut_at(data, scores, predicted, row_sets, level) for level in levels}
+def _cut_at_each(table: ScoreTable, levels: Sequence[float]) -> dict[float, Cut]:
+    return {level: cut_of(PolicyFit(table, Targets(accept=level))) for level in levels}
 
 
 def _by_box_size(test: Subset) -> dict[str, Subset]:
@@ -122,7 +114,9 @@ def _add_tables(out: Section, fitted: Fitted, sets: Subsets, boxes: dict[str, Su
         set_on[recheck] = [recheck.rows]
     for method, scores in scores_by(fitted, [fitted.gate_method, BASELINE]).items():
         for photos, row_sets in set_on.items():
-            for level, cut in _cuts(fitted, scores, row_sets, _TABLE_LEVELS).items():
+            for level, cut in _cuts(
+                fitted.policy.with_gate(scores, row_sets), _TABLE_LEVELS
+            ).items():
                 common = cut.thresholds.common
                 by_level.add(
                     gate=METHODS[method].title,
@@ -132,7 +126,7 @@ def _add_tables(out: Section, fitted: Fitted, sets: Subsets, boxes: dict[str, Su
                     threshold=common.value,
                     **accepted_cells(cut.accepted, sets.gated),
                 )
-        accepted = served_rule(fitted, scores).accepted
+        accepted = fitted.policy.with_gate(scores).accepted
         for name, subset in boxes.items():
             by_box.add(
                 gate=METHODS[method].title,

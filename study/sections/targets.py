@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from lastlayer.analysis.classifier import min_confidences
-from lastlayer.analysis.core.arrays import Mask
+from lastlayer.analysis.policy.fitting import PolicyFit
 from lastlayer.analysis.policy.risk_control import FAILURE_CHANCE, NEVER
 
-from ..fitted import Fitted, fit_study
+from ..fitted import Fitted
 from ..rows.study import Study
 from ..settings import Settings
 from .commands import export_command
@@ -18,18 +15,25 @@ from .subsets import Subset, Subsets
 from .words import asked_percent, briefly, percent
 
 _EXAMPLE_TARGET = 0.05
+_ERROR_TARGETS = (0.01, 0.02, 0.05, 0.1)
+
+
+def policies_by_target(fitted: Fitted) -> dict[float, PolicyFit]:
+    """For the usual error targets and the study's own, strictest first."""
+    targets = sorted({*_ERROR_TARGETS, fitted.policy.targets.max_error or _EXAMPLE_TARGET})
+    return {target: fitted.policy.another(max_error=target) for target in targets}
 
 
 def section(fitted: Fitted) -> Section | None:
     if fitted.source is None or not (sets := Subsets(fitted.study)).labelled:
         return None
-    asked, plain = fitted.study.settings.confidence.max_error, _run_with(fitted, None)
-    example = asked or _EXAMPLE_TARGET
-    fitted = _run_with(fitted, example)
-    out = Section("targets", "Answer, or pass to a person", _rule(fitted, example))
+    asked, plain = fitted.policy.targets.max_error, fitted.policy.another(max_error=None)
+    example, policies = asked or _EXAMPLE_TARGET, policies_by_target(fitted)
+    out = Section("targets", "Answer, or pass to a person", _rule(policies[example]))
     table = out.add_table("error_targets", "The cut-off for each target")
-    for target, cutoff in fitted.cutoffs.final_fit.items():
-        automatic, possible = _automatic(fitted, target), cutoff.value != NEVER
+    for target, policy in policies.items():
+        cutoff = policy.cutoffs.final_fit
+        automatic, possible = policy.held_out.automatic, cutoff.value != NEVER
         for subset in sets.labelled:
             share = subset.rate(automatic)
             wrong = subset.where(automatic).rate(~fitted.held_out.correct)
@@ -49,14 +53,14 @@ def section(fitted: Fitted) -> Section | None:
                     "of them wrongly."
                 )
     if sets.test:
-        targets = [*fitted.cutoffs.final_fit, None]
-        stops = [_stop(fitted if target else plain, sets, target) for target in targets]
+        targets = [*policies, None]
+        stops = [_stop(fitted, sets, policy) for policy in (*policies.values(), plain)]
         label = "Most wrong answers wanted among automatic ones"
         out.slider = Slider("max-error", label, stops, targets.index(asked))
     sure = percent(1 - FAILURE_CHANCE, 0)
     out.notes = [f"Each cut-off is {sure} sure to keep its target. {RESTS_ON}"]
     if not asked:
-        _advise_a_target(out, fitted, plain, sets.main)
+        _advise_a_target(out, fitted, policies, sets.main)
     return out
 
 
@@ -64,26 +68,14 @@ def _settings(study: Study, target: float | None) -> Settings:
     return replace(study.settings, confidence=replace(study.settings.confidence, max_error=target))
 
 
-def _run_with(fitted: Fitted, target: float | None) -> Fitted:
-    """Rare classes are guarded only under a target. Without any, one fit serves every target."""
-    if not fitted.reviews.rare or bool(target) == bool(fitted.classifier.max_error):
-        return fitted
-    return fit_study(replace(fitted.study, settings=_settings(fitted.study, target)))
-
-
-def _automatic(fitted: Fitted, target: float | None) -> Mask:
-    """The rows that a run with this `max_error` would answer by itself."""
-    cutoffs = min_confidences(fitted.cutoffs, target)
-    sure = fitted.held_out.confidence >= np.array(cutoffs.fits, np.float32)[cutoffs.fold_of]
-    return np.asarray(fitted.held_out.accepted & ~fitted.held_out.rivalled & sure)
-
-
-def _advise_a_target(out: Section, fitted: Fitted, plain: Fitted, subset: Subset) -> None:
+def _advise_a_target(
+    out: Section, fitted: Fitted, policies: dict[float, PolicyFit], subset: Subset
+) -> None:
     """The loosest target that would cut the error by a quarter, if one can be promised."""
     wrong = ~fitted.held_out.correct
-    now = subset.where(_automatic(plain, None)).rate(wrong)
-    for target in sorted(fitted.cutoffs.final_fit, reverse=True):
-        automatic = _automatic(fitted, target)
+    now = subset.where(fitted.held_out.automatic).rate(wrong)
+    for target in reversed(policies):
+        automatic = policies[target].held_out.automatic
         then = subset.where(automatic).rate(wrong)
         if now and then and then.value <= target < 0.75 * now.value:
             reason = (
@@ -96,11 +88,11 @@ def _advise_a_target(out: Section, fitted: Fitted, plain: Fitted, subset: Subset
             return
 
 
-def _rule(fitted: Fitted, target: float | None) -> str:
-    if target is None:
-        guarded = " for its confidence alone" if fitted.classifier.max_missed else ""
+def _rule(policy: PolicyFit) -> str:
+    if (target := policy.targets.max_error) is None:
+        guarded = " for its confidence alone" if policy.targets.max_missed else ""
         return f"No target: no answer goes to a person{guarded}."
-    cutoff = fitted.cutoffs.final_fit[target]
+    cutoff = policy.cutoffs.final_fit
     wanted = f"At most {asked_percent(target)} wrong among automatic answers"
     if cutoff.value == NEVER:
         needs = what_a_target_needs(cutoff.more_rows)
@@ -108,8 +100,8 @@ def _rule(fitted: Fitted, target: float | None) -> str:
     return f"{wanted} can be promised. {review_rule(cutoff.value)}."
 
 
-def _stop(fitted: Fitted, sets: Subsets, target: float | None) -> SliderStop:
-    held_out, automatic = fitted.held_out, _automatic(fitted, target)
+def _stop(fitted: Fitted, sets: Subsets, policy: PolicyFit) -> SliderStop:
+    held_out, automatic = policy.held_out, policy.held_out.automatic
     decisions = {
         "Answered automatically": sets.test.rate(automatic),
         "Passed to a person": sets.test.rate(held_out.accepted & ~automatic),
@@ -119,5 +111,5 @@ def _stop(fitted: Fitted, sets: Subsets, target: float | None) -> SliderStop:
     if sets.outside:
         errors["Outside photos answered automatically"] = sets.outside.rate(automatic)
     charts = {"Test photos": decisions, "Errors": errors}
-    command = export_command(fitted.study, _settings(fitted.study, target))
-    return SliderStop(_rule(fitted, target), command, charts)
+    command = export_command(fitted.study, _settings(fitted.study, policy.targets.max_error))
+    return SliderStop(_rule(policy), command, charts)

@@ -17,7 +17,7 @@ _LEAST_MISTAKES = 3  # among many classes, some have two by chance
 
 def section(fitted: Fitted) -> Section | None:
     names, warnings = fitted.split.classes, _often_wrong(fitted)
-    for label, more in fitted.reviews.rows_short.items():
+    for label, more in fitted.policy.reviews.final_fit.rows_short.items():
         warnings.append(
             f"The max_missed of {names[label]} takes {counted(more, 'more photo')} of that class. "
             "Until then every answer of another class goes to a person."
@@ -92,7 +92,10 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
     independent = np.bincount(labels, minlength=classes) ** 2 / np.maximum(sizes, 1)
     named = independent < needed
     if only_at_risk:
-        failed = [*fitted.set_thresholds.final_fit.own, *fitted.gate_thresholds.final_fit.own]
+        failed = [
+            *fitted.policy.set_thresholds.final_fit.own,
+            *fitted.policy.gate_thresholds.final_fit.own,
+        ]
         named &= (independent < independent.max() / 3) | np.isin(range(classes), failed)
     if not (names := [split.classes[label] for label in np.flatnonzero(named)]):
         return []

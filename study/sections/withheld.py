@@ -13,6 +13,7 @@ from lastlayer.analysis.statistics.intervals import rate
 from ..fitted import Fitted
 from ..rows.split import Role
 from .document import Section
+from .targets import policies_by_target
 from .words import briefly, in_words
 
 _TURNS = 3
@@ -26,6 +27,7 @@ def section(fitted: Fitted) -> Section | None:
         return None
     rows = data.sample(split.rows(Role.TRAIN, Role.VALIDATION), _MOST_ROWS)
     accepted, automatic = np.zeros(len(rows), bool), dict[float, Mask]()
+    cutoffs = {at: one.cutoffs.final_fit.value for at, one in policies_by_target(fitted).items()}
     order = np.random.default_rng(0).permutation(data.n_classes)
     for turn in range(_TURNS):
         kept = np.setdiff1d(order, order[turn::_TURNS])
@@ -34,11 +36,12 @@ def section(fitted: Fitted) -> Section | None:
             return None
         answers = refitted.layer_.answer(Rows(data.features, rows[absent]))
         accepted[absent] = answers.accepted
-        eligible = answers.accepted & ~answers.rivalled
+        scores = answers.probabilities, answers.gate_score, answers.predicted
         # The served cut-offs, since the classes that are left may be too few to prove their own.
-        for target, cutoff in fitted.cutoffs.final_fit.items():
+        for target, cutoff in cutoffs.items():
+            policy = replace(refitted.layer_.policy, min_confidence=cutoff)
             sure = automatic.setdefault(target, np.zeros(len(rows), bool))
-            sure[absent] = eligible & (answers.confidence >= cutoff.value)
+            sure[absent] = policy.apply(*scores).automatic
     classes = split.labels[rows]  # as the groups: the next stranger will be of another class
     rates = {target: rate(sure, classes) for target, sure in [(None, accepted), *automatic.items()]}
     out = Section("withheld", "Classes that it lacks")

@@ -148,7 +148,7 @@ def test_the_whole_default_procedure():
     assert min(np.unique(decisions, return_counts=True)[1]) > 100
 
     classifier = Classifier(max_error=TARGET).fit(X, Y)
-    answers, thresholds = classifier.answer(FRESH), classifier.layer_.thresholds
+    answers, thresholds = classifier.answer(FRESH), classifier.layer_.policy
     assert answers.probabilities == pytest.approx(fresh_p, abs=0.025)
     assert (thresholds.gate, thresholds.min_confidence) == pytest.approx(
         (limits[FINAL], cutoff), abs=0.02

@@ -8,7 +8,7 @@ from scipy.stats import binom, norm
 from lastlayer.analysis import conformal_threshold
 from lastlayer.analysis.heads.class_mix import fit_mix
 from lastlayer.analysis.policy.conformal import failed_classes
-from lastlayer.analysis.policy.risk_control import NEVER, _effective_sizes, choose_cutoffs
+from lastlayer.analysis.policy.risk_control import NEVER, _effective_sizes, choose_cutoff
 from lastlayer.analysis.statistics.intervals import accepted_at, auroc, effective_rows, rate
 from lastlayer.analysis.statistics.significance import paired_tests
 
@@ -92,7 +92,7 @@ def test_a_cutoff_exceeds_its_target_at_most_one_time_in_ten(groups, size):
     def error(seed):
         (luck, numbers), random = scores(RANDOM(seed), groups, size), RANDOM(seed + 999)
         confidence = 1 - 0.4 * random.random(len(luck)) ** 3
-        (cutoff,) = choose_cutoffs(confidence, norm.cdf(luck) < confidence, numbers, [0.05])
+        cutoff = choose_cutoff(confidence, norm.cdf(luck) < confidence, numbers, 0.05)
         return 0 if cutoff.value == NEVER else min(1 - cutoff.value, 0.4) / 4
 
     errors = np.array([error(seed) for seed in range(300)])
@@ -114,9 +114,9 @@ def test_the_surest_rows_count_for_less_the_more_groups_they_share():
 def test_a_target_out_of_reach_says_what_it_takes():
     flawless = np.ones(44), np.ones(44, bool), np.arange(44)
     assert binom.cdf(0, 44, 0.05) > 0.1 > binom.cdf(0, 45, 0.05)
-    lax, near, far = choose_cutoffs(*flawless, [0.1, 0.05, 0.01])
+    lax, near, far = (choose_cutoff(*flawless, target) for target in [0.1, 0.05, 0.01])
     assert (lax.value, near.value) == (0, NEVER) and 0 < near.more_rows < 30 and far.more_rows > 180
-    (hopeless,) = choose_cutoffs(np.ones(400), np.arange(400) % 2 == 0, np.arange(400), [0.05])
+    hopeless = choose_cutoff(np.ones(400), np.arange(400) % 2 == 0, np.arange(400), 0.05)
     assert (hopeless.value, hopeless.more_rows) == (NEVER, None)
 
 

@@ -14,7 +14,7 @@ from lastlayer.analysis.core.default_split import split_rows
 from lastlayer.analysis.policy.risk_control import (
     NEVER,
     allowed_failures,
-    choose_cutoffs,
+    choose_cutoff,
     rows_to_prove,
 )
 
@@ -129,7 +129,7 @@ def test_max_missed_that_cannot_be_proven_says_what_it_takes():
     classifier = Classifier(max_missed={1: 0.01})
     fit = classifier.fit_split(split_rows(x.astype("f4"), y, np.arange(450), 0), np.arange(3))
     assert binom.cdf(0, 229, 0.01) > 0.1 > binom.cdf(0, 230, 0.01) and rows_to_prove(0.01) == 230
-    assert 130 <= fit.reviews.rows_short[1] < 140
+    assert 130 <= fit.policy.reviews.final_fit.rows_short[1] < 140
     answers = classifier.answer(x)
     assert set(answers.label[answers.automatic]) == {1}
 
@@ -152,14 +152,14 @@ def test_a_rare_class_is_guarded_at_a_bounded_cost():
 def test_learn_then_test_stops_at_its_first_failure():
     confidence, correct = np.linspace(1, 0.9, 4000), np.ones(4000, bool)
     correct[2500:2640] = False  # too many at first, and few enough among all the rows
-    (cutoff,) = choose_cutoffs(confidence**0.5, correct, np.arange(4000), [0.045])
+    cutoff = choose_cutoff(confidence**0.5, correct, np.arange(4000), 0.045)
     assert binom.cdf(140, 4000, 0.045) < 0.1 and cutoff.value > confidence[2700] ** 0.5
 
 
 def test_two_early_mistakes_do_not_lose_a_target():
     confidence, correct = np.linspace(1, 0.98, 3000), np.ones(3000, bool)
     correct[[3, 40, 90, 200, 900, 2500]] = False
-    assert choose_cutoffs(confidence, correct, np.arange(3000), [0.02])[0].value < NEVER
+    assert choose_cutoff(confidence, correct, np.arange(3000), 0.02).value < NEVER
 
 
 @pytest.mark.parametrize("shift", [1, 2, 3])

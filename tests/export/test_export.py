@@ -123,10 +123,10 @@ FAULTS = {
     "probabilities": lambda a: replace(a, calibrator=Temperature(9.0)),
     "gate score": lambda a: replace(a, gate=WeightedSum([a.gate], [1.0], 0.1)),
     "prediction set": lambda a: replace(
-        a, thresholds=replace(a.thresholds, min_set_probabilities=np.full(4, 1e-9))
+        a, policy=replace(a.policy, min_set_probabilities=np.full(4, 1e-9))
     ),
-    "gate decision": lambda a: replace(a, thresholds=replace(a.thresholds, gate=0.0)),
-    "review decision": lambda a: replace(a, thresholds=replace(a.thresholds, min_confidence=0.9)),
+    "gate decision": lambda a: replace(a, policy=replace(a.policy, gate=0.0)),
+    "review decision": lambda a: replace(a, policy=replace(a.policy, min_confidence=0.9)),
 }
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from awkward_photos import READABLE
 from helpers import ROOT, SPEC, clusters, encoded, json_lines, make_cache, picture, run
 from lastlayer import Classifier
-from lastlayer.analysis.last_layer import ACCEPT_ALL
+from lastlayer.analysis.policy.rule import ACCEPT_ALL
 from lastlayer.serve_min import batches
 from lastlayer.serve_min.errors import PhotoError, ServingError
 from lastlayer.serve_min.model import Model
@@ -155,7 +155,7 @@ def saved(layer, folder, **metadata):
 def test_a_single_class_is_answered_without_a_percentage(tmp_path, capsys):
     known = np.random.default_rng(0).normal(3, size=(300, 8))
     layer = Classifier().fit(known, ["good"] * 300).layer_
-    saved(layer, tmp_path, threshold=layer.thresholds.gate)
+    saved(layer, tmp_path, threshold=layer.policy.gate)
     np.save(tmp_path / "f.npy", [known.mean(axis=0), -known[0]])
     assert run("predict", tmp_path, tmp_path / "f.npy") == 0
     answered, refused = capsys.readouterr().out.splitlines()
@@ -165,9 +165,7 @@ def test_a_single_class_is_answered_without_a_percentage(tmp_path, capsys):
 def test_a_model_of_no_labels_says_that_it_reviews_everything(tmp_path, capsys):
     features, labels = clusters()
     layer = Classifier().fit(features, labels).layer_
-    layer = replace(
-        layer, thresholds=replace(layer.thresholds, gate=ACCEPT_ALL, min_confidence=2.0)
-    )
+    layer = replace(layer, policy=replace(layer.policy, gate=ACCEPT_ALL, min_confidence=2.0))
     saved(layer, tmp_path, threshold=None, min_confidence=2, reference=None)
     np.save(tmp_path / "f.npy", [features[0], -9 * features[0]])
     assert run("predict", tmp_path, tmp_path / "f.npy") == 0

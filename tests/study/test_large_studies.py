@@ -32,7 +32,7 @@ def test_the_table_of_outcomes_is_the_layers_own_answer():
     x[y == 2] += np.random.default_rng(0).normal(size=(300, 16)) * 2
     settings = Settings(confidence=Confidence(max_error=0.02), gate=Gate("mahalanobis", 0.95))
     fitted = fit_study(open_study(from_arrays(x, y), settings))
-    thresholds, table = fitted.layer.thresholds, fitted.final_fit
+    thresholds, table = fitted.layer.policy, fitted.final_fit
     assert len(set(thresholds.min_set_probabilities)) > 1 and thresholds.allowances.any()
     answers = fitted.layer.answer(x.astype(np.float32))
     covered = answers.in_set[np.arange(len(y)), y] & answers.accepted
@@ -53,7 +53,11 @@ def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, m
     fitted = fit_study(open_study(cache, other, Memo(tmp_path)))
     (table,) = next(one for one in build_sections(fitted) if one.key == "sets").tables
     assert (
-        len(set(asked) - set(fitted.calibration_rows.rows) - set(fitted.split.rows(Role.SHIFTED)))
+        len(
+            set(asked)
+            - set(fitted.policy.calibration_rows.rows)
+            - set(fitted.split.rows(Role.SHIFTED))
+        )
         == 50
     )
     assert {row["coverage"].n for row in table.rows} == {50}

@@ -51,7 +51,14 @@ CHANGES = {
     "few_shot.shifted_weight": 30.0,
     "scale.kind": "ordered",
 }
-TESTED_APART = {"augment", "splits.remake", "splits.near_copies", "scale.period", "corrections"}
+TESTED_APART = {
+    "labels",
+    "augment",
+    "splits.remake",
+    "splits.near_copies",
+    "scale.period",
+    "corrections",
+}
 NOT_MEASURED = {"format", "cache", "title", "credit"}
 
 

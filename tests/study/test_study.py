@@ -47,15 +47,15 @@ def test_test_and_outside_rows_fit_nothing():
     features[first.split.has(Role.TEST, Role.OUTSIDE)] *= -3
     second = fit(replace(cache, features=features), splits=PLAIN)
     assert (first.layer.head.weight == second.layer.head.weight).all()
-    assert repr(first.layer.thresholds) == repr(second.layer.thresholds)
+    assert repr(first.layer.policy) == repr(second.layer.policy)
 
 
 def test_a_small_validation_set_borrows_out_of_fold_training_scores():
     fitted = fit(make_cache(each=30), splits=PLAIN)
     train = fitted.split.has(Role.TRAIN)
     assert (
-        fitted.gate_thresholds.final_fit.common.n,
-        fitted.gate_thresholds.final_fit.common.level,
+        fitted.policy.gate_thresholds.final_fit.common.n,
+        fitted.policy.gate_thresholds.final_fit.common.level,
     ) == (96, 0.98)
     assert fitted.gate_scores[train].mean() > 0.1 + fitted.final_fit.gate_score[train].mean()
     judged, served = (
@@ -64,7 +64,7 @@ def test_a_small_validation_set_borrows_out_of_fold_training_scores():
     assert judged < served - 0.02
     fewer = fit(make_cache(NAMES[:2], each=10), splits=PLAIN)
     largest = fewer.gate_scores[~fewer.split.has(Role.TEST)].max()
-    assert vars(fewer.gate_thresholds.final_fit.common) == {
+    assert vars(fewer.policy.gate_thresholds.final_fit.common) == {
         "value": largest,
         "level": 16 / 17,
         "n": 16,
@@ -74,7 +74,7 @@ def test_a_small_validation_set_borrows_out_of_fold_training_scores():
 def test_a_fine_tuned_model_cannot_borrow_the_rows_that_it_was_trained_on():
     split = ["train", "train", "train", "val", "test"] * 24
     pretrained, tuned = (
-        fit(make_cache(each=30, split=split, own=own)).gate_thresholds.final_fit.common
+        fit(make_cache(each=30, split=split, own=own)).policy.gate_thresholds.final_fit.common
         for own in (None, NAMES)
     )
     assert pretrained.n == 96 and (tuned.n, tuned.level) == (24, 24 / 25)
@@ -191,7 +191,7 @@ def test_a_target_splits_accepted_photos_into_answer_and_review():
     )
     (tried,) = (row for row in targets.section(plain).tables[0].rows if row["max_error"] == 0.05)
     shipped = fit(cache, confidence=Confidence(max_error=0.05))
-    assert tried["cutoff"] == shipped.layer.thresholds.min_confidence
+    assert tried["cutoff"] == shipped.layer.policy.min_confidence
     assert tried["automatic_share"] == measure_study(shipped).headline["automatic_share"]
 
 
@@ -239,7 +239,7 @@ def test_a_source_that_is_learnt_from_gets_better_and_keeps_its_own_promise():
         right.mean(), abs=0.05
     )
     assert new.accepted.mean() > 0.96 and 1 - right[new.automatic].mean() < 0.05
-    assert [len(rows) for rows in after.calibration_rows.row_sets] == pytest.approx(
+    assert [len(rows) for rows in after.policy.calibration_rows.row_sets] == pytest.approx(
         [1200, 400], abs=20
     )
 

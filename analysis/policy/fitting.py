@@ -1,0 +1,181 @@
+"""Fit a `Policy` on a table of held-out scores. Another target is another fit on that table."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..calibration.temperature import Calibration
+from ..core.arrays import Floats, Ints, Mask
+from ..core.cross_fitting import CrossFit, combine, cross_fit, single_fit
+from ..core.data import Data
+from ..core.threads import Run, directly
+from ..heads.fitting import Head
+from . import thresholds
+from .held_out import Outcomes, Predictions, apply_policies, predict_all
+from .reviews import NOT_GUARDED, Reviews, fit_reviews
+from .risk_control import NEVER, Cutoff, choose_cutoff
+from .rule import Policy, has_rival
+from .thresholds import CalibrationRows, ClassThresholds
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a policy must keep, as `Classifier` describes it. `max_missed` is by class number.
+
+    max_outside: sets the gate's threshold from the outside rows, in place of `accept`.
+    """
+
+    accept: float
+    coverage: float = 0.95
+    max_error: float | None = None
+    max_missed: dict[int, float] = field(default_factory=dict)
+    max_outside: float | None = None
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """Each row's probabilities and gate score: held out, and by the final fit.
+
+    row_sets: the sets of rows on each of which the targets must hold. Empty if no row is held out.
+    gate_row_sets: the same for the gate, without the suspected strays.
+    """
+
+    classes: NDArray[Any]
+    head: Head
+    calibrations: CrossFit[Calibration]
+    predictions: Predictions
+    final_predictions: Predictions
+    gate_scores: Floats
+    final_gate_scores: Floats
+    row_sets: list[Ints]
+    gate_row_sets: list[Ints]
+
+
+@dataclass(frozen=True)
+class PolicyFit:
+    """The cross-fitted policy that keeps `targets`. Each part is fitted when it is first read."""
+
+    table: ScoreTable
+    targets: Targets
+    run: Run = directly
+
+    def another(self, **targets: Any) -> "PolicyFit":
+        """On the same table, with some of the `Targets` changed."""
+        changed = replace(self.targets, **targets)
+        return self if changed == self.targets else replace(self, targets=changed)
+
+    def with_gate(self, scores: Floats, row_sets: list[Ints] | None = None) -> "PolicyFit":
+        """For another gate's held-out scores, which may be NaN, and perhaps set by other rows."""
+        row_sets = [rows[~np.isnan(scores[rows])] for rows in row_sets or self.table.gate_row_sets]
+        return replace(self, table=replace(self.table, gate_scores=scores, gate_row_sets=row_sets))
+
+    @property
+    def served(self) -> Policy:
+        return self.policies.final_fit
+
+    @cached_property
+    def held_out(self) -> Outcomes:
+        """Each row's decision by the fits that did not see it."""
+        predictions, scores = self._predictions[0], self.table.gate_scores
+        return apply_policies(self._data, self.table.classes, predictions, scores, self.policies)
+
+    @cached_property
+    def in_sample(self) -> Outcomes:
+        """The decisions of the served layer, which flatter the rows that it learnt from."""
+        predictions, scores = self._predictions[1], self.table.final_gate_scores
+        served = self.policies.only_final()
+        return apply_policies(self._data, self.table.classes, predictions, scores, served)
+
+    @cached_property
+    def policies(self) -> CrossFit[Policy]:
+        cutoffs = self.cutoffs
+        if cutoffs.final_fit.value == NEVER:  # held-out rows must not be answered either
+            cutoffs = cutoffs.only_final()
+        return combine(_as_policy, self.gate_thresholds, self.set_thresholds, cutoffs, self.reviews)
+
+    @cached_property
+    def gate_thresholds(self) -> CrossFit[ClassThresholds]:
+        table, scores = self.table, self.table.gate_scores
+        if self.targets.max_outside is not None:
+            return thresholds.fit_outside_thresholds(self._data, scores, self.targets.max_outside)
+        rows = scores, table.predictions.predicted, table.gate_row_sets
+        return thresholds.fit_gate_thresholds(self._data, *rows, self.targets.accept)
+
+    @cached_property
+    def accepted(self) -> Mask:
+        """`held_out.accepted`, for which only the gate's thresholds are fitted."""
+        scores, predicted = self.table.gate_scores, self.table.predictions.predicted
+        return thresholds.accepted_rows(self.gate_thresholds, scores, predicted)
+
+    @cached_property
+    def reviews(self) -> CrossFit[Reviews]:
+        table, guard_rare = self.table, self.targets.max_error is not None
+        rows = table.head, table.calibrations, table.row_sets
+        return self.run(fit_reviews, *rows, self.targets.max_missed, guard_rare)
+
+    @cached_property
+    def set_thresholds(self) -> CrossFit[ClassThresholds]:
+        rows = self._data, self.calibration_rows, self.accepted
+        return self.run(thresholds.fit_set_thresholds, *rows, self.targets.coverage)
+
+    @cached_property
+    def cutoffs(self) -> CrossFit[Cutoff]:
+        if not self.table.row_sets:
+            return single_fit(Cutoff(NEVER), len(self._data))
+        if self.targets.max_error is None:
+            return single_fit(Cutoff(0.0), len(self._data))
+        rows = self._data, self.calibration_rows, self.accepted
+        return self.run(_fit_cutoffs, *rows, self.reviews, self.targets.max_error)
+
+    @cached_property
+    def calibration_rows(self) -> CalibrationRows:
+        table, step = self.table, thresholds.predict_calibration_rows
+        return self.run(step, table.head, table.calibrations, self._guards, table.row_sets)
+
+    @property
+    def _data(self) -> Data:
+        return self.table.head.data
+
+    @cached_property
+    def _guards(self) -> CrossFit[Floats]:
+        return combine(lambda reviews: reviews.probabilities, self.reviews)
+
+    @cached_property
+    def _predictions(self) -> tuple[Predictions, Predictions]:
+        """Held out and final. A guarded class adds each row's strongest rival to the table's."""
+        table = self.table
+        if all((limits == NOT_GUARDED).all() for limits in self._guards.fits):
+            return table.predictions, table.final_predictions
+        return self.run(predict_all, table.head, table.calibrations, self._guards)
+
+
+def _as_policy(
+    gate: ClassThresholds, sets: ClassThresholds, cutoff: Cutoff, reviews: Reviews
+) -> Policy:
+    limit = gate.common.value
+    return Policy(limit, gate.by_class, sets.by_class, cutoff.value, reviews.probabilities)
+
+
+def _fit_cutoffs(
+    data: Data, given: CalibrationRows, accepted: Mask, reviews: CrossFit[Reviews], target: float
+) -> CrossFit[Cutoff]:
+    """The strictest cut-off that any set of rows needs, among the answers that pass all else."""
+    rows = given.rows
+    row_sets = [thresholds.joined([given.row_sets[0], given.strays]), *given.row_sets[1:]]
+
+    def fit(kept: Ints, fold: int) -> Cutoff:
+        one, guards = given.predictions.without(fold), reviews.without(fold).probabilities
+        eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, guards)
+        cutoffs = []
+        for part in thresholds.without_fold(data, row_sets, fold) or [kept]:
+            at, weights = np.searchsorted(rows, part), data.weights(part)
+            weights = None if weights is None else weights[eligible[at]]
+            at = at[eligible[at]]
+            answers = one.confidence[at], one.correct[at], data.groups[rows[at]]
+            cutoffs.append(choose_cutoff(*answers, target, weights))
+        return max(cutoffs, key=lambda cutoff: cutoff.value)
+
+    return cross_fit(fit, rows, data.folds)
