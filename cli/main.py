@@ -7,7 +7,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from lastlayer.serve_min import commands as serving_commands
 
@@ -22,12 +21,28 @@ _EXTRAS = {
 }
 
 
+class _PrintVersion(argparse.Action):
+    """Looks the version up only when asked: importing the metadata slows every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"lastlayer {version('lastlayer')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="lastlayer",
         description="Run an image backbone once; probe, calibrate, gate and serve its last layer.",
     )
-    parser.add_argument("--version", action="version", version=f"lastlayer {version('lastlayer')}")
+    parser.add_argument(
+        "--version",
+        action=_PrintVersion,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="print the version",
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     add_cache_commands(commands)
     label_arguments.add_commands(commands)
