@@ -1,7 +1,8 @@
 """Which files under a folder are photos."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .outputs import MANIFEST_NAME, Manifest
@@ -11,7 +12,13 @@ _SUFFIXES = {
     *("", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".heic", ".heif", ".hif", ".avif"),
     *(".webp", ".gif", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"),
 }
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_LITTER = {
+    *("__macosx", "icon\r", "network trash folder", "temporary items"),  # macOS
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
+    *("#recycle", "#snapshot", "@eadir", "@tmp", "@sharebin"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb"),  # QNAP
+    *("~snapshot", "lost+found"),
+}
 
 
 def is_litter(name: str) -> bool:
@@ -20,6 +27,12 @@ def is_litter(name: str) -> bool:
 
 def named_like_a_photo(path: Path) -> bool:
     return path.suffix.casefold() in _SUFFIXES
+
+
+def counted_by_suffix(files: Iterable[Path]) -> str:
+    """As in `3 .CR2, 1 .txt`."""
+    counts = Counter(file.suffix or file.name for file in files)
+    return ", ".join(f"{count:,} {suffix}" for suffix, count in sorted(counts.items()))
 
 
 def files_under(
