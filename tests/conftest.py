@@ -17,6 +17,14 @@ from lastlayer.serve_min.pixels import preprocess
 from lastlayer.serve_min.server import Server
 
 
+@pytest.fixture(scope="session", autouse=True)
+def converted_backbones(tmp_path_factory):
+    """Keeps the tests out of the user's cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LASTLAYER_HOME", str(tmp_path_factory.mktemp("lastlayer-home")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     pytest.importorskip("timm")

@@ -16,10 +16,8 @@ def _from_sklearn(name: str, otherwise: type[Any]) -> Any:
     return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
 
 
-class Estimator:
-    """Its parameters are the arguments of `__init__`, stored under the same names."""
-
-    n_features_in_: int
+class Parameters:
+    """The arguments of `__init__`, stored under the same names."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -35,6 +33,10 @@ class Estimator:
         shown = {name: " ".join(repr(value).split()) for name, value in self.get_params().items()}
         changed = [f"{k}={v}" for k, v in shown.items() if v != repr(defaults[k].default)]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class Estimator(Parameters):
+    n_features_in_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = sys.modules["sklearn.utils"]
