@@ -53,12 +53,20 @@ class Answer(TypedDict):
     preview: NotRequired[str]
 
 
+def graph_file(given: Path) -> Path:
+    """given: an exported folder, or the graph itself."""
+    return given if given.is_file() else given / GRAPH_NAME
+
+
+def model_id(graph_digest: str) -> str:
+    return f"m-{graph_digest[:10]}"  # the prefix keeps a spreadsheet from reading it as a number
+
+
 class Model:
     """id: a short name for this very graph. spec: None if it takes features and not photos."""
 
     def __init__(self, folder: str | Path, threads: int | None = None) -> None:
-        path = Path(folder) if Path(folder).is_file() else Path(folder, GRAPH_NAME)
-        if not path.exists():
+        if not (path := graph_file(Path(folder))).exists():
             raise ServingError(f"{folder} holds no {GRAPH_NAME}; make one with `lastlayer export`")
         with ThreadPoolExecutor(1) as thread:
             hashing = thread.submit(read_digest, path)
@@ -67,7 +75,7 @@ class Model:
             except Exception as error:  # ONNX Runtime's errors share no narrower base
                 raise ServingError(f"{path} cannot be loaded: {error}") from error
         digest, sealed = hashing.result()
-        self.id = f"m-{digest[:10]}"  # the prefix keeps a spreadsheet from reading it as a number
+        self.id = model_id(digest)
         self.metadata = _checked_metadata(path, self.session, sealed)
         self.classes: list[str] = self.metadata["classes"]
         fields = self.metadata["preprocessing"]
