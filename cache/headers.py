@@ -22,7 +22,7 @@ OTHER_NAMES = {
     ),
     "label": (
         {"labels", "labelname", "class", "classname", "category", "categoryname"},
-        {"target", "labelid", "classid", "categoryid"},
+        {"target", "labelid", "classid", "categoryid", "choice"},
     ),
     "split": ({"set", "subset", "dataset", "partition", "phase", "usage"},),
 }
@@ -62,9 +62,11 @@ def parse_headers(settings: Sequence[str]) -> dict[str, str]:
 
 def candidates(names: Sequence[str], standard: str, headers: Headers) -> list[str]:
     """The likeliest of `names` for a standard column. Several are equally likely."""
-    asked = [{_plain(headers[standard])}] if standard in headers else []
-    others = () if asked else OTHER_NAMES.get(standard, ())
-    for spellings in (*asked, {_plain(standard)}, *others):
+    if standard in headers:
+        by_likelihood = [{_plain(headers[standard])}, {_plain(standard)}]
+    else:
+        by_likelihood = [{_plain(standard)}, *OTHER_NAMES.get(standard, ())]
+    for spellings in by_likelihood:
         if found := [name for name in names if _plain(name) in spellings]:
             return found
     return []
@@ -128,10 +130,13 @@ def _flags(table: pd.DataFrame) -> pd.DataFrame:
 def _one_hot_columns(table: pd.DataFrame) -> list[str]:
     """A column such as `train` is among them if it completes the rows: then it is a class."""
     flags = _flags(table)
-    choices = flags.drop(columns=list(_split_flags(table))), flags
-    shares = [(choice.sum(axis=1) == 1).mean() * (choice.shape[1] > 1) for choice in choices]
-    best = choices[shares.index(max(shares))]
-    return list(best.columns) if max(shares) >= _MIN_ONE_HOT_SHARE else []
+    without_splits = flags.drop(columns=list(_split_flags(table)))
+    best = max(without_splits, flags, key=_one_hot_share)
+    return list(best.columns) if _one_hot_share(best) >= _MIN_ONE_HOT_SHARE else []
+
+
+def _one_hot_share(flags: pd.DataFrame) -> float:
+    return float((flags.sum(axis=1) == 1).mean()) if flags.shape[1] > 1 else 0
 
 
 def _split_flags(table: pd.DataFrame) -> dict[str, str]:
@@ -168,13 +173,16 @@ def with_one_spelling(labels: pd.Series) -> pd.Series:
 
 def group_remarks(extra: pd.DataFrame) -> list[str]:
     """For each column that is named like a group and is not kept together, how to use it."""
-    apart = pd.Series(extra.index.astype(str), extra.index)
-    groups = extra["group"].where(extra["group"] != "", apart) if "group" in extra else apart
-    return [
-        f"the column {name!r} looks like a group. Photos of one group on both sides of a split "
-        "would flatter the model. To keep them together, add to a STUDY.toml:\n"
-        f'  [splits]\n  group = "{name}"'
-        for name, values in extra.items()
-        if _GROUP.fullmatch(_plain(str(name)))
-        and 1 < len(spread := groups.groupby(values[values != ""]).nunique()) < spread.sum()
-    ]
+    groups = pd.Series(extra.index.astype(str), extra.index)  # without one, a row is its own group
+    if "group" in extra:
+        groups = extra["group"].where(extra["group"] != "", groups)
+    remarks = []
+    for name in filter(lambda name: _GROUP.fullmatch(_plain(name)), extra.columns):
+        groups_a_value = groups.groupby(extra[name][extra[name] != ""]).nunique()
+        if len(groups_a_value) > 1 and groups_a_value.max() > 1:
+            remarks.append(
+                f"the column {name!r} looks like a group. Photos of one group on both sides of a "
+                "split would flatter the model. To keep them together, add to a STUDY.toml:\n"
+                f'  [splits]\n  group = "{name}"'
+            )
+    return remarks

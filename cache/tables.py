@@ -14,19 +14,21 @@ from .errors import InputError
 from .file_names import PHOTO_NAME
 from .headers import OTHER_NAMES, Headers, Say, candidates, column_name, with_standard_columns
 from .paths import listed_path
+from .records import split_name
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 20
 _GAP = r"(?:\s*[,;|]\s*|\s+)"
 _LINES_WITHOUT_HEADER = (
-    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?{_GAP}"?(?P<label>[^,;|\t]*?)"?'),
-    re.compile(rf'(?P<label>-?\d+){_GAP}"?(?P<path>{PHOTO_NAME})"?'),
-    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?'),
+    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?{_GAP}(?P<rest>.*)'),
+    re.compile(rf'(?P<rest>-?\d+){_GAP}"?(?P<path>{PHOTO_NAME})"?'),
+    re.compile(rf'"?(?P<path>{PHOTO_NAME})"?(?P<rest>)'),
 )
-_NUMBERED_CLASSES = (
-    re.compile(r"(?P<number>\d+)[.)]?[\s:,;=]+(?P<name>.+)"),
-    re.compile(r"(?P<name>.+?)[\s:,;=]+(?P<number>\d+)"),
+_BULLET = re.compile(r"^\s*[-*+\u2013\u2022]\s+")
+_BESIDE_A_NUMBER = r"[\s:,;=]+"
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum)\b[\W\d]*(photos|images|files|rows)?", re.IGNORECASE
 )
 
 
@@ -41,17 +43,41 @@ def read_text(path: Path) -> str:
 
 
 def read_class_list(path: Path) -> list[str]:
-    """One class name a line, in the order of a model's outputs or with its number: `0 apple`."""
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    for pattern in _NUMBERED_CLASSES:
-        found = filter(None, map(pattern.fullmatch, lines))
-        names = {int(line["number"]): line["name"].strip("'\",") for line in found}
-        # In `grade 1`, `grade 2` the numbers are part of the names.
-        if names and len(set(names.values())) == len(lines) and min(names) <= 1:
-            numbers = sorted(names)
-            if numbers[-1] - numbers[0] == len(lines) - 1:
-                return [names[number] for number in numbers]
-    return lines
+    """Class names in the order of a model's outputs: one a line, or all on one line.
+
+    A line may have a bullet, or its class's number, as in `0 apple` or `apple,0`.
+    """
+    text = re.sub(r"^[\[{]([^\[\]{}]*)[\]}]$", r"\1", read_text(path).strip())
+    lines = text.strip().splitlines()
+    if len(lines) == 1:
+        items = re.split(r"[,;\t]", lines[0])
+        is_one_description = ":" in items[0] and ":" not in items[-1]
+        lines = lines if is_one_description else items
+    lines = [name for line in lines if (name := _unquoted(_BULLET.sub("", line)))]
+    if names := _in_numbered_order(lines, rf"(?P<number>\d+)[.)]?{_BESIDE_A_NUMBER}(?P<name>.+)"):
+        return names
+    names = _in_numbered_order(lines, rf"(?P<name>.+?){_BESIDE_A_NUMBER}(?P<number>\d+)")
+    if names and set(lines) == {f"{name} {n}" for n, name in enumerate(names, 1)}:
+        raise InputError(
+            f"in {path}, the number of {lines[0]!r} could be part of the name or the class's "
+            f"place. Write the line as '1. {lines[0]}' or as '1. {names[0]}', and the others alike"
+        )
+    return names or lines
+
+
+def _unquoted(text: str) -> str:
+    """Without the quotes and commas of a list that was copied from code or a spreadsheet."""
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip().strip(",;").strip())
+
+
+def _in_numbered_order(lines: list[str], pattern: str) -> list[str]:
+    """The names, if the lines' numbers count from 0 or 1. In `grade 1`, `grade 2` they do not."""
+    found = filter(None, (re.fullmatch(pattern, line) for line in lines))
+    names = {int(line["number"]): _unquoted(line["name"]) for line in found}
+    counts_up = any(sorted(names) == list(range(first, first + len(lines))) for first in (0, 1))
+    if not counts_up or len(set(names.values())) < len(lines):
+        return []
+    return [names[number] for number in sorted(names)]
 
 
 def read_cells(path: Path, required: str, headers: Headers, say: Say) -> pd.DataFrame:
@@ -60,7 +86,7 @@ def read_cells(path: Path, required: str, headers: Headers, say: Say) -> pd.Data
     if path.suffix.casefold() == ".jsonl":
         return _read_json_lines(text, path)
     if re.match(rf"{PHOTO_NAME}\b", text.lstrip()):
-        return _read_without_header(text, path)
+        return _read_without_header(text, path, headers)
     return _read_csv(text, path, required, headers, say)
 
 
@@ -76,7 +102,7 @@ def read_table(
     The `wanted` columns are found under the names in `headers`, or under their usual other names.
     """
     headers = headers or {}
-    own = read_cells(path, required, headers, say)
+    own = _without_total(read_cells(path, required, headers, say), path, say)
     table = with_standard_columns(own, wanted, headers, path.name, say)
     if required not in table:
         raise _no_column(path, required, headers, ",".join(own.columns))
@@ -87,20 +113,65 @@ def read_table(
     return table
 
 
-def _read_without_header(text: str, path: Path) -> pd.DataFrame:
-    """Lines such as `a/1.jpg 0`, as Caffe lists photos."""
+def _without_total(table: pd.DataFrame, path: Path, say: Say) -> pd.DataFrame:
+    """A last row that names no photo and begins with "Total", as a spreadsheet adds it."""
+    last = table.iloc[-1][table.iloc[-1] != ""]
+    if len(table) < 2 or last.empty or last.str.fullmatch(PHOTO_NAME).any():
+        return table
+    is_a_value = (table[last.index[0]] == last.iloc[0]).sum() > 1
+    if is_a_value or not _TOTAL.fullmatch(last.iloc[0]):
+        return table
+    say(f"{path.name}: passed over line {last.name}, {last.iloc[0]!r}")
+    return table.iloc[:-1]
+
+
+def _read_without_header(text: str, path: Path, headers: Headers) -> pd.DataFrame:
+    """Lines such as `a/1.jpg 0`, as Caffe lists photos. Several columns are named by number."""
     records = {}
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip(" \t,;"):
             continue
         found = next(filter(None, (p.fullmatch(line.strip()) for p in _LINES_WITHOUT_HEADER)), None)
-        if not found or re.fullmatch(r"[-\d.]+( +[-\d.]+)+", found.groupdict().get("label", "")):
+        if not found:
             raise InputError(
-                f"{path}, line {number}: {line[:80]!r} is not a photo and one label. Save the list "
+                f"{path}, line {number}: {line[:80]!r} is not a photo and its label. Save the list "
                 "as a CSV with a header line, such as path,label"
             )
         records[number] = found.groupdict()
-    return pd.DataFrame(list(records.values()), index=list(records)).fillna("")
+    lines = pd.DataFrame(list(records.values()), index=list(records))
+    cells = _split_into_columns(lines["rest"])
+    if cells.shape[1] == 1 and "label" not in headers:
+        cells.columns = pd.Index(["label"])
+    if cells.shape[1] > 1 and "label" not in headers:
+        example = cells.iloc[int((cells != "").sum(axis=1).argmax())]
+        shown = ", ".join(f"{name} is {cell!r}" for name, cell in example.iloc[:6].items())
+        raise InputError(
+            f"{path} has no header line, and in line {example.name} column {shown}. Which is the "
+            f"label? Choose, as in --header label={cells.columns[-1]}, or save the list as a CSV "
+            "with a header line, such as path,label"
+        )
+    return lines[["path"]].join(cells)
+
+
+def _split_into_columns(texts: pd.Series) -> pd.DataFrame:
+    """The cells that follow each path, in columns named "2", "3" and so on.
+
+    A single space may be part of a label, as in `sea lion` or `grade 1`. It divides columns only
+    if the lines have equally many words, several of which vary, and one is a number or a split.
+    """
+    cells = texts.str.split(r" *[,;|\t] *| {2,}", expand=True, regex=True)
+    if cells.shape[1] == 1:
+        words = texts.str.split(" ", expand=True)
+        has_values = any(
+            all(re.fullmatch(r"[-+.\de]*\d", word) or split_name(word) for word in column.dropna())
+            for _, column in words.items()
+        )
+        is_regular = words.notna().all(axis=None) and not texts.str.contains('"').any()
+        if is_regular and has_values and (words.nunique() > 1).sum() > 1:
+            cells = words
+    cells = cells.fillna("").apply(lambda column: column.str.strip('"'))
+    cells = cells.rename(columns=lambda place: str(place + 2))
+    return pd.DataFrame(cells.loc[:, (cells != "").any()])
 
 
 def _read_json_lines(text: str, path: Path) -> pd.DataFrame:
@@ -140,13 +211,14 @@ def _read_csv(text: str, path: Path, required: str, headers: Headers, say: Say) 
             line = skip + reader.line_num
             if not any(cells) or [cell.casefold() for cell in cells] == repeated_header:
                 continue
-            if len(cells) <= named[-1] < 2 * len(cells):  # some programs omit empty last cells
-                short.append(line)
-                cells += [""] * (named[-1] + 1 - len(cells))
-            if len(cells) <= named[-1] or any(cells[len(header) :]):
+            missing = named[-1] + 1 - len(cells)  # some programs omit empty last cells
+            if missing > len(cells) or any(cells[len(header) :]):
                 raise InputError(
                     f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}"
                 )
+            if missing > 0:
+                short.append(line)
+                cells += [""] * missing
             records[line] = [cells[place] for place in named]
     except csv.Error as error:
         raise InputError(f"{path}, line {skip + reader.line_num}: {error}") from error

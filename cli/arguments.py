@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, LabelsFrom, Layers, Options
+from lastlayer.extract.options import FITS, PRECISIONS, SHORT_NAMES, Layers, Options
 
 _STUDY_HELP = "a cache or a STUDY.toml (default: the bundled dog study)"
 Run = Callable[[Namespace], int | None]
@@ -71,8 +71,8 @@ def _add_extract(parser: ArgumentParser) -> None:
     summary = "go on where `report` or `export` would refuse"
     add("--no-check", dest="check", action="store_false", help=summary)
 
-    summary = "a photo's class is its top folder (default), its own folder, in its name, or none"
-    add("--labels", choices=get_args(LabelsFrom), help=summary)
+    summary = "where a photo's class is: folder (the top one; default), leaf, filename or none"
+    repeated("--labels", metavar="[SOURCE=]RULE", help=summary)
     _add_header(parser)
     add("--photo-folder", type=Path, metavar="DIR", help="where a table's paths start")
     repeated("--outside", type=Path, metavar="SOURCE", help="photos that should all be refused")
@@ -122,7 +122,7 @@ def add_study_commands(commands: Any) -> None:
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
     add_study_arguments(parser)
     add("--bins", type=int, metavar="N", help="bins of the calibration error")
-    add("--strict", action="store_true", help="exit with 1 if there is any warning")
+    add("--strict", action="store_true", help="exit with 1 unless the verdict is to ship")
 
     summary = "draw where the model looked"
     add = command(commands, "explain", lazy("explain_command:explain"), summary).add_argument

@@ -20,7 +20,7 @@ from lastlayer.study.fitted import check_head
 from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import sources_in_words
-from .preview import featureless, preview
+from .preview import check_new_classes, featureless, preview
 
 Rule = Callable[[Cache], str | None]  # raises, or gives words to print
 _WAY_ON = (
@@ -67,7 +67,7 @@ def extract(
             cause = "\n".join([str(error), *photos.label_hints])
             if asked.check and not (earlier and _is_refused(earlier, rule)):
                 raise InputError(f"{cause}\n{_WAY_ON}") from error
-            say(f"Warning: `report` will refuse this as it is: {cause}")
+            say(f"Warning: `report` will refuse or misread this as it is: {cause}")
             return False
         return True
 
@@ -77,7 +77,9 @@ def extract(
             return "\n".join(["No photo has a label yet.", *photos.label_hints])
         if len(labels) == 1 and photos.label_hints and not asked.names:
             raise InputError("all photos have one class, and their labels may be elsewhere")
-        return roles_in_words(preview(cache, settings))
+        previewed = preview(cache, settings)
+        check_new_classes(previewed, asked)
+        return roles_in_words(previewed)
 
     makes_a_study = passes(roles) and (rows["label"] != "").any()
     for remark in () if settings.splits.group else group_remarks(photos.extra):

@@ -32,10 +32,32 @@ def preview(cache: Cache, settings: Settings) -> Study:
     cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
     study = open_study(cache, replace(settings, splits=splits, augment=()))
     split = study.split
-    if len(trained := np.unique(split.labels[split.has(Role.TRAIN)])) == 1 < len(split.classes):
+    trained = np.unique(split.labels[split.has(Role.TRAIN)])
+    if len(trained) == 1 and len(split.classes) > 1:
         raise InputError(
             f"only the class {split.classes[trained[0]]!r} has training photos, and a classifier "
             "needs at least two. To learn from the photos of the other splits too, set "
             "remake = true under [splits] in a STUDY.toml"
         )
     return study
+
+
+def check_new_classes(study: Study, options: Options) -> None:
+    """Stops where photos without labels may be about to count as outside, by a name alone.
+
+    That is a folder with no class of home's, whose labels are one name or come from file names.
+    """
+    rows, named = study.cache.rows, study.settings.roles.outside
+    for source in study.cache.sources:
+        own = (rows["source"] == source.name).to_numpy() & (rows["label"] != "").to_numpy()
+        labels = sorted(set(rows["label"][own]))
+        is_asked_for = source.outside or {source.name, *labels}.intersection(named)
+        if source.layout != "class folders" or is_asked_for:
+            continue
+        is_doubtful = len(labels) == 1 or "filename" in options.labels
+        if labels and is_doubtful and study.split.has(Role.OUTSIDE)[own].all():
+            raise InputError(
+                f"the photos of {source.name} are read as {', '.join(labels[:5])}, which is none "
+                "of the classes, so they would count as photos to refuse. If they are, give that "
+                f"source with --outside. If they have no labels, add --labels {source.name}=none"
+            )

@@ -17,7 +17,7 @@ SHORT_NAMES = {
 # benchmarks/half_precision.py finds that these give the same answers in float16.
 FLOAT16_ON_CUDA = [SHORT_NAMES[name] for name in ("convnext", "dinov2", "mobilenet")]
 FITS = ("crop", "pad", "squash")
-LabelsFrom = Literal["folder", "leaf", "filename", "none"]
+LABEL_RULES = ("folder", "leaf", "filename", "none")
 Layers = Literal["all", "last"]
 PRECISIONS = ("float32", "float16", "bfloat16", "int8")
 Say = Callable[[str], None]  # receives each message for the user
@@ -38,7 +38,7 @@ class Options:
     trained_with: Sequence[str] = ()
     outside: Sequence[Path] = ()
     columns: Sequence[Path] = ()
-    labels: LabelsFrom | None = None
+    labels: Sequence[str] = ()  # each is RULE, or SOURCE=RULE
     header: Sequence[str] = ()
     photo_folder: Path | None = None
     view: Sequence[str] = ()
@@ -59,20 +59,23 @@ class Options:
         """From Python a path may be text, and one value may stand for a list."""
         convert: dict[Any, Any] = {str: str, Path | None: Path}
         convert |= {Sequence[str]: _texts, Sequence[Path]: paths}
-        converted = {
-            option.name: convert[option.type](given[option.name])
-            for option in fields(cls)
-            if option.type in convert and given.get(option.name) is not None
-        }
-        return cls(**given | converted)
+        given = {name: value for name, value in given.items() if value is not None}
+        for option in fields(cls):
+            if option.type in convert and option.name in given:
+                given[option.name] = convert[option.type](given[option.name])
+        return cls(**given)
 
     def read_with(self) -> list[str]:
         """The options that decide the photos' classes, for the cache to record. No full paths."""
-        named = {"--photo-folder": self.photo_folder, "--names": self.names}
-        given: list[tuple[str, str | None]] = [("--labels", self.labels)]
-        given += [(flag, path.absolute().name) for flag, path in named.items() if path]
-        given += [("--header", header) for header in self.header]
-        return [word for flag, value in given if value for word in (flag, value)]
+        words = []
+        for rule in self.labels:
+            words += ["--labels", Path(rule).name if Path(rule).is_absolute() else rule]
+        for flag, path in {"--photo-folder": self.photo_folder, "--names": self.names}.items():
+            if path:
+                words += [flag, path.absolute().name]
+        for header in self.header:
+            words += ["--header", header]
+        return words
 
 
 def paths(given: Any) -> list[Path]:

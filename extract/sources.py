@@ -16,7 +16,7 @@ from lastlayer.cache.paths import ABSOLUTE
 from lastlayer.cache.records import ROW_COLUMNS, in_listing_order, photo_files
 from lastlayer.cache.sampling import random_keys, stratified_sample
 
-from .options import Options, Say
+from .options import LABEL_RULES, Options, Say
 from .readers import read_source
 from .readers.listing import Listing, Reading
 from .readers.split_folders import split_and_rest
@@ -60,8 +60,8 @@ def list_photos(paths: Sequence[Path], options: Options, say: Say) -> Photos:
     # A mistyped option fails here, before a large tree is walked.
     parse_view(options.view)
     parse_trained_with(options.trained_with)
-    reading = Reading(options.labels, parse_headers(options.header), options.photo_folder, say)
-    sources, table = _read_sources(paths, options.outside, reading)
+    reading = Reading(parse_headers(options.header), options.photo_folder, say)
+    sources, table = _read_sources(paths, options, reading)
     table = in_listing_order(table, sources)
     x0, y0, x1, y1 = table.reindex(columns=BOX_COLUMNS).to_numpy(float).T
     rows = table.reindex(columns=["source", "path", "split", "label", "box_fraction"])
@@ -82,23 +82,49 @@ def list_photos(paths: Sequence[Path], options: Options, say: Say) -> Photos:
 
 
 def _read_sources(
-    inside: Sequence[Path], outside: Sequence[Path], reading: Reading
+    inside: Sequence[Path], options: Options, reading: Reading
 ) -> tuple[list[Source], pd.DataFrame]:
     if not inside:
         raise InputError("name at least one source")
-    # Not resolved: a link named `val` is a test set whatever it points to.
-    inside, outside = ([Path(os.path.abspath(p)) for p in paths] for paths in (inside, outside))  # noqa: PTH100
+    inside, outside = list(map(_absolute, inside)), list(map(_absolute, options.outside))
     data_sets = _by_data_set(inside) + [(path, {path: ""}) for path in outside]
     names = _names([place for place, _ in data_sets])
+    name_of = {
+        path: name for name, (_, parts) in zip(names, data_sets, strict=True) for path in parts
+    }
+    rules = _label_rules(options.labels, name_of)
     sources, tables = dict[str, Source](), []
     for name, (place, parts) in zip(names, data_sets, strict=True):
-        source, table = _read_parts(name, parts, replace(reading, outside=place in outside))
+        source, table = _read_parts(name, parts, rules, replace(reading, outside=place in outside))
         tables.append(table)
         for named in table["source"].unique():  # a table's own column may name several
             if named in sources:
                 raise InputError(f"two sources are named {named!r}")
             sources[named] = replace(source, name=named, outside=place in outside)
     return list(sources.values()), pd.concat(tables, ignore_index=True)
+
+
+def _absolute(path: Path | str) -> Path:
+    """Not resolved: a link named `val` is a test set whatever it points to."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def _label_rules(settings: Sequence[str], name_of: dict[Path, str]) -> dict[Path, str]:
+    """The --labels rule of each path that has one. A source's own comes before the general one."""
+    general, own = {}, {}
+    for setting in settings:
+        source, _, rule = setting.rpartition("=")
+        if rule not in LABEL_RULES:
+            raise InputError(f"--labels takes {', '.join(LABEL_RULES)}, not {rule!r}")
+        if not source:
+            general = dict.fromkeys(name_of, rule)
+            continue
+        meant = [p for p in name_of if source in (name_of[p], p.name) or _absolute(source) == p]
+        if not meant:
+            known = ", ".join(dict.fromkeys(name_of.values()))
+            raise InputError(f"--labels {setting} names none of the sources, which are {known}")
+        own |= dict.fromkeys(meant, rule)
+    return general | own
 
 
 def _by_data_set(paths: Sequence[Path]) -> list[tuple[Path, dict[Path, str]]]:
@@ -115,16 +141,21 @@ def _by_data_set(paths: Sequence[Path]) -> list[tuple[Path, dict[Path, str]]]:
         found.setdefault(place, {})[path] = split
     data_sets = []
     for place, parts in found.items():
-        is_one = {"train"} < set(parts.values()) and all(parts.values())
-        data_sets += [(place, parts)] if is_one else [(path, {path: ""}) for path in parts]
+        splits = set(parts.values())
+        if "train" in splits and len(splits) > 1 and "" not in splits:
+            data_sets.append((place, parts))
+        else:
+            data_sets += [(path, {path: ""}) for path in parts]
     return data_sets
 
 
-def _read_parts(name: str, parts: dict[Path, str], reading: Reading) -> Listing:
+def _read_parts(
+    name: str, parts: dict[Path, str], rules: dict[Path, str], reading: Reading
+) -> Listing:
     """The `parts` of one data set, given with their splits, under the folder that they share."""
     if len(parts) > 1:
         reading.say(f"{name}: reading {', '.join(path.name for path in parts)} as its splits")
-    listings = [read_source(path, name, reading) for path in parts]
+    listings = [read_source(path, name, replace(reading, labels=rules.get(path))) for path in parts]
     roots = [source.file("").absolute() for source, _ in listings]
     root, tables = Path(os.path.commonpath(roots)), []
     for (_, rows), own_root, split in zip(listings, roots, parts.values(), strict=True):

@@ -224,7 +224,7 @@ def _merged_pages(given: Picture, spec: Preprocessing | None) -> Image.Image | N
     image = open_photo(given) if isinstance(given, bytes) else given
     if (count := channel_pages(image)) == 1:
         return None
-    channels = []
+    channels: list[Image.Image] = []
     for page in reversed(range(count)):  # ends on the first page, as the caller's image began
         with as_photo_errors():
             image.seek(page)

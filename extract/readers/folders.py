@@ -1,7 +1,6 @@
 """Class folders, with or without train/val/test levels, and flat folders of photos."""
 
 import re
-from collections import Counter
 from itertools import compress, filterfalse
 from pathlib import Path
 
@@ -10,13 +9,15 @@ import pandas as pd
 from lastlayer.cache import Source
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import TABLE_SUFFIXES
-from lastlayer.serve_min.finding import files_under, named_like_a_photo
+from lastlayer.serve_min.finding import counted_by_suffix, files_under, named_like_a_photo
 
 from .listing import Listing, Reading
-from .split_folders import Folders, are_parts, find_splits, is_filler, splits_among
+from .masks import find_masks
+from .split_folders import Folders, are_parts, find_splits, is_filler, splits_among, storage_folders
 
 recognises = Path.is_dir
 _DOCUMENTS = {"license", "licence", "copying", "readme", "notice", "makefile", "dockerfile"}
+_OTHER_LABEL_SUFFIXES = (".json", ".xml", ".xlsx", ".xls", ".ods", ".mat")
 _NUMBERED = re.compile(r"(.*?)[\W_]*\d+\W*")
 _ADVICE = {
     (".dcm", ".dicom", ".nii", ".nii.gz"): "Convert the scans to PNG files, of 16 bits if need be",
@@ -30,12 +31,12 @@ _ADVICE = {
 def read(root: Path, name: str, reading: Reading) -> Listing:
     files = [file.relative_to(root) for file in files_under(root)]
     photos, others = list(filter(_is_photo, files)), list(filterfalse(_is_photo, files))
-    suffixes = sorted(Counter(file.suffix or file.name for file in others).items())
-    kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes)
+    kinds = counted_by_suffix(others)
     if not photos:
         found = f", only other files ({kinds})" if others else ""
         raise InputError(f"{root} holds no photos{found}. {advice_for(others)}")
-    photos = list(compress(photos, ~reading.masks(name, pd.Series(map(Path.as_posix, photos)))))
+    masks = find_masks(name, root, pd.Series(map(Path.as_posix, photos)), reading.say)
+    photos = list(compress(photos, ~masks))
     if others:
         reading.say(f"{name}: passed over files that are not named like photos ({kinds})")
     places = _places(root, {photo.parts[:-1] for photo in photos}, reading)
@@ -53,23 +54,49 @@ def read(root: Path, name: str, reading: Reading) -> Listing:
         "folder": table["folders"].map(lambda folders: _leaf(folders[:1])),
         "leaf": table["folders"].map(_leaf),
         "filename": table["stem"].map(_without_number),
-        "none": pd.Series("", table.index),
     }
-    rows = table[["path", "split"]].assign(label=readings[reading.labels or "folder"])
+    rows = table[["path", "split"]].assign(label=readings.get(reading.labels or "folder", ""))
     if not (reading.labels or reading.outside):
-        classes = {way: sorted(set(labels) - {""}) for way, labels in readings.items()}
+        classes = {rule: sorted(set(labels) - {""}) for rule, labels in readings.items()}
+        hints = _other_labels(root, classes["filename"], len(rows), others)
+        reading.label_hints.extend(f"{name}: {hint}" for hint in hints)
         _check_nesting(root, name, set(table["folders"]), classes, reading)
-        if 2 <= len(named := classes["filename"]) <= len(rows) / 2:
-            reading.label_hints.append(
-                f"{name}: --labels filename reads {len(named):,} classes from the photos' names "
-                f"({_some(named)})"
-            )
-        if tables := [root / f for f in others if f.suffix in TABLE_SUFFIXES and len(f.parts) <= 2]:
-            reading.label_hints.append(
-                f"{name}: if the labels are in a table such as {tables[0]}, give that as the source"
+        tops = classes["folder"]
+        only_holds_photos = len(tops) == 1 and is_filler(tops[0]) and not hints
+        if stored := tops if only_holds_photos or root.name == "DCIM" else storage_folders(tops):
+            rows["label"] = rows["label"].mask(rows["label"].isin(stored), "")
+            reading.say(
+                f"{name}: the photos in {_some(stored)} are unlabelled, since such folders only "
+                "store photos. If they are classes, add --labels folder"
             )
         _refuse_a_class_of_images(root, rows, reading.label_hints)
     return Source(name, "class folders" if rows["label"].any() else "flat folder", root), rows
+
+
+def _other_labels(
+    root: Path, from_names: list[str], n_photos: int, others: list[Path]
+) -> list[str]:
+    """Where the labels may be, if not in the folders' names.
+
+    from_names: the classes that --labels filename gives. others: the files that are not photos.
+    """
+    hints = []
+    if 2 <= len(from_names) <= n_photos / 2:
+        hints.append(
+            f"--labels filename reads {len(from_names):,} classes from the photos' names "
+            f"({_some(from_names)})"
+        )
+    near = sorted((f for f in others if len(f.parts) <= 2), key=lambda file: len(file.parts))
+    if tables := [file for file in near if file.suffix in (*TABLE_SUFFIXES, ".parquet")]:
+        hints.append(
+            f"if the labels are in a table such as {root / tables[0]}, give that as the source"
+        )
+    if unread := [file for file in near if file.suffix in _OTHER_LABEL_SUFFIXES]:
+        hints.append(
+            f"if the labels are in {root / unread[0]}, which lastlayer does not read, save them "
+            "as a CSV with the columns path and label, and give that as the source"
+        )
+    return hints
 
 
 def advice_for(files: list[Path]) -> str:
@@ -92,6 +119,8 @@ def _places(
 
     Leaves out the folders that lie beside the splits, unless the whole source is outside.
     """
+    if reading.labels == "none":
+        return dict.fromkeys(folders, ("", ()))
     splits = find_splits(root, folders)
     whole = splits_among([root.name]).get(root.name, "")
     # Splits under several folders make those the classes: cat/train, dog/train.
@@ -144,33 +173,37 @@ def _check_nesting(
 
     classes: those that each value of --labels gives.
     """
-    tops, leaves = classes["folder"], classes["leaf"]
+    tops = classes["folder"]
+    leaves = sorted(set(classes["leaf"]).difference(storage_folders(classes["leaf"])))
     pairs = {path[:2] for path in folders if len(path) > 1 and not is_filler(path[1])}
     inner = sorted({pair[1] for pair in pairs})
-    repeated = 1 < len(inner) < len(pairs) and not are_parts(inner)
+    repeated = len(inner) > 1 and len(pairs) > len(inner) and not are_parts(inner)
     # As in site1/sick, site1/well, site2/sick and site2/well.
     if repeated and len({re.sub(r"\d+", "", top) for top in tops}) == 1:
         raise InputError(
             f"in {root}, the classes could be the folders {_some(tops)} or the folders in them, "
-            f"{_some(inner)}. Add --labels folder for the former, or --labels leaf for the latter"
+            f"{_some(inner)}. Add --labels folder for the former, --labels leaf for the latter, "
+            "or --labels none"
         )
-    if repeated or len(leaves) > len(tops):
+    if len(leaves) > len(tops) or (repeated and leaves):
         hint = (
-            f"{name}: the classes are the {len(tops):,} top folders. With --labels leaf they would "
-            f"be the {len(leaves):,} folders that hold the photos ({_some(leaves)})"
+            f"{name}: with --labels leaf the classes would be the {len(leaves):,} folders that "
+            f"hold the photos ({_some(leaves)}), and not the {len(tops):,} top folders"
         )
         reading.say(hint)
         reading.label_hints.append(hint)
 
 
 def _refuse_a_class_of_images(root: Path, table: pd.DataFrame, hints: list[str]) -> None:
-    """Tiny ImageNet's val/images holds photos of every class."""
-    for split, labels in table[table["split"] != ""].groupby("split")["label"]:
+    """Tiny ImageNet's val/images holds photos of every class, and so does FiftyOne's data."""
+    for split, labels in table.groupby("split")["label"]:
         if labels.nunique() == 1 and is_filler(labels.iloc[0]):
             folder = (root / table["path"][labels.index[0]]).parent
+            photos = f"{split!s} photos" if split else "photos"
             cause = (
-                f"all {split} photos lie in {folder}, and {folder.name!r} is not a class. Sort "
-                "them into class folders, list them with their labels in a CSV, or give only the "
-                "folder that has class folders as the source"
+                f"all {photos} lie in {folder}, and {labels.iloc[0]!r} is not a class. Sort them "
+                "into class folders, list them with their labels in a CSV, or give only the "
+                "folder that has class folders as the source. If they have no labels, add "
+                f"--labels {root.name}=none"
             )
             raise InputError("\n".join([cause, *hints]))

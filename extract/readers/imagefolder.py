@@ -14,8 +14,8 @@ _TABLE_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 
 
 def _metadata(root: Path) -> list[Path]:
-    names = [f"{'*/' * depth}{name}" for depth in range(3) for name in _TABLE_NAMES]
-    found = sorted(file for name in names for file in root.glob(name))
+    patterns = [folders + name for folders in ("", "*/", "*/*/") for name in _TABLE_NAMES]
+    found = sorted(file for pattern in patterns for file in root.glob(pattern))
     return [file for file in found if file.stem == "_classes" or b"file_name" in file.read_bytes()]
 
 

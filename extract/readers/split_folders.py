@@ -1,4 +1,4 @@
-"""Which folders of a tree are splits, and which only wrap what is in them."""
+"""Which folders of a tree are splits, and which only wrap or store what is in them."""
 
 import re
 from collections import defaultdict
@@ -13,6 +13,11 @@ Folders = tuple[str, ...]
 _PART = re.compile(
     r"\d*[\W_]*(k?fold|cv|split|set|subset|part|partition|batch|shard|chunk)[\W_]*(\d+|[a-z])?",
     re.IGNORECASE,
+)
+_STORAGE = re.compile(
+    r"\d{3}[A-Z_][A-Z\d_]{4}"  # a camera's, by the DCF standard: 100APPLE, 101_0423
+    r"|(19|20)\d\d([-_. ]?[01]\d[-_. ]?[0-3]\d|[-_. ][01]\d)([\W_T].*)?"  # begins with a date
+    r"|(?i:dcim|camera (roll|uploads)|takeout|(google|icloud) photos|photos from \d{4})"
 )
 _DEEPEST_SPLITS = 3
 
@@ -33,6 +38,17 @@ def are_parts(names: Collection[str]) -> bool:
     return len(names) > 1 and (
         all(map(_PART.fullmatch, names)) or (same_words and all(map(is_filler, names)))
     )
+
+
+def storage_folders(names: Collection[str]) -> list[str]:
+    """Those of these sibling folders that are named for a device or a date, and are no classes."""
+    stored = [name for name in names if _STORAGE.fullmatch(name)]
+    rest = [name for name in names if name not in stored]
+    if all(re.fullmatch(r"(19|20)\d\d", name) for name in rest):
+        return list(names)
+    if any(name[0].isdigit() for name in rest):  # `100RUPEE` beside `50RUPEE` is a class
+        return [name for name in stored if not name[0].isdigit()]
+    return stored
 
 
 def split_and_rest(name: str) -> tuple[str, str] | None:

@@ -1,5 +1,6 @@
 """Photos listed in a CSV, and extra columns joined from one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +13,6 @@ from lastlayer.cache.records import ROW_COLUMNS
 from lastlayer.cache.tables import (
     TABLE_SUFFIXES,
     check_filled,
-    check_paths_differ,
     number_column,
     read_table,
 )
@@ -20,14 +20,16 @@ from lastlayer.cache.tables import (
 from ..options import Say
 from .listing import Listing, Reading
 from .locating import composed, paths_on_disk
+from .masks import find_masks
 
 
 def recognises(path: Path) -> bool:
     return path.is_file() and path.suffix.casefold() in TABLE_SUFFIXES
 
 
-def read(path: Path, name: str, reading: Reading) -> Listing:
-    root = reading.photo_folder or path.parent
+def read(path: Path, name: str, reading: Reading, start: Path | None = None) -> Listing:
+    """start: where the paths start without --photo-folder, if not beside the table."""
+    root = reading.photo_folder or start or path.parent
     if not root.is_dir():
         raise InputError(f"the --photo-folder {root} is not a folder")
     table = read_table(path, "path", reading.headers, reading.say)
@@ -43,14 +45,43 @@ def read(path: Path, name: str, reading: Reading) -> Listing:
     defaults = {"source": name, "label": "", "split": ""}
     table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
     table["path"] = paths_on_disk(table, root, path, reading)
-    check_paths_differ(table, path)
-    table = table[~reading.masks(name, table["path"], table["source"] + "/" + table["label"])]
+    table = _one_row_a_photo(table, ("label", "split"), path, reading.say)
+    classes = table["source"] + "/" + table["label"]
+    table = table[~find_masks(name, root, table["path"], reading.say, classes)]
     if "box_fraction" in table:
         table = table.assign(box_fraction=number_column(table, "box_fraction", path, most=1))
         table = table.drop(columns=list(BOX_COLUMNS), errors="ignore")
     elif any(side in table for side in BOX_COLUMNS):
         table = table.assign(**_box_corners(table, path))
     return Source(name, "csv", root), table
+
+
+def _one_row_a_photo(
+    table: pd.DataFrame, must_agree: Sequence[str], path: Path, say: Say
+) -> pd.DataFrame:
+    """Joins a photo's rows, such as one for each annotator. Cells that differ become empty."""
+    keys = [name for name in ("source", "path") if name in table]
+    repeated = table[table.duplicated(keys, keep=False)]
+    if repeated.empty:
+        return table
+    photo = repeated.groupby(keys).ngroup()
+    cells = repeated.mask(repeated == "").groupby(photo)
+    differs = cells.transform("nunique") > 1
+    for name in must_agree:
+        if differs[name].any():
+            disputed = photo[differs[name]]
+            values = repeated[name][photo == disputed.iloc[0]].drop_duplicates()
+            values = values[values != ""]
+            raise InputError(
+                f"{path}, lines {values.index[0]} and {values.index[1]}: "
+                f"{table['path'][values.index[0]]} has the {name} {values.iloc[0]!r} and also "
+                f"{values.iloc[1]!r}. Keep one {name} for each photo ({disputed.nunique():,} have "
+                "several)"
+            )
+    say(f"{path.name}: joined {len(repeated):,} rows that list {photo.nunique():,} photos")
+    table = table.copy()
+    table.loc[repeated.index] = cells.transform("first").mask(differs).fillna("")
+    return table.drop_duplicates(keys)
 
 
 def _box_corners(table: pd.DataFrame, path: Path) -> dict[str, pd.Series]:
@@ -71,7 +102,7 @@ def joined_columns(rows: pd.DataFrame, sources: list[Source], path: Path, say: S
     A path in the CSV may start at the source, at the source's name or at the CSV's folder.
     """
     table = read_table(path, "path", wanted=["path"])
-    check_paths_differ(table, path)
+    table = _one_row_a_photo(table, list(table.columns), path, say)
     names = [name for name in table.columns if name not in ROW_COLUMNS]
     if not names:
         raise InputError(f"{path} has no column that a cache does not already have")

@@ -49,4 +49,5 @@ def test_version(capsys):
 
 def test_the_parser_loads_no_numerical_library():
     code = "from lastlayer.cli.main import build_parser\nbuild_parser()"
-    assert not modules_after(code) & {"numpy", "pandas", "h5py", "importlib.metadata"}
+    code += "\nimport sys\nassert 'importlib.metadata' not in sys.modules"
+    assert not modules_after(code) & {"numpy", "pandas", "h5py"}

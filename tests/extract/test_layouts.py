@@ -11,6 +11,7 @@ from lastlayer.cache import from_arrays, import_files, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.tables import read_class_list
 from lastlayer.extract import sources
+from lastlayer.extract.class_names import prompts_in
 from lastlayer.extract.options import Options
 from lastlayer.study import open_study
 
@@ -22,7 +23,7 @@ def touch(root, *names):
 
 
 def list_photos(paths, say=print, **options):
-    return sources.list_photos(paths, Options(**options), say)
+    return sources.list_photos(paths, Options.from_keywords(options), say)
 
 
 def read(source, say=print, **options):
@@ -317,11 +318,22 @@ def test_a_list_of_photos_and_labels(tmp_path, text):
     assert read(tmp_path / "train.txt") == {"a/1.jpg": ":0", "b c/2.PNG": ":1"}
 
 
-@pytest.mark.parametrize("line", ["a/1.jpg 0 1 0", "a/1.jpg,cat,train"])
-def test_a_list_with_more_columns_needs_a_header(tmp_path, line):
-    (tmp_path / "train.txt").write_text(line)
-    with pytest.raises(InputError, match=r"line 1: .* header line"):
-        read(tmp_path / "train.txt")
+@pytest.mark.parametrize("gap", [" ", "  ", "\t", ",", " | "])
+def test_a_list_with_more_columns_asks_which_is_the_label(tmp_path, gap):
+    text = "img/1.png 0.33 mono\nimg/2.png 1.0 poly\n"
+    (table := tmp_path / "t.txt").write_text(text.replace(" ", gap))
+    with pytest.raises(InputError, match=r"2 is '0.33', 3 is 'mono'.*--header label=3"):
+        read(table)
+    assert list(read(table, header="label=3").values()) == [":mono", ":poly"]
+    assert list(read(table, header="label=2").values()) == [":0.33", ":1.0"]
+
+
+@pytest.mark.parametrize(
+    "labels", [["grade 1", "grade 2"], ["sea lion", "red fox"], ["7 up", "tea"]]
+)
+def test_a_label_in_a_list_may_have_several_words(tmp_path, labels):
+    (table := tmp_path / "t.txt").write_text("1.png {}\n2.png {}".format(*labels))
+    assert list(read(table).values()) == [f":{label}" for label in labels]
 
 
 @pytest.mark.parametrize(
@@ -331,6 +343,15 @@ def test_a_list_with_more_columns_needs_a_header(tmp_path, line):
         ("1: 'pear',\n0: 'apple',", ["apple", "pear"]),
         ("1\tapple\n2\tpear", ["apple", "pear"]),
         ("apple,0\npear,1", ["apple", "pear"]),
+        ("apple 0\npear 1", ["apple", "pear"]),
+        ("1. Apollo 1\n2. Gemini 2", ["Apollo 1", "Gemini 2"]),
+        ("hat, dress, long pants", ["hat", "dress", "long pants"]),
+        ("- hat\n- t-shirt\n\u2022 -1", ["hat", "t-shirt", "-1"]),
+        ('[\n "hat",\n "men\'s dress"\n]', ["hat", "men's dress"]),
+        ("{1: 'pear', 0: 'apple'}", ["apple", "pear"]),
+        ("rust: spots, orange", None),
+        ("tench, Tinca tinca\ngoldfish", None),
+        ("[none]\nhat [old]", None),
         ("grade 1\ngrade 2", None),
         ("1 euro\n2 euro", None),
         ("10 cent\n11 pence", None),
@@ -341,6 +362,16 @@ def test_a_list_with_more_columns_needs_a_header(tmp_path, line):
 def test_a_class_list_may_number_its_lines(tmp_path, text, names):
     (tmp_path / "names.txt").write_text(text)
     assert read_class_list(tmp_path / "names.txt") == (names or text.split("\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("Apollo 1\nGemini 2", "'1. Apollo 1' or as '1. Apollo'"), ("hat dress", "names one class")],
+)
+def test_names_that_could_be_misread_are_asked_about(tmp_path, text, cause):
+    (tmp_path / "names.txt").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        prompts_in(tmp_path / "names.txt")
 
 
 @pytest.mark.parametrize(

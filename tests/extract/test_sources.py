@@ -68,7 +68,7 @@ def test_csv_source_and_joined_columns(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("path,label\na,x\na,y\n", "line 3: a is listed a second time"),
+        ("path,label\na,x\na,y\n", "lines 2 and 3: a has the label 'x' and also 'y'"),
         ("path,box_fraction\na,45\n", "line 2: box_fraction is '45'"),
         ("path,xmin,ymin\na,1,2\n", "xmax, ymax"),
         ("path,xmin,ymin,xmax,ymax\na,0.1,0.1,0.5,0.5\n", "in pixels"),
