@@ -26,6 +26,7 @@ _LINES_WITHOUT_HEADER = (
     re.compile(rf'"?(?P<path>{PHOTO_NAME})"?(?P<rest>)'),
 )
 _BULLET = re.compile(r"^\s*[-*+\u2013\u2022]\s+")
+_LIST_HEADING = re.compile(r"(?i)[#\s]*(class(es)?|(class[ _])?names?|labels|categories):?")
 _BESIDE_A_NUMBER = r"[\s:,;=]+"
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum)\b[\W\d]*(photos|images|files|rows)?", re.IGNORECASE
@@ -54,6 +55,10 @@ def read_class_list(path: Path) -> list[str]:
         is_one_description = ":" in items[0] and ":" not in items[-1]
         lines = lines if is_one_description else items
     lines = [name for line in lines if (name := _unquoted(_BULLET.sub("", line)))]
+    if lines and _LIST_HEADING.fullmatch(lines[0]):
+        del lines[0]
+    if not lines:
+        raise InputError(f"{path} is empty: it should have one class name a line")
     if names := _in_numbered_order(lines, rf"(?P<number>\d+)[.)]?{_BESIDE_A_NUMBER}(?P<name>.+)"):
         return names
     names = _in_numbered_order(lines, rf"(?P<name>.+?){_BESIDE_A_NUMBER}(?P<number>\d+)")
@@ -193,7 +198,9 @@ def _cell(value: object) -> str:
         return ""
     if isinstance(value, list):
         return ";".join(map(_cell, value))
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value.replace("\0", "").strip()  # HDF5 cannot store a zero byte in text
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _read_csv(text: str, path: Path, required: str, headers: Headers, say: Say) -> pd.DataFrame:

@@ -20,8 +20,6 @@ def prompts_in(path: Path) -> dict[str, str]:
             raise InputError(f"{path} names the class {name!r} twice")
         seen.add(_words(name))
         prompts[name] = _prompt(name, description)
-    if not prompts:
-        raise InputError(f"{path} is empty; --names takes one class name a line")
     if len(prompts) == 1 and " " in name:
         raise InputError(f"{path} names one class, {name!r}; --names takes one class name a line")
     return prompts

@@ -19,6 +19,7 @@ from lastlayer.cache.sampling import random_keys, stratified_sample
 from .options import LABEL_RULES, Options, Say
 from .readers import read_source
 from .readers.listing import Listing, Reading
+from .readers.locating import composed
 from .readers.split_folders import split_and_rest
 from .readers.tabular import joined_columns
 from .trained_with import parse_trained_with
@@ -72,6 +73,7 @@ def list_photos(paths: Sequence[Path], options: Options, say: Say) -> Photos:
         if taken := [name for name in joined if name in extra]:
             raise InputError(f"{path}: the sources already have a column named {taken[0]!r}")
         extra = extra.join(joined)
+    extra = extra.map(composed)  # or one group could be two, by how its accents were typed
     if "group" not in extra and (groups := copy_groups(rows)).any():
         extra["group"] = groups
         say(

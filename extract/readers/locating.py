@@ -31,7 +31,8 @@ def composed(text: str) -> str:
 
 
 def _folded(path: str) -> str:
-    return re.sub(r"\.jpeg$", ".jpg", without_point_zero(composed(unquote(path)).casefold()))
+    plain = unicodedata.normalize("NFKC", unquote(path)).casefold()
+    return re.sub(r"\.jpeg$", ".jpg", without_point_zero(plain))
 
 
 def _endings(path: str) -> list[str]:

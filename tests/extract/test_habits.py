@@ -194,6 +194,14 @@ def test_a_class_may_be_named_total(text):
     assert len(read_table(Path("t.csv"), "label")) == 2
 
 
+def test_text_that_looks_alike_is_alike():
+    touch("10.30\u202fAM.png", "2.png")
+    rows = {"10.30 AM.png": "Zo\u00eb", "2.png": "Zoe\u0308\0"}
+    write("t.jsonl", "\n".join(json.dumps({"path": k, "group": v}) for k, v in rows.items()))
+    found = listed("t.jsonl")
+    assert all(map(Path.exists, found["file"])) and set(found["group"]) == {"Zo\u00eb"}
+
+
 def test_each_source_has_its_own_rule_and_a_lone_new_class_is_questioned(capsys):
     touch(
         "steel/rust_{}.jpg", "steel/scale_{}.jpg", "queue/cam_{}.jpg", "new/monday/{}.jpg", each=6

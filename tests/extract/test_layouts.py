@@ -349,6 +349,7 @@ def test_a_label_in_a_list_may_have_several_words(tmp_path, labels):
         ("- hat\n- t-shirt\n\u2022 -1", ["hat", "t-shirt", "-1"]),
         ('[\n "hat",\n "men\'s dress"\n]', ["hat", "men's dress"]),
         ("{1: 'pear', 0: 'apple'}", ["apple", "pear"]),
+        ("Classes:\n  - label\n  - hat", ["label", "hat"]),
         ("rust: spots, orange", None),
         ("tench, Tinca tinca\ngoldfish", None),
         ("[none]\nhat [old]", None),
