@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from .label_store import Chosen, Kind, Record
 
 NO_CLASS = "(none of these)"
-MOST_LOOKS = 3
+_MOST_LOOKS, _MOST_SKIPS = 3, 2
 
 
 def labels_in_force(records: Iterable[Record]) -> dict[str, Record]:
@@ -23,19 +23,21 @@ class Standing:
     looks: the first label, and those of the second looks at it.
     is_blind: the first label was given without seeing the model's answer.
     chosen: how the photo came to its first label. Labels that came with the photos are RANDOM.
+    is_as_given: the first label is the one that came with the photo.
     """
 
     label: str = ""
     looks: list[str] = field(default_factory=list)
     is_blind: bool = False
     chosen: Chosen = Chosen.UNPROMPTED
+    is_as_given: bool = False
     is_dropped: bool = False
     skips: int = 0
 
     @classmethod
     def given(cls, label: str) -> "Standing":
         """A photo that came with this label, or with none."""
-        return cls(label, [label], True, Chosen.RANDOM) if label else cls()
+        return cls(label, [label], True, Chosen.RANDOM, True) if label else cls()
 
     @property
     def majority(self) -> str:
@@ -49,11 +51,16 @@ class Standing:
 
     @property
     def is_settled(self) -> bool:
-        return bool(self.majority) or len(self.looks) >= MOST_LOOKS
+        return bool(self.majority) or len(self.looks) >= _MOST_LOOKS
 
     @property
     def is_disputed(self) -> bool:
         return len(self.looks) > 1 and not self.is_settled
+
+    @property
+    def is_given_up(self) -> bool:
+        """Whether it was skipped too often to be asked about again."""
+        return self.skips >= _MOST_SKIPS
 
     def hear(self, record: Record) -> None:
         """Take in the next record about this photo."""
@@ -72,5 +79,6 @@ class Standing:
                 self.label = self.majority or self.label
         else:
             self.label, self.looks, self.is_blind = label, [label], True
+            self.is_as_given = False
             if self.chosen != Chosen.RANDOM:  # a photo that was drawn stays in the sample
                 self.chosen = record.chosen

@@ -4,16 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import command, lazy
+from .page_command import add_page_arguments
 
 DEFAULT_LABEL_COUNT = 48
 
 
 def add_commands(commands: Any) -> None:
-    summary = "label photos on a local page: those that teach most, and some at random"
-    add = command(commands, "label", lazy("label_command:label"), summary).add_argument
-    add("study", type=Path, metavar="CACHE|STUDY.toml")
+    summary = "label photos on a local page until the model can ship, and mend labels"
+    parser = command(commands, "label", lazy("label_command:label"), summary)
+    add = parser.add_argument
+    add("study", type=Path, metavar="FOLDER|CACHE|STUDY.toml")
     add("--names", type=Path, metavar="FILE", help="the classes to offer, one a line")
-    add("--add", type=Path, metavar="CSV", help="first take this file's labels, such as an audit's")
-    add("--port", type=int, default=0, help="of the page (default: any that is free)")
+    summary = "first learn from these answers of the model, or from another file of labels"
+    add("--add", type=Path, action="append", default=[], metavar="CSV", help=summary)
+    add_page_arguments(parser)
     add("--csv", type=Path, metavar="FILE", help="no page: write the next photos here, to fill in")
     add("--count", type=int, metavar="N", help=f"photos for --csv (default: {DEFAULT_LABEL_COUNT})")
+    add("--export", type=Path, metavar="FILE", help="no page: write the labels in force here")

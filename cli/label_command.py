@@ -1,24 +1,20 @@
 """The `label` command."""
 
-import contextlib
-import sys
-import threading
-import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
-from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.class_names import prompts_in
-from lastlayer.review.pile import Pile, unlabelled
-from lastlayer.review.progress import DEFAULT_TARGET
-from lastlayer.review.server import LabelServer
-from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest, writing_file
+from lastlayer.review.label_tables import LineFinder, export_labels, import_labels
+from lastlayer.review.pile import Pile
 from lastlayer.study import open_study, read_settings
 from lastlayer.study.rows.names import as_toml
-from lastlayer.study.rows.study import default_corrections
 
 from .label_arguments import DEFAULT_LABEL_COUNT
+from .page_command import serve_page
+from .sheet_command import run_sheet
+
+_DEFAULT_TARGET = 0.05
 
 
 def label(arguments: Namespace) -> None:
@@ -26,13 +22,15 @@ def label(arguments: Namespace) -> None:
         raise InputError("--count goes with --csv FILE, and must be at least 1")
     names = list(prompts_in(arguments.names)) if arguments.names else []
     pile = Pile(_study_file(arguments.study), names)
-    if arguments.add:
-        added = pile.add_corrections(arguments.add)
-        print(f"The {added:,} labels in {arguments.add} are now in {pile.labels.file}.")
+    for file in arguments.add:
+        print(f"Took {import_labels(pile, file):,} new labels from {file} into {pile.store.file}.")
     if arguments.csv:
-        _write_batch(pile, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT)
-    else:
-        _serve(pile, arguments.port)
+        _run_sheet(pile, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT)
+    if arguments.export:
+        count = export_labels(pile.study(), arguments.export)
+        print(f"Wrote {count:,} labels to {arguments.export}.", *pile.study().notices, sep="\n")
+    if not (arguments.csv or arguments.export):
+        serve_page(pile, arguments)
 
 
 def _study_file(given: Path) -> Path:
@@ -44,54 +42,19 @@ def _study_file(given: Path) -> Path:
             raise InputError(f"{file} is not a study of {given}: give a study file that names it")
         print(f"Going on with the study {file}.")
         return file
-    study, corrections = open_study(read_cache(given)), default_corrections(given)
-    text = f"cache = {as_toml(given.name)}\ncorrections = {as_toml(corrections.name)}\n"
-    text += f"\n[confidence]\nmax_error = {DEFAULT_TARGET}  # among automatic answers\n"
-    if later := sorted(set(study.cache.rows["source"][unlabelled(study)]) - {study.notes.home}):
+    study = open_study(given)
+    text = f"cache = {as_toml(given.name)}\n"
+    text += f"\n[confidence]\nmax_error = {_DEFAULT_TARGET}  # among automatic answers\n"
+    if later := sorted(set(study.cache.rows["source"][study.notes.pile]) - {study.notes.home}):
         text += f"\n[roles]\nlearn_from = {as_toml(later)}\n"
     file.write_text(text, encoding="utf-8")
-    print(
-        f"Started the study {file}, with an error target of {DEFAULT_TARGET:.0%}, and its "
-        f"corrections file {corrections}. Give {file} to `report` and `export`."
-    )
+    print(f"Started the study {file}, with an error target of {_DEFAULT_TARGET:.0%}.")
     return file
 
 
-def _write_batch(pile: Pile, sheet: Path, count: int) -> None:
-    """The labels in an earlier batch of that name are taken before it is replaced."""
-    corrections = pile.labels.file
-    if sheet.resolve() == corrections.resolve():
+def _run_sheet(pile: Pile, sheet: Path, count: int) -> None:
+    study = pile.study()
+    if study.settings.corrections and sheet.resolve() == study.settings.corrections.resolve():
         raise InputError(f"{sheet} is the study's corrections file: give --csv another name")
-    manifest = sheet.resolve().with_name(f".{sheet.name}{MANIFEST_NAME}")
-    is_ours = sheet.is_file() and Manifest(manifest, "label").digests(sheet.name)
-    if is_ours and (taken := pile.add_batch(sheet)):
-        print(f"The {taken:,} labels in {sheet} are now in {corrections}.")
-        sheet.unlink()
-    with writing_file(sheet, "label") as draft:
-        batch = pile.next_batch(count)
-        batch.photos.to_csv(draft, index=False)
-    for figure in batch.progress.figures:
-        print(f"{figure.title}: {figure.value} ({figure.detail})")
-    for note in batch.progress.notes:
-        print(note)
-    if batch.photos.empty:
-        print("Every photo has a label.")
-    else:
-        print(
-            f"Wrote {len(batch.photos):,} photos to {sheet}. Fill in the column `label`, then run "
-            f"this again or append the rows to {corrections}."
-        )
-
-
-def _serve(pile: Pile, port: int) -> None:
-    try:
-        server = LabelServer(pile, port)
-    except (OSError, OverflowError) as error:
-        raise OSError(f"cannot listen on port {port}: {error}") from error
-    with server:
-        print(f"Label at {server.address} and stop with Ctrl-C.", flush=True)
-        if sys.stdout.isatty():
-            threading.Thread(target=webbrowser.open, args=(server.address,), daemon=True).start()
-        with contextlib.suppress(KeyboardInterrupt):
-            server.serve_forever()
-    print(f"The labels are in {pile.labels.file}.")
+    find, new_classes = LineFinder(study, sheet).digest, not study.notes.home_has_labels
+    run_sheet(pile, sheet, count, pile.classes(), find, new_classes)

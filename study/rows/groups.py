@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.checks.related import find_related, linked
-from lastlayer.analysis.core.arrays import Ints, Matrix, Rows
+from lastlayer.analysis.core.arrays import Computed, Ints, Matrix, Rows
 from lastlayer.analysis.core.splitting import rank_within
 from lastlayer.cache.records import SPLIT_NAMES
 
@@ -16,6 +16,16 @@ from .names import with_padded_numbers
 from .split import Role, Split, SplitNotes
 
 _MAX_SEARCHED_ROWS = 50_000  # of a cache that does not fit in memory
+
+
+def without_middle(features: Matrix, n_middle: int) -> Matrix:
+    """The penultimate features, by which photos are alike or not."""
+    if not n_middle:
+        return features
+    width = features.shape[1] - n_middle
+    if isinstance(features, np.ndarray):
+        return features[:, :width]
+    return Computed((features.shape[0], width), lambda rows: features[rows][:, :width])
 
 
 def with_groups(

@@ -5,40 +5,56 @@ All of this works on a small `table` with one line for each distinct source, spl
 
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from lastlayer.analysis.core.arrays import Ints
 from lastlayer.cache import Cache, Source
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.label_history import NO_CLASS
 from lastlayer.cache.sampling import random_keys
 
 from ..settings import Roles, Settings, unknown
 from . import names
-from .corrections import Correction, named_classes
 from .names import ClassIndex, alias_lines, as_toml, key, short_name
 from .split import Role, Split, SplitNotes
+from .testimony import Testimony
 
 
-def label_rows(
-    cache: Cache, settings: Settings, corrections: dict[int, Correction], notes: SplitNotes
-) -> Split:
-    """A split by labels alone. Every row with a class is SHIFTED, and is a group by itself."""
+def label_rows(cache: Cache, settings: Settings, testimony: Testimony, notes: SplitNotes) -> Split:
+    """A split by the labels that came with the photos, among all classes that anyone has named.
+
+    Every row with a class is SHIFTED, and is a group by itself.
+    """
     grouped = cache.rows.groupby(["source", "split", "label"], sort=False)
     table, line = grouped.size().reset_index(name="photos"), grouped.ngroup().to_numpy()
-    table["label"] = _aliased(table["label"], settings.aliases)
+    aliased = _aliased(table["label"], settings.aliases, testimony.names)
+    table["label"] = aliased.map(testimony.current_name)
     table = table.assign(role=_named_roles(table, cache.sources, settings.roles), number=-1)
     _check_labels(table, settings.aliases, notes)
 
     home = next(source for source in cache.sources if source.name == notes.home)
-    if len(at_home := _undecided(table, home.name)):
-        class_labels = _classes(at_home, home.name)
-    else:
-        class_labels = _classes_without_labels(cache, corrections, settings.aliases, notes)
+    at_home = _undecided(table, home.name)
+    notes.home_has_labels = not at_home.empty
+    listed = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
+    known = (
+        _classes(at_home, home.name)
+        if len(at_home)
+        else [*dict.fromkeys(map(testimony.current_name, listed))]
+    )
+    if testimony.records or testimony.lines:
+        given = table["label"].mask(table["role"] == Role.UNLABELLED, "").to_numpy(object)[line]
+        notes.standings = testimony.standings(given.tolist(), known, at_home.empty)
+        notes.absent_photos = testimony.absent_photos()
+        known = _with_new_classes(known, given, settings.aliases, notes)
+    class_labels = names.in_natural_order(known)
     index = ClassIndex(class_labels)
     for source in cache.sources:
-        _match_classes(table, source, home, index, notes)
+        aliases = {name: testimony.current_name(target) for name, target in source.aliases.items()}
+        _match_classes(table, replace(source, aliases=aliases), home, index, notes)
 
     kinds = pd.factorize(table["label"].where(table["label"] != "", table["source"]), sort=True)[0]
     labels, everyone = table["number"].to_numpy()[line], np.arange(len(line))
@@ -48,6 +64,7 @@ def label_rows(
         roles=table["role"].to_numpy()[line],
         labels=labels,
         train_labels=labels.copy(),
+        corrected_labels=labels.copy(),
         dropped=np.zeros(len(line), bool),
         copies=everyone,
         groups=everyone,
@@ -78,17 +95,17 @@ def _spellings(labels: pd.Series) -> dict[str, set[str]]:
     return found
 
 
-def _aliased(labels: pd.Series, aliases: dict[str, str]) -> pd.Series:
-    """An alias to "" takes the label away."""
+def _aliased(labels: pd.Series, aliases: dict[str, str], said: set[str]) -> pd.Series:
+    """An alias to "" takes the label away. said: the labels that people have given since."""
     labels = labels.map(names.as_displayed)
-    spellings = _spellings(labels) | {"": {""}}
+    spellings = _spellings(pd.Series(sorted(said), dtype=str)) | _spellings(labels) | {"": {""}}
     renamed: dict[str, str] = {}
     for name, target in aliases.items():
-        if name == target and key(name) not in spellings:  # a class that only corrections name
+        if name == target and key(name) not in spellings:  # a class that is still to come
             continue
         for wanted in (name, target):
             if key(wanted) not in spellings:
-                raise unknown("class in aliases", wanted, map(short_name, labels.unique()))
+                raise unknown("class in aliases", wanted, map(short_name, {*labels, *said}))
         meant = target if target in spellings[key(target)] else min(spellings[key(target)])
         renamed |= dict.fromkeys(spellings[key(name)], meant)
     return labels.map(lambda label: renamed.get(label, label))
@@ -157,20 +174,23 @@ def _classes(lines: pd.DataFrame, source: str) -> list[str]:
     trained = {key(label) for label in labels[splits.isin(["train", ""])]}
     untrained = [spelling[name] for name in sorted(spelling.keys() - trained)]
     _check_no_near_miss(untrained, ClassIndex([spelling[name] for name in sorted(trained)]), source)
-    return names.in_natural_order(spelling.values())
+    return list(spelling.values())
 
 
-def _classes_without_labels(
-    cache: Cache, corrections: dict[int, Correction], aliases: dict[str, str], notes: SplitNotes
+def _with_new_classes(
+    known: list[str], given: NDArray[np.object_], aliases: dict[str, str], notes: SplitNotes
 ) -> list[str]:
-    """Those of `extract --names`, and any more that the corrections name."""
-    listed = cache.outputs.names if cache.outputs and cache.outputs.zero_shot else []
-    known, confirmed = ClassIndex(listed), set(map(key, aliases.values()))
-    counts = {name: n for name, n in named_classes(corrections).items() if known.find(name) is None}
-    counts |= dict.fromkeys(listed, sys.maxsize)  # a listed class is never the rarer spelling
+    """Add the classes that only people's labels name, and note those that look misspelt."""
+    counts = Counter(
+        one.label
+        for row, one in notes.standings.items()
+        if key(one.label) not in (key(given[row]), NO_CLASS) and not one.is_dropped
+    )
+    counts.update(dict.fromkeys(known, sys.maxsize))  # a known class is never the rarer spelling
+    confirmed = set(map(key, [*aliases.values(), *known]))
     typos = names.misspellings(counts)
     notes.misspelt = {rare: meant for rare, meant in typos.items() if key(rare) not in confirmed}
-    return names.in_natural_order(counts)
+    return list(counts)
 
 
 def _match_classes(

@@ -32,7 +32,11 @@ def unique_paths(rows: pd.DataFrame) -> pd.Series:
     return paths if paths.is_unique else with_source(rows)
 
 
-def label_names(rows: pd.DataFrame, split: Split) -> NDArray[np.object_]:
-    """Each row's class after aliases and corrections, or else its label as given."""
+def label_names(rows: pd.DataFrame, split: Split, corrected: bool = False) -> NDArray[np.object_]:
+    """The class that each row is scored against or, if `corrected`, has after corrections.
+
+    A row without a class keeps its label as given.
+    """
     classes = np.array([*split.classes, ""], object)
-    return np.where(split.labels >= 0, classes[split.labels], rows["label"].to_numpy(object))
+    labels = split.corrected_labels if corrected else split.labels
+    return np.where(labels >= 0, classes[labels], rows["label"].to_numpy(object))

@@ -10,15 +10,17 @@ from lastlayer.analysis.core.arrays import Floats, Ints, Mask, Matrix, rows_by_v
 from lastlayer.analysis.core.splitting import Keys, fold_positions, row_keys, scrambled
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.label_history import NO_CLASS, Standing
+from lastlayer.cache.label_store import Chosen
+from lastlayer.cache.sampling import drawing_order
 
 from ..memo import Memo
 from ..settings import Settings, unknown
-from .corrections import RANDOM, Correction, class_number, read_corrections
-from .groups import with_groups
+from .groups import with_groups, without_middle
 from .home_splits import given_splits, leave_out_leaks, with_missing_splits
 from .labels import label_rows
-from .names import ClassIndex
 from .split import Role, Split, SplitNotes
+from .testimony import Testimony
 
 
 def assign_roles(
@@ -28,19 +30,18 @@ def assign_roles(
     _check_names(cache, settings)
     rows, asked = cache.rows, settings.splits
     notes = SplitNotes(settings.roles.home or cache.sources[0].name)
-    corrections = read_corrections(settings.corrections, cache) if settings.corrections else {}
-    split = label_rows(cache, settings, corrections, notes)
+    split = label_rows(cache, settings, Testimony(cache, settings), notes)
+    notes.pile = split.roles == Role.UNLABELLED
     may_train = rows["source"].isin([notes.home, *settings.roles.learn_from]).to_numpy()
-    if corrections:
-        _correct(split, corrections, rows["source"], may_train, notes)
-    split = with_groups(split, rows, features, asked, notes, memo)
+    relabelled = _apply_standings(split, rows, may_train, notes) if notes.standings else []
+    split = with_groups(split, rows, without_middle(features, cache.n_middle), asked, notes, memo)
 
     home = (rows["source"] == notes.home).to_numpy() & (split.roles == Role.SHIFTED)
     split.roles[home] = Role.TRAIN if asked.remake else given_splits(rows["split"][home], notes)
     split = with_missing_splits(split, tuned or cache.may_be_tuned, asked, notes, memo)
 
     trains = _training_rows(split, may_train, notes)
-    idle = [row for row in notes.corrected_rows if split.train_labels[row] >= 0 and not trains[row]]
+    idle = [row for row in relabelled if split.train_labels[row] >= 0 and not trains[row]]
     notes.idle_labels = dict(Counter(rows["source"].iloc[idle]))
     split.train_labels[~trains] = -1
     if (trains & (split.labels >= 0)).any() and (split.train_labels < 0).all():
@@ -64,32 +65,58 @@ def _check_names(cache: Cache, settings: Settings) -> None:
             raise unknown("column", name, cache.rows.columns)
 
 
-def _correct(
-    split: Split,
-    corrections: dict[int, Correction],
-    sources: pd.Series,
-    may_train: Mask,
-    notes: SplitNotes,
-) -> None:
-    """Change the arrays of `split` in place."""
-    roles, labels, index = split.roles, split.labels, ClassIndex(split.class_labels)
-    waiting = roles == Role.UNLABELLED
-    waiting[[row for row, one in corrections.items() if one.label and not one.checked]] = False
-    # Where every unlabelled photo of a source got a label, nobody chose among them.
-    is_complete = ~sources.isin(sources[waiting].unique()).to_numpy()
-    for row, one in corrections.items():
-        if roles[row] == Role.IGNORED:
+def _apply_standings(
+    split: Split, rows: pd.DataFrame, may_train: Mask, notes: SplitNotes
+) -> list[int]:
+    """Change the arrays of `split` in place. Returns the rows whose class is not the given one.
+
+    The label in force teaches. Only a blind label on a photo of the random sample measures.
+    """
+    roles, labels, given = split.roles, split.labels, split.labels.copy()
+    numbers = {label: number for number, label in enumerate(split.class_labels)}
+    reached = _reached_by_the_draw(rows, notes.pile, notes.standings)
+    for row, one in notes.standings.items():
+        if roles[row] == Role.IGNORED or not (one.label or one.is_dropped):
             continue
-        number, unlabelled = class_number(one, index), roles[row] == Role.UNLABELLED
-        split.train_labels[row], split.dropped[row] = number, not one.label
-        if number != labels[row] or labels[row] < 0:
+        # A photo's own label may be spelt as its source spells it, and then has a number already.
+        own = {one.looks[0]: given[row]} if one.is_as_given else {}
+        taught, scored = (
+            own.get(name, numbers.get(name, -1)) for name in (one.label, one.blind_label)
+        )
+        split.dropped[row] = one.is_dropped
+        split.train_labels[row] = split.corrected_labels[row] = -1 if one.is_dropped else taught
+        if one.is_dropped or one.label != one.looks[0] or 0 <= given[row] != taught:
             notes.corrected_rows.append(row)
-        if not one.label:
-            roles[row] = Role.IGNORED if unlabelled else roles[row]
-        elif one.chosen == RANDOM or (unlabelled and not one.chosen and is_complete[row]):
-            labels[row], roles[row] = number, Role.SHIFTED if number >= 0 else Role.OUTSIDE
-        elif unlabelled and number >= 0 and may_train[row]:
-            labels[row], roles[row] = number, Role.PICKED
+
+        in_sample = one.is_blind and (one.chosen == Chosen.RANDOM or reached[row])
+        if in_sample and one.blind_label in own:
+            continue
+        # A misspelt label that was corrected since names no class, but its photo is not outside.
+        if in_sample and (
+            scored >= 0 or split.train_labels[row] < 0 or one.blind_label == NO_CLASS
+        ):
+            labels[row], roles[row] = scored, Role.SHIFTED if scored >= 0 else Role.OUTSIDE
+        elif roles[row] == Role.UNLABELLED and one.is_dropped:
+            roles[row] = Role.IGNORED
+        elif roles[row] == Role.UNLABELLED and taught >= 0 and may_train[row]:
+            labels[row], roles[row] = taught, Role.PICKED
+    return [row for row in notes.standings if split.corrected_labels[row] != given[row]]
+
+
+def _reached_by_the_draw(rows: pd.DataFrame, pile: Mask, standings: dict[int, Standing]) -> Mask:
+    """In each source, the unbroken start of the drawing order that a person has been through.
+
+    It is a uniform sample, even where a photo in it was first labelled because it was picked.
+    """
+    is_done = np.zeros(len(rows), bool)
+    is_done[
+        [row for row, one in standings.items() if one.is_blind or one.skips or one.is_dropped]
+    ] = True
+    order = np.flatnonzero(pile)[drawing_order(rows["digest"][pile])]
+    reached = np.zeros(len(rows), bool)
+    for places in rows_by_value(pd.factorize(rows["source"])[0][order]):
+        reached[order[places]] = np.logical_and.accumulate(is_done[order[places]])
+    return reached
 
 
 def _training_rows(split: Split, may_train: Mask, notes: SplitNotes) -> Mask:

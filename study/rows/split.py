@@ -8,6 +8,7 @@ import numpy as np
 from lastlayer.analysis.core.arrays import Floats, Ints, Mask
 from lastlayer.analysis.core.splitting import Keys
 from lastlayer.analysis.statistics.intervals import Estimate, mean, rate
+from lastlayer.cache.label_history import Standing
 
 
 class Role(IntEnum):
@@ -33,6 +34,7 @@ class Split:
 
     labels: the class that a row's answer is scored against, or -1.
     train_labels: the class that a row teaches, or -1. A correction can make the two differ.
+    corrected_labels: the class that a row has after corrections, whether it teaches or not, or -1.
     dropped: rows that a correction leaves out. They teach nothing, and are never shown.
     copies: rows with the same number are one photo, or near copies of it.
     kinds: numbers the labels as given, and the sources of rows without a label.
@@ -46,6 +48,7 @@ class Split:
     roles: Ints
     labels: Ints
     train_labels: Ints
+    corrected_labels: Ints
     dropped: Mask
     copies: Ints
     groups: Ints
@@ -90,15 +93,20 @@ class SplitNotes:
     """What was decided about the rows, which the user should be told.
 
     home: the name of the source that gives the classes.
+    pile: for each row, whether it came without a label.
     foreign_classes: a role, a source, and that source's labels that got the role.
     made_splits: a role that was drawn, its share, and the role that it was drawn from.
     searched_rows: how many were searched for related photos, if not all.
-    corrected_rows: those that a line of the corrections file changes.
-    idle_labels: by source, labels from the corrections file that train nothing.
-    misspelt: rare classes that only the corrections name, each with the class that it resembles.
+    standings: by row, what people have said about the photo since it came.
+    absent_photos: how many photos have such a label, and are not in the cache.
+    corrected_rows: those whose first label was changed, or that were dropped.
+    idle_labels: by source, labels given since that train nothing.
+    misspelt: rare classes that only such labels name, each with the class that it resembles.
     """
 
     home: str
+    home_has_labels: bool = True
+    pile: Mask = field(default_factory=lambda: np.zeros(0, bool))
     foreign_classes: list[tuple[Role, str, list[str]]] = field(default_factory=list)
     made_splits: list[tuple[Role, float, Role]] = field(default_factory=list)
     leaked: dict[Role, int] = field(default_factory=dict)
@@ -107,6 +115,17 @@ class SplitNotes:
     rows_in_runs: int = 0
     groups_restart: bool = False
     searched_rows: int | None = None
+    standings: dict[int, Standing] = field(default_factory=dict)
+    absent_photos: int = 0
     corrected_rows: list[int] = field(default_factory=list)
     idle_labels: dict[str, int] = field(default_factory=dict)
     misspelt: dict[str, str] = field(default_factory=dict)
+
+    def select(self, rows: Ints) -> "SplitNotes":
+        place = {row: number for number, row in enumerate(rows.tolist())}
+        return replace(
+            self,
+            pile=self.pile[rows],
+            standings={place[row]: one for row, one in self.standings.items() if row in place},
+            corrected_rows=[place[row] for row in self.corrected_rows if row in place],
+        )

@@ -1,5 +1,6 @@
 """A study: a cache, its settings, and its rows with their roles."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,21 +9,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.core.arrays import Ints, Matrix, loaded
+from lastlayer.analysis.checks.lookalikes import copies_of
+from lastlayer.analysis.core.arrays import Ints, Mask, Matrix, loaded
 from lastlayer.analysis.core.data import Augmentation, Data, OwnHead
 from lastlayer.analysis.heads.linear import LinearHead
 from lastlayer.analysis.policy.conformal import rows_needed
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.matrices import Lazy, take
+from lastlayer.cache.matrices import Lazy, subset, take
 
 from ..memo import Memo
 from ..settings import Settings, read_settings
 from ..threads import threaded
-from .names import alias_lines, match_outputs
+from .corrections import read_lines
+from .groups import without_middle
+from .label_files import UnusedFile, unused_files, with_label_files
+from .names import alias_lines, as_toml, key, match_outputs
 from .photo_names import public_paths
 from .roles import assign_roles
 from .split import Role, Split, SplitNotes
+from .testimony import Testimony
 
 _IN_MEMORY_VALUES = 200_000_000
 _ENOUGH_VALIDATION_ROWS = 200
@@ -44,6 +50,68 @@ class Study:
     def paths(self) -> pd.Series:
         """Of the photos, without folders that are private."""
         return public_paths(self.cache.rows)
+
+    @property
+    def penultimate(self) -> Matrix:
+        return without_middle(self.features, self.cache.n_middle)
+
+    @property
+    def training_sources(self) -> list[str]:
+        return [self.notes.home, *self.settings.roles.learn_from]
+
+    def select(self, rows: Ints) -> "Study":
+        """Only `rows`, with the roles and folds that they have here."""
+        features = load_if_small(subset(self.features, rows))
+        cache, split = self.cache.select(rows), self.split.select(rows)
+        return replace(
+            self, cache=cache, features=features, split=split, notes=self.notes.select(rows)
+        )
+
+    @cached_property
+    def hidden(self) -> Mask:
+        """Photos that no page may show: those dropped here or in a file nearby, and copies."""
+        dropped = self.split.dropped.copy()
+        for unused in self._unused_files:
+            theirs = [row for row, one in unused.standings.items() if one.is_dropped]
+            dropped[[row for row in theirs if row not in self.notes.standings]] = True
+        return dropped | copies_of(self.penultimate, np.flatnonzero(dropped))
+
+    @cached_property
+    def settled(self) -> Mask:
+        """Rows whose label a person has confirmed, corrected or dropped."""
+        settled = np.zeros(len(self.split.roles), bool)
+        settled[[row for row, one in self.notes.standings.items() if one.is_settled]] = True
+        settled[self.notes.corrected_rows] = True
+        return settled
+
+    @cached_property
+    def notices(self) -> list[str]:
+        """Lines about labels that exist, and that the figures lack."""
+        notes, lines = self.notes, []
+        for file, setting, standings in self._unused_files:
+            if count := len(standings.keys() - notes.standings.keys()):
+                lines.append(
+                    f"{file} has labels for {count:,} of these photos, and is not in use. To use "
+                    f"it, add {setting} = {as_toml(file.name)} to a study file beside it."
+                )
+        if notes.absent_photos:
+            lines.append(
+                f"The cache lacks {notes.absent_photos:,} of the labelled photos. Their labels are "
+                "kept, and count again once those photos are extracted."
+            )
+        passed_over = [one for one in notes.standings.values() if one.skips and not one.label]
+        if passed_over:
+            lines.append(
+                f"The figures leave out {len(passed_over):,} of the photos that were asked about, "
+                "as they were skipped. If those are hard ones, the model is worse than it looks."
+            )
+        for rare, meant in notes.misspelt.items():
+            lines.append(f"If {rare!r} is {meant!r} misspelt, merge them on the labelling page.")
+        return lines
+
+    @cached_property
+    def _unused_files(self) -> list[UnusedFile]:
+        return list(unused_files(self.cache, self.path, self.settings)) if self.path else []
 
     @cached_property
     def own_outputs(self) -> tuple[Ints, str]:
@@ -95,31 +163,55 @@ def open_study(
     else:
         path = Path(source or EXAMPLE_STUDY)
         cache, written = read_study(path)
-    settings, features, memo = settings or written, load_if_small(cache.head_inputs), memo or Memo()
-    if path and settings.corrections is None and default_corrections(path).is_file():
-        settings = replace(settings, corrections=default_corrections(path))
+    settings = settings or written
+    if settings.labels and settings.labels == written.labels and not settings.labels.is_file():
+        raise InputError(f"{path} names the label store {settings.labels}, which does not exist")
+    if path:
+        settings = with_label_files(path, settings)
+    study = make_study(cache, settings, load_if_small(cache.head_inputs), memo or Memo(), path)
+    if settings.corrections and study.notes.misspelt:
+        _check_spelling(study, settings.corrections)
+    return study
+
+
+def make_study(
+    cache: Cache, settings: Settings, features: Matrix, memo: Memo, path: Path | None
+) -> Study:
+    """From what is loaded already. A study with a `path` also keeps its label store up to date."""
     split, notes = assign_roles(cache, settings, features, memo)
-    if typos := notes.misspelt:
+    if path and settings.corrections:
+        with contextlib.suppress(OSError):  # a study in a read-only folder still opens
+            Testimony(cache, settings).note_new_lines()
+    return Study(cache, settings, features, split, notes, memo, path)
+
+
+def _check_spelling(study: Study, corrections: Path) -> None:
+    """Nobody confirmed a new class in a corrections file, as the page asks people to."""
+    typed = {key(line.cell) for line in read_lines(corrections)}
+    if typos := {rare: meant for rare, meant in study.notes.misspelt.items() if key(rare) in typed}:
         pairs = ", ".join(f"{rare!r} for {meant!r}" for rare, meant in typos.items())
         raise InputError(
-            f"{settings.corrections} may misspell a class: {pairs}. If so, correct it there. If "
-            "they differ, add to a STUDY.toml that names the cache:\n"
+            f"{corrections} may misspell a class: {pairs}. If so, correct it there. "
+            "If they differ, add to a STUDY.toml that names the cache:\n"
             + alias_lines({rare: rare for rare in typos})
         )
-    return Study(cache, settings, features, split, notes, memo, path)
 
 
 def read_study(path: Path) -> tuple[Cache, Settings]:
     """path: a STUDY.toml, or a cache, which has the default settings."""
     if path.suffix.casefold() != ".toml":
         return read_cache(path), Settings(title=path.name)
-    if (settings := read_settings(path)).cache is None:
-        raise InputError(f'{path} does not name its cache: begin it with cache = "photos.h5"')
-    return read_cache(settings.cache), settings
+    settings = read_settings(path)
+    return read_cache(named_cache(path, settings)), settings
+
+
+def named_cache(study_file: Path, settings: Settings) -> Path:
+    if settings.cache is None:
+        raise InputError(f'{study_file} does not name its cache: begin it with cache = "photos.h5"')
+    return settings.cache
 
 
 def default_corrections(path: Path) -> Path:
-    """The corrections of a cache or a study file that names none."""
     return path.with_suffix(".fixes.csv")
 
 

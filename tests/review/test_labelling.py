@@ -1,158 +1,228 @@
-import http.client
-import json
+"""Which photos `label` asks about, and what their labels count for."""
+
 import runpy
-import subprocess
-import threading
+from collections import Counter
 from dataclasses import replace
-from urllib.parse import urlencode
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from helpers import COLOURS, ROOT, clusters, command, make_cache, picture, run
-from lastlayer.cache import Source, from_arrays, write_cache
-from lastlayer.cache.errors import InputError
+from helpers import ROOT, clusters, make_cache, picture, run
+from lastlayer.cache import Source, write_cache
+from lastlayer.cache.label_history import NO_CLASS
+from lastlayer.cache.label_store import Chosen, Kind, Record
 from lastlayer.review.pile import Pile
-from lastlayer.review.server import LabelServer
-from lastlayer.study import fit_study, measure_study, open_study
+from lastlayer.study import fit_study, measure_study, open_study, write_report
 from lastlayer.study.rows.split import Role
-
-NAMES = np.array(["red", "green", "<b>blue</b>", "=grey"])
-FEATURES, NUMBERS = clusters(each=60, noise=1.5)
-PATHS = [f"{number} é&#.jpg" for number in np.random.default_rng(0).permutation(len(NUMBERS))]
-TRUTH = dict(zip(PATHS, NAMES[NUMBERS].tolist(), strict=True))
-
-
-@pytest.fixture(scope="module")
-def photos(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pile")
-    for seed, (path, number) in enumerate(zip(PATHS, NUMBERS, strict=True)):
-        picture(list(COLOURS)[number], seed).save(folder / path)
-    picture().save(folder / "private.jpg")
-    return folder
+from piles import FEATURES, NAMES, NUMBERS, PATHS, TRUTH, answer, digest_of, in_force, read, write_pile
 
 
 @pytest.fixture
-def study(tmp_path, photos):
-    cache = from_arrays(FEATURES, [""] * len(PATHS), columns={"path": PATHS})
-    write_cache(replace(cache, sources=[Source("home", "imported", photos)]), tmp_path / "pile.h5")
-    (tmp_path / "pile.toml").write_text('cache = "pile.h5"')
-    return tmp_path / "pile.toml"
+def pile(tmp_path):
+    return Pile(write_pile(tmp_path))
 
 
-def read(file):
-    return pd.read_csv(file, dtype=str, keep_default_na=False)
+def asked_as(questions, chosen):
+    return {one.path for one in questions if one.chosen == chosen}
 
 
-def saved(study):
-    lines = read(study.with_suffix(".fixes.csv"))
-    return dict(zip(lines["path"], lines["label"].str.removeprefix("'"), strict=True))
+def by_row(labels):
+    return lambda path: str(labels[int(path.split()[1])])
 
 
-def fill(pile, count, label=TRUTH.get):
-    photos = pile.next_batch(count).photos
-    photos = photos.assign(label=photos["path"].map(label))
-    photos.to_csv(pile.labels.file, mode="a", header=False, index=False)
-    return photos
+def test_the_first_picks_find_the_classes_and_the_rest_are_drawn(pile):
+    first = answer(pile, 48)
+    assert Counter(one.chosen for one in first) == {Chosen.PICKED: 16, Chosen.RANDOM: 32}
+    assert not asked_as(answer(pile, 48), Chosen.PICKED)
 
 
-def random_paths(lines):
-    return set(lines["path"][lines["chosen"] == "random"])
+def test_the_draw_does_not_depend_on_labels_or_batch_sizes(tmp_path):
+    def drawn(name, counts, person):
+        pile = Pile(write_pile(tmp_path, name=name))
+        asked = [one for count in counts for one in answer(pile, count, person)]
+        order = pile.study().cache.rows["path"].to_numpy()[pile.snapshot().order].tolist()
+        others = asked_as(asked, Chosen.PICKED)
+        random = asked_as(asked, Chosen.RANDOM)
+        assert random == set([path for path in order if path not in others][: len(random)])
+        return order
+
+    assert drawn("a", [90], TRUTH.get) == drawn("b", [1, 1, 42, 45], lambda path: path[0])
 
 
-def change(path, label, was=None):
-    return {"path": path, "label": label, "was": was, "suggested": ""}
+def test_picks_do_not_see_the_drawn_photos(pile, monkeypatch):
+    first, seen = answer(pile, 12), []
+
+    def spy(pool, doubt, known, count):
+        seen.append(known)
+        return np.arange(count)
+
+    monkeypatch.setattr("lastlayer.review.choosing.uncertainty_herding", spy)
+    pile.next_batch(12)
+    picked = FEATURES[[PATHS.index(path) for path in asked_as(first, Chosen.PICKED)]]
+    assert len(picked) == 8 and sorted(seen[0][:, 0]) == pytest.approx(sorted(picked[:, 0]))
 
 
-def test_a_bare_cache_is_labelled_through_a_sheet(study, capsys):
-    study.unlink()
-    sheet = study.with_name("next.csv")
-    arguments = "label", study.with_suffix(".h5"), "--csv", sheet, "--count", 30
-    assert run(*arguments) == 0 and f"Started the study {study}" in capsys.readouterr().out
-    first = read(sheet)
-    assert list(first) == ["path", "label", "suggested", "chosen"] and set(first["label"]) == {""}
-    assert first["chosen"].value_counts().to_dict() == {"picked": 20, "random": 10}
-    assert run(*arguments) == 0 and read(sheet).equals(first)
-
-    first["label"] = [*first["path"][:-2].map(TRUTH), "", ""]
-    filled = first.assign(note="mine").drop(columns="chosen")
-    filled.to_csv(sheet, sep=";", index=False, encoding="utf-8-sig")
-    assert run(*arguments) == 0 and "The 28 labels" in capsys.readouterr().out
-    second = read(sheet)
-    assert not set(second["path"]) & set(first["path"][:-2])
-    right = second["suggested"].str.removeprefix("'") == second["path"].map(TRUTH)
-    assert right[second["chosen"] == "random"].mean() > 0.5
-    assert "'=grey" in set(second["suggested"])
-    assert set(read(study.with_suffix(".fixes.csv"))["note"]) == {"mine"}
-    opened = open_study(study)
-    assert set(opened.split.classes) == set(NAMES) and not opened.split.dropped.any()
-    assert (opened.split.train_labels >= 0).sum() == 28
+def test_a_rare_class_is_looked_for(tmp_path):
+    x, y = clusters(classes=5, each=150, noise=0.8)
+    kept = np.flatnonzero((y > 0) | (np.arange(len(y)) < 12))
+    pile = Pile(write_pile(tmp_path, x[kept], None))
+    for _ in range(5):
+        answer(pile, 24, by_row(y[kept]))
+    # A random draw of 120 would hold two or three.
+    assert Counter(in_force(pile.study_file).values())["0"] >= 7
 
 
-def test_a_sheet_never_replaces_what_it_cannot_keep(study, capsys):
-    sheet, fixes = study.with_name("next.csv"), study.with_suffix(".fixes.csv")
-    run("label", study, "--csv", sheet)
-    path = read(sheet)["path"][0]
-    sheet.write_text(f"path,label,suggested,chosen\n{path},red,,picked\n", "utf-8")
-    fixes.write_text(f"path,label\n{path},green\n", "utf-8")
-    (other := study.with_name("mine.csv")).write_text(f"path,label\n{PATHS[0]},red\n", "utf-8")
-    for file, cause in {sheet: "another in", fixes: "corrections file", other: "record"}.items():
-        before = file.read_bytes()
-        assert run("label", study, "--csv", file) == 1 and cause in capsys.readouterr().err
-        assert file.read_bytes() == before
-    assert saved(study) == {path: "green"}
+def test_picks_return_once_the_proof_is_cheap(tmp_path):
+    x, y = clusters(each=200, noise=1)
+    pile = Pile(write_pile(tmp_path, x, None))
+    answer(pile, 440, by_row(y))
+    assert len(asked_as(pile.next_batch(48).questions, Chosen.PICKED)) >= 16
 
 
-def test_the_random_sample_does_not_depend_on_labels_picks_or_batch_sizes(study):
-    pile = Pile(study)
-    at_once = random_paths(pile.next_batch(90).photos)
-    assert random_paths(pd.concat([fill(pile, 15) for _ in range(6)])) == at_once
-    pile.labels.file.unlink()
-    pile = Pile(study)
-    careless = [fill(pile, count, lambda path: path[0]) for count in (1, 1, 1, 42, 45)]
-    assert random_paths(pd.concat(careless)) == at_once and len(at_once) == 30
+def test_photos_on_another_screen_are_not_asked(pile):
+    first = pile.next_batch(24).questions
+    second = pile.next_batch(24, {one.digest for one in first}).questions
+    assert len({one.digest for one in (*first, *second)}) == 48
+    assert not asked_as(second, Chosen.PICKED)
 
 
-def test_skipped_random_photos_come_back_and_widen_the_interval(study):
-    pile = Pile(study)
-    fill(pile, 60)
-    before = pile.next_batch(24).progress.accuracy
-    skipped = fill(pile, 24, lambda path: "")
-    after = pile.next_batch(24)
-    assert set(after.photos["path"]) & set(skipped["path"]) == random_paths(skipped)
-    assert (
-        after.progress.accuracy.low < before.low - 0.15 and "8 skipped" in after.progress.notes[0]
+def test_only_many_classes_get_a_short_list_and_its_order_says_nothing(tmp_path, pile):
+    answer(pile, 48)
+    assert not any(one.shortlist for one in pile.next_batch(24).questions)
+    x, y = clusters(classes=14, each=20, noise=0.4)
+    many, truth = Pile(write_pile(tmp_path, x, None, name="many")), by_row(y + 10)
+    answer(many, 100, truth)
+    questions = many.next_batch(24).questions
+    assert all(list(one.shortlist) == sorted(one.shortlist) for one in questions)
+    assert all(len(one.shortlist) == 5 and truth(one.path) in one.shortlist for one in questions)
+
+
+def test_alike_photos_lie_side_by_side(tmp_path):
+    x, y = clusters(each=60, noise=0.4)
+    labels = [by_row(y)(one.path) for one in Pile(write_pile(tmp_path, x, None)).next_batch(24).questions]
+    assert sum(a != b for a, b in zip(labels, labels[1:], strict=False)) == 3
+
+
+def test_a_label_given_with_the_answer_in_view_teaches_and_is_asked_for_blind(pile):
+    drawn = sorted(asked_as(pile.next_batch(30).questions, Chosen.RANDOM))
+    pile.store.add(
+        Record(Kind.LABEL, digest_of(pile, path), TRUTH[path], Chosen.RANDOM, saw_answer=True)
+        for path in drawn
     )
+    study = pile.study()
+    assert study.data.train.sum() == len(drawn) and not study.data.calibration.any()
+    assert set(drawn) <= {one.path for one in pile.next_batch(60).questions}
 
 
-def test_photos_labelled_by_hand_join_the_sample_when_its_order_reaches_them(study):
-    sample = random_paths(Pile(study).next_batch(30).photos)
-    by_hand = [path for path in PATHS if TRUTH[path] == "red"]
-    lines = pd.DataFrame({"path": by_hand, "label": "red"})
-    lines.to_csv(study.with_suffix(".fixes.csv"), index=False)
-    pile = Pile(study)
-    fill(pile, 30)
-    pile.next_batch(1)
-    marked = random_paths(read(pile.labels.file))
-    assert sample & set(by_hand) and sample <= marked and len(marked) < 20
+def test_a_picked_photo_measures_once_the_draw_has_passed_it(pile):
+    answer(pile, 48)
+    assert pile.study().split.has(Role.PICKED).sum() >= 14
+    while answer(pile, 1000):
+        pass
+    assert not pile.study().split.has(Role.PICKED).any() and in_force(pile.study_file) == TRUTH
+    assert measure_study(fit_study(pile.study())).headline["test_accuracy"].n == len(PATHS)
 
 
-def test_progress_is_the_reports_own_figure_and_the_pile_can_be_finished(study):
-    pile = Pile(study)
-    fill(pile, 120)
-    progress = pile.next_batch(1).progress
-    assert (
-        progress.accuracy == measure_study(fit_study(open_study(study))).headline["test_accuracy"]
-    )
-    assert progress.accuracy.n == 40 and len(progress.figures) == 4
-    assert len(fill(pile, 1000)) == 120
-    last = pile.next_batch(24)
-    assert last.photos.empty and last.progress.accuracy.n == 240 and saved(study) == TRUTH
+def test_a_skipped_photo_comes_back_once_and_is_said(pile):
+    skipped = {one.path for one in answer(pile, 24, lambda path: None)}
+    assert not skipped & {one.path for one in pile.next_batch(24).questions}
+    assert "leave out 24" in pile.next_batch(0).status.notes[0]
+    looks = Counter()
+    while asked := answer(pile, 1000, lambda path: None if path in skipped else TRUTH[path]):
+        looks.update(one.path for one in asked)
+    assert {looks[path] for path in skipped} == {1}
+
+
+def noisy_study(folder, wrong=0.05):
+    x, y = clusters(each=100, noise=0.6)
+    given = np.where(np.random.default_rng(0).random(len(y)) < wrong, (y + 1) % 4, y)
+    return Pile(write_pile(folder, x, None, given.astype(str))), y, given
+
+
+def test_second_looks_mend_wrong_labels_for_everything(tmp_path):
+    pile, truth, given = noisy_study(tmp_path)
+    before, looks = fit_study(pile.study()).held_out.automatic.mean(), []
+    while asked := answer(pile, 48, by_row(truth)):
+        looks += asked
+    assert {one.chosen for one in looks} == {Chosen.AGAIN} and len(looks) < 0.15 * len(truth)
+    assert any(given[row] == truth[row] for row in (int(one.path.split()[1]) for one in looks))
+    split = pile.study().split
+    assert (split.labels == truth).all() and (split.train_labels == truth).all()
+    assert before < 0.5 and fit_study(pile.study()).held_out.automatic.mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("looks", "label", "is_asked_again"),
+    [(["1"], "0", True), (["0"], "0", False), (["1", "1"], "1", False), (["1", "2"], "0", False)],
+)
+def test_only_a_majority_changes_a_label(tmp_path, looks, label, is_asked_again):
+    pile = noisy_study(tmp_path, wrong=0)[0]
+    pile.store.add(Record(Kind.LABEL, digest_of(pile, "row 0"), one, Chosen.AGAIN) for one in looks)
+    split = pile.study().split
+    assert split.classes[split.labels[0]] == split.classes[split.train_labels[0]] == label
+    assert ("row 0" in {one.path for one in pile.next_batch(48).questions}) == is_asked_again
+
+
+def test_second_looks_at_truly_ambiguous_photos_hide_at_most_a_quarter_of_the_mistakes(tmp_path):
+    """The model is sure of photos that a person calls either of two classes, at random.
+
+    A disagreeing label is overturned only by two further looks, so a quarter of the time. Where the
+    person gives the model's class with chance p, that share is p squared.
+    """
+    x, y = clusters(classes=3, each=400, noise=0.5)
+    rng, ambiguous = np.random.default_rng(0), np.arange(len(y)) % 5 == 0
+
+    def person(path):
+        row = int(path.split()[1])
+        return str((y[row] + (ambiguous[row] and rng.random() < 0.5)) % 3)
+
+    pile = Pile(write_pile(tmp_path, x, None, [person(f"row {n}") for n in range(len(y))]))
+    before = 1 - fit_study(pile.study()).held_out.correct.mean()
+    while answer(pile, 500, person):
+        pass
+    after = fit_study(pile.study()).held_out
+    assert 0.68 * before < 1 - after.correct.mean() < 0.85 * before
+    assert not after.automatic.any()  # a tenth would be wrong, against a target of a twentieth
+
+
+def test_the_status_is_the_reports_verdict_and_figures(tmp_path):
+    x, y = clusters(each=150, noise=0.3)
+    pile, ships = Pile(write_pile(tmp_path, x, None)), []
+    assert not pile.next_batch(0).status.can_stop
+    for count in (30, 200):
+        answer(pile, count, by_row(NAMES[y]))
+        status = pile.next_batch(0).status
+        results = write_report(open_study(pile.study_file), tmp_path / "report").results
+        assert status.can_stop == results["verdict"]["ship"]
+        share = results["headline"]["automatic_share"]["value"]
+        assert status.figures[-1].value == f"{share:.1%}"
+        ships.append(status.can_stop)
+    assert ships == [False, True] and share > 0.9 and "export" in status.next_command
+
+
+def test_shelves_put_the_likeliest_wrong_first_and_hide_what_is_dropped(tmp_path):
+    pile, truth, given = noisy_study(tmp_path)
+    pile.store.add([Record(Kind.DROP, digest_of(pile, "row 0")), Record(Kind.NO_CLASS, digest_of(pile, "row 1"))])
+    shelves = {shelf.title: [int(one.path.split()[1]) for one in shelf.photos] for shelf in pile.shelves()}
+    assert shelves.pop(NO_CLASS) == [1] and sum(map(len, shelves.values())) == len(truth) - 2
+    for rows in shelves.values():
+        wrong = (given != truth)[rows]
+        assert wrong.any() and wrong[: wrong.sum()].all()
+
+
+def test_only_the_studys_own_photos_are_given_out(tmp_path):
+    for name in (*PATHS[:2], "private.jpg"):
+        picture().save(tmp_path / name)
+    pile = Pile(write_pile(tmp_path, sources=[Source("home", "imported", tmp_path)]))
+    first, second, absent = (digest_of(pile, path) for path in PATHS[:3])
+    pile.store.add([Record(Kind.DROP, second)])
+    pile.study()
+    files = [pile.photo_file(one) for one in (first, second, absent, "private.jpg")]
+    assert files == [tmp_path / PATHS[0], None, None, None]
 
 
 def test_a_later_source_trains_or_says_that_it_does_not(tmp_path, capsys):
-    cache = make_cache(each=20, shifted=20)
+    cache = make_cache(each=20, shifted=20, noise=0.3)
     cache.rows.loc[cache.rows["source"] == "away", "label"] = ""
     write_cache(cache, tmp_path / "c.h5")
     (study := tmp_path / "plain.toml").write_text('cache = "c.h5"')
@@ -161,71 +231,35 @@ def test_a_later_source_trains_or_says_that_it_does_not(tmp_path, capsys):
     assert set(read(tmp_path / "a.csv")["chosen"]) == {"random"}
 
     assert run("label", tmp_path / "c.h5", "--csv", tmp_path / "b.csv") == 0
-    pile = Pile(tmp_path / "c.toml")
-    with pytest.raises(InputError, match="nearest is 'bee'"):
-        pile.save([change("row 90", "bees")])
-    with pytest.raises(InputError, match="not one of the study's unlabelled"):
-        pile.save([change("row 0", "bee")])
-    fill(pile, 12, lambda path: "ant")
+    answer(Pile(tmp_path / "c.toml"), 12, lambda path: "ant")
     opened = open_study(tmp_path / "c.toml")
-    assert opened.split.has(Role.PICKED).sum() == 8 and not opened.notes.idle_labels
+    assert opened.data.train.sum() == 80 + 12 and not opened.notes.idle_labels
 
 
-def test_a_cache_without_a_pile_is_refused_and_nothing_is_started(tmp_path, capsys):
-    write_cache(make_cache(each=5), tmp_path / "c.h5")
-    assert run("label", tmp_path / "c.h5") == 1 and "every photo" in capsys.readouterr().err
-    assert not list(tmp_path.glob("c.[tf]*"))
-
-
-@pytest.mark.parametrize("text", ["PATH;Label;Chosen\n{};red;random\n", "{},red"])
-def test_a_corrections_file_in_another_form_keeps_its_lines(study, text):
-    study.with_suffix(".fixes.csv").write_text(text.format(PATHS[0]), "utf-8")
-    (line,) = read(Pile(study).labels.file).to_numpy().tolist()
-    assert line == [PATHS[0], "red", "", "random" if "random" in text else ""]
-
-
-def test_an_audits_answers_take_labels_in_their_own_column(study):
-    fixes = study.with_suffix(".fixes.csv")
-    fixes.write_text(f"path,label,true_label\n{PATHS[0]},green,red\n{PATHS[1]},green,\n", "utf-8")
-    assert Pile(study).save([change(PATHS[2], "red")]) == {}
-    opened = open_study(study)
-    assert opened.split.classes == ["red"] and sorted(opened.notes.corrected_rows) == [0, 2]
-
-
-def test_an_audits_checks_are_added_and_only_teach(study, photos):
-    fill(Pile(study), 24)
-    before, answers = saved(study), study.with_name("answers.csv")
-    checked, unchecked = [path for path in PATHS if path not in before][:2]
-    text = f"path,label,true_label\n{photos / checked},red,pink\n{photos / unchecked},red,\n"
-    answers.write_text(text, "utf-8")
-    assert run("label", study, "--add", answers, "--csv", study.with_name("next.csv")) == 0
-    assert saved(study) == before | {checked: "pink"}
-    assert open_study(study).split.roles[PATHS.index(checked)] == Role.PICKED
-
-
-def test_more_labels_pay_until_the_target_is_proved(tmp_path):
-    x, y = clusters(each=150, noise=0.3)
-    write_cache(from_arrays(x, [""] * len(y)), tmp_path / "easy.h5")
-    (tmp_path / "easy.toml").write_text('cache = "easy.h5"')
-    pile, verdicts = Pile(tmp_path / "easy.toml"), []
-    for count in (30, 69, 400):
-        fill(pile, count, lambda path: NAMES[y[int(path.split()[1])]])
-        verdicts.append(pile.next_batch(1).progress.figures[-1].value)
-    assert verdicts == ["Go on", "Still pay", "Pay little"]
-
-
-def test_a_setting_that_names_a_class_still_to_come_does_not_stop_labelling(study):
-    study.write_text('cache = "pile.h5"\n[confidence]\nmax_missed = { crack = 0.01 }')
-    fill(pile := Pile(study), 24)
+def test_a_setting_that_names_a_class_still_to_come_does_not_stop_labelling(pile):
+    pile.study_file.write_text('cache = "pile.h5"\n[confidence]\nmax_missed = { crack = 0.01 }')
+    answer(pile, 24)
     batch = pile.next_batch(24)
-    assert len(batch.photos) == 24 and "crack" in batch.progress.notes[0]
+    assert len(batch.questions) == 24 and "crack" in batch.status.notes[0]
 
 
-def test_a_misspelt_class_is_pointed_out_and_does_not_stop_labelling(study):
-    pile = Pile(study)
-    pile.save([*(change(path, "green") for path in PATHS[:5]), change(PATHS[5], "gren")])
-    batch = Pile(study).next_batch(24)
-    assert len(batch.photos) == 24 and "'gren' may be 'green'" in batch.progress.notes[-1]
+def test_a_misspelt_class_is_pointed_out_and_an_alias_mends_it(pile):
+    labels = dict.fromkeys(PATHS[:5], "green") | {PATHS[5]: "gren"}
+    pile.store.add(Record(Kind.LABEL, digest_of(pile, p), label, Chosen.RANDOM) for p, label in labels.items())
+    assert any("'gren' is 'green' misspelt" in note for note in pile.next_batch(24).status.notes)
+    pile.study_file.write_text('cache = "pile.h5"\n[aliases]\ngren = "green"')
+    assert in_force(pile.study_file) == dict.fromkeys(labels, "green")
+
+
+def test_a_class_that_came_with_the_photos_is_renamed_merged_and_restored(tmp_path):
+    pile = Pile(write_pile(tmp_path, labels=NAMES[NUMBERS]))
+    ids = pile.store.add(
+        Record(Kind.RENAME, label=new, former_label=old) for old, new in [("red", "pink"), ("green", "pink")]
+    )
+    assert Counter(in_force(pile.study_file).values()) == {"pink": 120, NAMES[2]: 60, NAMES[3]: 60}
+    assert (open_study(pile.study_file).split.labels >= 0).all()
+    pile.store.add(Record(Kind.UNDO, undoes=one) for one in ids)
+    assert in_force(pile.study_file) == TRUTH
 
 
 def test_the_benchmark_runs_and_picks_beat_chance():
@@ -236,139 +270,4 @@ def test_the_benchmark_runs_and_picks_beat_chance():
     # Random labels miss some classes, and picks find them all.
     assert min(one["label"] for one in trials) > 0.95 > np.mean([one["random"] for one in trials])
     benchmark["speed"](200, width=16, screenfuls=2)
-
-
-@pytest.fixture
-def server(study):
-    with LabelServer(Pile(study, ["red", "green"])) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def ask(port, path, content=None, **headers):
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-    body = None if content is None else json.dumps(content)
-    connection.request("POST" if body else "GET", path, body, headers)
-    with connection.getresponse() as response:
-        return response.status
-
-
-def test_only_its_own_page_gives_labels_and_only_the_pile_is_served(server, study):
-    port, labels = server.server_port, [change(PATHS[0], "red")]
-    assert server.server_address[0] == "127.0.0.1"
-    assert ask(port, "/labels", labels) == 403
-    assert ask(port, "/labels", labels, Origin="http://127.0.0.1:1") == 403
-    assert ask(port, "/labels", labels, Origin="http://other.test", Host="other.test") == 403
-    assert ask(port, "/", Host="other.test") == 403
-    assert ask(port, "/labels", {"a": 1}, Origin=server.address[:-1]) == 400
-    assert ask(port, "/photo?path=private.jpg") == 400 and ask(port, "/../pile.toml") == 404
-    assert saved(study) == {}
-    photo = "/photo?" + urlencode({"path": PATHS[0]})
-    assert ask(port, photo) == 200
-    server.pile.labels.file.write_text(f"path,label\n{PATHS[0]},\n", "utf-8")
-    assert PATHS[0] not in set(server.pile.next_batch(1000).photos["path"])
-    assert ask(port, photo) == 400
-
-
-def test_a_label_that_was_acknowledged_survives_a_kill(study):
-    with subprocess.Popen(command("label", study), stdout=subprocess.PIPE, text=True) as process:
-        try:
-            origin = process.stdout.readline().split()[2][:-1]
-            port = int(origin.rpartition(":")[2])
-            assert ask(port, "/labels", [change(PATHS[0], "red")], Origin=origin) == 200
-        finally:
-            process.kill()
-    assert saved(study) == {PATHS[0]: "red"}
-
-
-def shown(page):
-    page.wait_for_selector("#next:not(:has-text('Refitting'))")
-    return [figure.get_attribute("title") for figure in page.locator("figure").all()]
-
-
-def ticks(page, count):
-    page.locator("figure.saved").nth(count - 1).wait_for()
-    page.locator("figure.saved").nth(count).wait_for(state="detached")
-
-
-def test_two_screenfuls_by_keyboard_alone(server, study, page):
-    page.set_viewport_size({"width": 1400, "height": 900})
-    page.goto(server.address)
-    first, keys = shown(page), page.keyboard
-    for path in first[:-2]:
-        keys.type({"red": "r", "green": "G"}.get(TRUTH[path], TRUTH[path]) + "\n")
-    keys.type("-?")
-    page.wait_for_selector("figure.skipped")
-    expected = {path: TRUTH[path] for path in first} | {first[-2]: "(none of these)", first[-1]: ""}
-    assert saved(study) == expected and not page.locator("b").count()
-
-    keys.press("Control+Enter")
-    second = shown(page)
-    assert len(second) == 24 and not set(second) & set(first[:-1])
-    keys.press(" ")
-    page.wait_for_function("() => document.querySelector('dialog[open] img').naturalWidth > 0")
-    for key in ("Escape", "Shift+ArrowRight", "r", "e", "Backspace", "Enter"):
-        keys.press(key)
-    ticks(page, 2)
-    assert [saved(study)[path] for path in second[:2]] == ["re", "re"]
-    keys.press("Control+z")
-    page.wait_for_selector("figure.saved", state="detached")
-    assert not saved(study).keys() & second[:2]
-
-    keys.press("Control+Enter")
-    shown(page)
-    assert np.mean([saved(study)[path] == TRUTH[path] for path in second]) > 0.7
-    assert "n = " in page.inner_text("#figures")
-    keys.press("Control+z")
-    page.wait_for_selector(f'figure[title="{second[0]}"]')
-    assert not saved(study).keys() & set(second) - {first[-1]}
-
-
-def test_by_touch_on_a_phone(server, study, browser):
-    with browser.new_context(viewport={"width": 360, "height": 700}, has_touch=True) as phone:
-        page = phone.new_page()
-        page.goto(server.address)
-        paths = shown(page)
-        for place in (1, 2, 23, 2):
-            page.locator("figure").nth(place).tap()
-        page.get_by_role("button", name="green").tap()
-        ticks(page, 2)
-        page.locator("figure").nth(4).tap()
-        page.fill("#name", "a long name " * 8)
-        page.tap("#apply")
-        ticks(page, 3)
-        assert saved(study).keys() == {paths[1], paths[23], paths[4]}
-        assert page.evaluate("() => document.documentElement.scrollWidth") == 360
-
-
-def test_a_second_tab_an_edit_and_a_failed_save_lose_nothing(server, study, page):
-    page.goto(server.address)
-    paths, fixes = shown(page), study.with_suffix(".fixes.csv")
-    server.save([change(paths[0], "green")])
-    with fixes.open("a", encoding="utf-8") as file:
-        file.write(f"{paths[5]},red")
-    page.keyboard.type("r\n")
-    page.wait_for_selector("#problem:has-text('elsewhere')")
-    assert saved(study) == {paths[0]: "green", paths[5]: "red"}
-    assert page.inner_text("figure.saved").strip() == "✓ green"
-
-    good = fixes.read_bytes()
-    fixes.write_bytes(good + b"gone.jpg,red\n")
-    page.keyboard.type("r\n")
-    page.wait_for_selector("#problem:has-text('Not saved'):has-text('gone.jpg')")
-    ticks(page, 1)
-    fixes.write_bytes(good)
-    page.reload()
-    assert not {paths[0], paths[5]} & set(shown(page))
-
-
-def test_going_on_does_not_confirm_a_photo_whose_correction_failed(server, study, page):
-    fill(server.pile, 24)
-    page.goto(server.address)
-    paths = shown(page)
-    page.route("**/labels", lambda route: route.abort(), times=1)
-    page.keyboard.type("new")
-    page.keyboard.press("Control+Enter")
-    page.wait_for_selector("#problem:has-text('Not saved')")
-    assert shown(page) == paths and len(saved(study)) == 24
+    benchmark["store_speed"](100)

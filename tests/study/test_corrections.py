@@ -5,8 +5,8 @@ import pytest
 
 from helpers import make_cache, run
 from lastlayer.cache import Outputs, write_cache
+from lastlayer.cache.label_history import NO_CLASS
 from lastlayer.study import Settings, fit_study, measure_study, open_study, write_report
-from lastlayer.study.rows.corrections import NO_CLASS
 from lastlayer.study.rows.split import Role
 from lastlayer.study.settings import Splits
 

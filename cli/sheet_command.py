@@ -1,0 +1,40 @@
+"""Work through a queue with a CSV file in place of the page."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from lastlayer.cache.label_store import Kind
+from lastlayer.review.queue import Queue
+from lastlayer.review.sheet import is_sheet, put_away, take_sheet, write_sheet
+from lastlayer.study.rows.corrections import Line
+
+
+def run_sheet(
+    queue: Queue,
+    sheet: Path,
+    count: int,
+    classes: list[str],
+    find: Callable[[Line], str] | None = None,
+    new_classes: bool = False,
+) -> None:
+    """Take the labels of the sheet of that name, and write the next one over it."""
+    if is_sheet(sheet):
+        records = take_sheet(queue, sheet, classes, find, new_classes)
+        if labels := sum(record.kind != Kind.SKIP for record in records):
+            print(f"The {labels:,} labels in {sheet} are now in {queue.store.file}.")
+        if kept := put_away(sheet):
+            print(f"It had columns of your own, so it is kept as {kept}.")
+    batch = write_sheet(queue, sheet, count)
+    status = batch.status
+    print(status.verdict, *status.notes, sep="\n")
+    for figure in status.figures:
+        print(f"  {figure.title}: {figure.value} ({figure.detail})")
+    if batch.questions:
+        print(
+            f"Wrote {len(batch.questions):,} photos to {sheet}. Fill in the column `label`, with ? "
+            "to skip a photo or `none of these`, and run this again."
+        )
+    else:
+        print("Nothing is left to ask.")
+    if status.can_stop and status.next_command:
+        print(f"Next: {status.next_command}")
