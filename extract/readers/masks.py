@@ -14,7 +14,7 @@ from lastlayer.serve_min import pixels
 from ..options import Say
 
 _SAMPLED_PAIRS = 15
-_MAX_MASK_ENTROPY = 3  # bits, which is eight equally common tones; a photo has 5 to 8
+_MAX_MASK_ENTROPY = 3  # bits, which is eight equally common tones; a photo has 4 to 8
 
 
 def find_masks(
