@@ -17,6 +17,7 @@ from lastlayer.extract.resume import present_rows
 from lastlayer.extract.sources import list_photos, sample_of
 from lastlayer.study import Settings, read_settings
 from lastlayer.study.fitted import check_head
+from lastlayer.study.rows.label_files import with_label_files
 from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import sources_in_words
@@ -45,7 +46,10 @@ def extract(
     if out is None and not dry_run:
         raise InputError("name the cache to write, as in --out photos.h5")
     asked, target = Options.from_keywords(options), Path(out) if out else None
-    settings = read_settings(Path(study)) if study else Settings()
+    settings = Settings()
+    if study:  # corrections of photos that have moved must not stop an extraction
+        settings = with_label_files(Path(study), read_settings(Path(study)))
+        settings = replace(settings, corrections=None)
     photos = list_photos(paths(sources), asked, say)
     earlier = None
     with suppress(InputError):  # extraction itself says what is wrong with a bad cache
