@@ -13,7 +13,6 @@ from ..fitted import Fitted
 from ..rows.joining import Joined
 from ..rows.photo_names import label_names, with_source
 from ..rows.split import Role
-from ..sections.corrections import corrected_label_names
 from ..sections.document import Gallery, Photo, Row, Section
 from ..sections.galleries import MOST_IN_GALLERY
 from ..sections.headline import measure_study
@@ -41,8 +40,8 @@ class Pairing(NamedTuple):
         return ours, self.places[ours]
 
 
-def _labels(fitted: Fitted) -> Names:
-    return label_names(fitted.study.cache.rows, fitted.split)
+def _labels(fitted: Fitted, corrected: bool = False) -> Names:
+    return label_names(fitted.study.cache.rows, fitted.split, corrected=corrected)
 
 
 def data_section(
@@ -53,7 +52,7 @@ def data_section(
     given = first.rows["label"].to_numpy(object)
     others = [(one, given, one.cache.rows["label"].to_numpy(object)) for one in backbones]
     for one in revisions:
-        before, after = (corrected_label_names(fit.study) for fit in (one.first, one.other))
+        before, after = (_labels(fit, corrected=True) for fit in (one.first, one.other))
         others.append((Joined(one.file, one.other.study.cache, one.places), before, after))
     for other in others:
         text, changes = _data_changes(first, *other)

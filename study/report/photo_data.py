@@ -82,7 +82,7 @@ def _left_out(study: Study) -> list[str | tuple[str, str]]:
 
     People drop a photo because it should not be seen, so no cache on the page may show it.
     """
-    rows = study.cache.rows[study.split.has(Role.IGNORED) | study.split.dropped]
+    rows = study.cache.rows[study.split.has(Role.IGNORED) | study.hidden]
     return [*rows["digest"].astype(str), *zip(rows["source"], rows["path"], strict=True)]
 
 

@@ -22,7 +22,6 @@ from ..rows.study import Study
 from ..sections import build_sections
 from ..sections.calibration import calibration_variants
 from ..sections.commands import export_command
-from ..sections.corrections import corrected_label_names
 from ..sections.headline import Measured, measure_study
 from ..sections.privacy import public_recipe, public_skipped
 from ..sections.promises import Shipping, served_in_words, shipping_verdict
@@ -132,7 +131,7 @@ def _predictions(fitted: Fitted) -> pd.DataFrame:
     roles = np.where(split.dropped, Role.IGNORED, split.roles)
     columns = {
         "role": words[roles],
-        "label": corrected_label_names(fitted.study),
+        "label": label_names(cache.rows, split, corrected=True),
         "predicted": served.label,
         "confidence": served.confidence,
     }

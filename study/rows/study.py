@@ -211,10 +211,6 @@ def named_cache(study_file: Path, settings: Settings) -> Path:
     return settings.cache
 
 
-def default_corrections(path: Path) -> Path:
-    return path.with_suffix(".fixes.csv")
-
-
 def load_if_small(features: Matrix) -> Matrix:
     """A float32 array where that fits comfortably in memory, and otherwise read on demand."""
     if math.prod(features.shape) <= _IN_MEMORY_VALUES:

@@ -17,10 +17,10 @@ import pandas as pd
 from lastlayer.analysis.core.arrays import Mask
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.label_history import NO_CLASS, Standing
+from lastlayer.cache.label_history import Standing
 from lastlayer.cache.label_store import Chosen, Kind, LabelStore, Record
 
-from ..settings import Settings, unknown
+from ..settings import Settings
 from .corrections import Line, names_a_new_class, read_lines
 from .names import ClassIndex, key, short_name
 from .photo_finder import PhotoFinder

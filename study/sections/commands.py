@@ -4,38 +4,23 @@ They are for the folder in which the report was run. Where no command would do w
 as for a cache in memory, there is none.
 """
 
-import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from lastlayer.cache import EXAMPLE_STUDY, Source
-from lastlayer.cache.paths import listed_path
 
+from ..rows.label_files import with_label_files
 from ..rows.split import Role
-from ..rows.study import Study, default_corrections
+from ..rows.study import Study
 from ..settings import Settings, read_settings
-
-
-def shown_path(path: Path) -> str:
-    """Relative if it lies in the working folder, and with `~` for the user's home folder."""
-    if (whole := Path(os.path.normpath(path.absolute()))).is_relative_to(Path.cwd()):
-        path = whole.relative_to(Path.cwd())
-    return listed_path(path.as_posix(), Path.cwd())
+from ..shell import command_line
 
 
 def _command(*words: str | Path) -> str:
-    def quoted(word: str | Path) -> str:
-        if isinstance(word, str):
-            return shlex.quote(word)
-        if (text := shown_path(word)).startswith("~/"):
-            return f"~/{shlex.quote(text[2:])}"  # a quoted ~ would not be expanded
-        return shlex.quote(f"./{text}" if text.startswith("-") else text)
-
-    return " ".join(["lastlayer", *map(quoted, words)])
+    return command_line("lastlayer", *words)
 
 
-def _study_arguments(study: Study, wanted: Settings, with_bins: bool) -> list[str | Path] | None:
+def _study_arguments(study: Study, wanted: Settings) -> list[str | Path] | None:
     """The file and the options that give the `wanted` settings, if any do."""
     if study.path is None:
         return None
@@ -48,12 +33,7 @@ def _study_arguments(study: Study, wanted: Settings, with_bins: bool) -> list[st
     if wanted.confidence != confidence:
         confidence = replace(confidence, max_error=wanted.confidence.max_error)
         words += ["--max-error", str(confidence.max_error or "none")]
-    if with_bins and confidence.bins != written.confidence.bins:
-        words += ["--bins", str(confidence.bins)]
-    corrections = written.corrections
-    if corrections is None and default_corrections(study.path).is_file():
-        corrections = default_corrections(study.path)
-    given = replace(written, gate=gate, confidence=confidence, corrections=corrections)
+    given = with_label_files(study.path, replace(written, gate=gate, confidence=confidence))
     return words if given == wanted else None
 
 
@@ -62,13 +42,8 @@ def _is_toml(path: Path) -> bool:
 
 
 def export_command(study: Study, settings: Settings) -> str:
-    words = _study_arguments(study, settings, with_bins=False)
+    words = _study_arguments(study, settings)
     return "" if words is None else _command("export", *words, "--out", "model")
-
-
-def report_command(study: Study, out: Path) -> str:
-    words = _study_arguments(study, study.settings, with_bins=True)
-    return "" if words is None else _command("report", *words, "--out", out)
 
 
 def label_command(study: Study) -> str:

@@ -4,8 +4,6 @@ import numpy as np
 
 from ..fitted import Fitted
 from ..rows.names import short_name
-from ..rows.photo_names import label_names
-from ..rows.study import Study
 from .document import Gallery, Photo, Section
 from .subsets import Subsets
 from .words import briefly, counted
@@ -15,14 +13,6 @@ _NOTE = (
     "keeps the original label, and the photos that you left out, unless two blind looks agree on "
     "another. Scoring by the corrected labels flatters: wrong labels that it agrees with stay."
 )
-
-
-def lines_in_force(study: Study) -> list[int]:
-    return list(study.settled.nonzero()[0])
-
-
-def corrected_label_names(study: Study) -> np.ndarray:
-    return label_names(study.cache.rows, study.split, corrected=True)
 
 
 def section(fitted: Fitted) -> Section | None:

@@ -10,8 +10,8 @@ _MOST_SHOWN = 300
 
 def section(fitted: Fitted) -> Section | None:
     """A stray that the user has corrected or left out is settled."""
-    corrected = set(fitted.study.notes.corrected_rows)
-    if not (strays := [row for row in fitted.head.strays.found.tolist() if row not in corrected]):
+    found = fitted.head.strays.found
+    if not (strays := found[~fitted.study.settled[found]].tolist()):
         return None
     sentence = (
         f"Among the labelled photos, {counted(len(strays), 'seems', 'seem')} to show none of the "

@@ -9,7 +9,6 @@ from lastlayer.analysis.heads.linear import ABSENT_LOGIT
 
 from ..fitted import Fitted
 from ..rows.split import Role
-from .corrections import lines_in_force
 from .document import Section
 from .galleries import gallery, photo_rows
 from .subsets import Subset
@@ -30,7 +29,7 @@ def section(fitted: Fitted) -> Section | None:
     disputed = checked[~held_out.correct[checked]]
     chance = study.memo(_chance_wrong, fitted.head, checked, disputed)
     order = np.argsort(-chance, kind="stable")
-    order = order[(chance[order] > 0.5) & ~np.isin(disputed[order], list(lines_in_force(study)))]
+    order = order[(chance[order] > 0.5) & ~study.settled[disputed[order]]]
     suspects = disputed[order].tolist()
     out = Section("labels", "Suspect labels", f"None of {len(checked):,} labels looks wrong.")
     if suspects:
