@@ -113,7 +113,7 @@ def _absolute(path: Path | str) -> Path:
 
 def _label_rules(settings: Sequence[str], name_of: dict[Path, str]) -> dict[Path, str]:
     """The --labels rule of each path that has one. A source's own comes before the general one."""
-    general, own = {}, {}
+    general, own = dict[Path, str](), dict[Path, str]()
     for setting in settings:
         source, _, rule = setting.rpartition("=")
         if rule not in LABEL_RULES:
