@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from . import pixels
@@ -150,7 +150,7 @@ class Model:
         answer = self._answers(pixels.normalise(crop[None], spec))[0]
         return {**answer, "preview": picture} if picture else answer
 
-    def feature_rows(self, features: NDArray[Any]) -> NDArray[Any]:
+    def feature_rows(self, features: ArrayLike) -> NDArray[Any]:
         """(width,) or (rows, width) as (rows, width), or an error if this model cannot take it."""
         rows, width = np.atleast_2d(features), self._input.shape[1]
         if self.spec is not None:
@@ -160,9 +160,16 @@ class Model:
                 f"the model takes rows of {width} numbers, not {rows.dtype} of shape "
                 f"{np.shape(features)}"
             )
+        given, fitted = list(getattr(features, "columns", ())), self.metadata.get("columns")
+        if fitted and any(isinstance(name, str) for name in given) and given != fitted:
+            ours, theirs = next(two for two in zip(fitted, given, strict=True) if two[0] != two[1])
+            raise ServingError(
+                "the columns differ in name or order from those that the model was fitted on: "
+                f"{theirs!r} stands where {ours!r} belongs"
+            )
         return rows
 
-    def answer_features(self, features: NDArray[Any]) -> list[Answer]:
+    def answer_features(self, features: ArrayLike) -> list[Answer]:
         """features: (width,) or (rows, width)."""
         with np.errstate(over="ignore"):
             rows = np.asarray(self.feature_rows(features), np.float32)
