@@ -144,7 +144,7 @@ def decoding(
 ) -> Iterator[Photo]:
     """`decode`, with the photo's memory counted against `budget` until the block ends."""
     if not isinstance(given, bytes):
-        image = _merged_pages(given, spec) or _upright_rgb(_as_new_image(given), b"", spec)
+        image = _merged_pages(given, spec) or _upright_rgb(as_new_image(given), b"", spec)
         yield Photo(image, *image.size)
         return
     with reserved_for(given, at_least, budget) as full_size:
@@ -200,7 +200,7 @@ def _scaled(image: Image.Image, at_least: int) -> Image.Image:
     return image
 
 
-def _as_new_image(given: Image.Image | NDArray[Any]) -> Image.Image:
+def as_new_image(given: Image.Image | NDArray[Any]) -> Image.Image:
     """Float arrays are refused: they may be 0 to 1, 0 to 255, normalised, or not pixels at all."""
     if 0 in (given.size if isinstance(given, Image.Image) else given.shape):
         raise PhotoError("the image has no pixels")
