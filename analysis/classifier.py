@@ -1,6 +1,7 @@
 """The estimator: from features and labels to a `LastLayer` and its held-out answers."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -25,13 +26,14 @@ from .core.data import Data
 from .core.default_split import split_rows
 from .core.estimator import Estimator, as_features, encode_labels
 from .core.threads import Run, directly
-from .errors import DataError
+from .errors import DataError, PromiseWarning
 from .gates import METHODS
 from .gates.fitting import choose_gate, fit_and_score_gate
 from .heads.fitting import Head, HeadKind, fit_heads, without_credit_for_corrections
 from .last_layer import Answers, LastLayer
 from .policy.fitting import PolicyFit, ScoreTable, Targets
 from .policy.held_out import Outcomes, predict_all
+from .policy.verdict import judge
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,17 @@ class Classifier(Estimator):
     max_error: the most that may be wrong among automatic answers. The rest go to review.
     accept: the share of rows of its own classes that the gate must accept.
     max_missed: by label, the most of that class that may be answered automatically as another.
+    min_confidence: a less confident answer goes to review, even if `max_error` would allow it.
+        By default 0.8 under a `max_error` of up to 0.05, less under a looser one, and 0 without.
     coverage: the share of prediction sets that must hold the true class.
     class_mix: the classes' shares in use: "auto" for those of `y`, "equal", or a share by label.
     gate: "auto", or a name from `lastlayer.analysis.gates.METHODS`.
     seed: of the folds.
 
     After `fit`, `layer_` is all that an export serves, and `held_out_` has an answer for each row
-    from a fit that did not see it or its group. An export is verified on rows that are generated
-    from `class_means_` and the features' `std_`.
+    from a fit that did not see it or its group. `verdict_` says which targets cannot be promised,
+    and `fit` warns of them. An export is verified on rows that are generated from `class_means_`
+    and the features' `std_`.
     """
 
     def __init__(
@@ -85,6 +90,7 @@ class Classifier(Estimator):
         accept: float = 0.98,
         *,
         max_missed: Mapping[Any, float] | None = None,
+        min_confidence: float | None = None,
         coverage: float = 0.95,
         class_mix: str | Mapping[Any, float] = "auto",
         gate: str = "auto",
@@ -93,6 +99,7 @@ class Classifier(Estimator):
         self.max_error = max_error
         self.accept = accept
         self.max_missed = max_missed
+        self.min_confidence = min_confidence
         self.coverage = coverage
         self.class_mix = class_mix
         self.gate = gate
@@ -105,6 +112,8 @@ class Classifier(Estimator):
         self.fit_split(split_rows(features, labels, groups, self.seed), classes)
         self._remember_columns(X)
         self.class_means_, self.std_ = class_means(features, labels, False), features.std(axis=0)
+        if (self.max_error or self.max_missed) and not self.verdict_.ready:
+            warnings.warn(str(self.verdict_), PromiseWarning, stacklevel=2)
         return self
 
     def fit_split(
@@ -125,7 +134,9 @@ class Classifier(Estimator):
         self._check_parameters()
         data = replace(data, class_mix=self._class_shares(classes))
         missed = _by_class(self.max_missed or {}, classes, "max_missed")
-        targets = Targets(self.accept, self.coverage, self.max_error, missed, max_outside)
+        targets = Targets(
+            self.accept, self.coverage, self.max_error, missed, max_outside, self.min_confidence
+        )
 
         # 1. The head.
         head, heads = fit_heads(data, head_kind, run)
@@ -160,7 +171,7 @@ class Classifier(Estimator):
         calibrator = calibrations.final_fit.calibrator
         linear = head.fits.final_fit.rows(np.arange(data.n_classes))
         self.layer_ = LastLayer(classes, linear, calibrator, gate.gate, policy.served)
-        self.held_out_ = policy.held_out
+        self.held_out_, self.verdict_ = policy.held_out, judge(policy)
         return Fit(head, heads, source, calibrations, method, policy)
 
     def answer(self, X: ArrayLike) -> Answers:
@@ -190,6 +201,8 @@ class Classifier(Estimator):
         for name, share in shares.items():
             if not (isinstance(share, Real) and 0 < float(share) < 1):
                 raise DataError(f"{name} must be a fraction between 0 and 1, not {share!r}")
+        if not (isinstance(least := self.min_confidence or 0, Real) and 0 <= float(least) <= 1):
+            raise DataError(f"min_confidence must be a fraction from 0 to 1, not {least!r}")
         if self.gate != "auto" and self.gate not in METHODS:
             raise DataError(f"unknown gate {self.gate!r}; there are auto, {', '.join(METHODS)}")
 

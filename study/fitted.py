@@ -62,6 +62,7 @@ def fit_study(study: Study) -> Fitted:
         max_error=settings.confidence.max_error,
         accept=settings.gate.accept,
         max_missed=_by_class_name(study, settings.confidence.max_missed, "max_missed"),
+        min_confidence=settings.confidence.min_confidence,
         coverage=settings.confidence.coverage,
         class_mix=(
             settings.class_mix

@@ -140,6 +140,7 @@ class Confidence(_Table):
     bins: Annotated[int, _Rule("from 1 to 1000", lambda bins: 1 <= bins <= 1000)] = 15
     coverage: _Fraction = 0.95
     max_error: _Fraction | None = None
+    min_confidence: _Rate | None = None
     max_missed: dict[str, _Fraction] = field(default_factory=dict)
 
 

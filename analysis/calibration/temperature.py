@@ -22,7 +22,7 @@ from ..last_layer import Calibrator
 
 MIN_OF_EACH_OUTCOME = 5
 MIN_RIGHT_WITH_FEW_WRONG = 30
-_MAX_SOFTENING = 1e4
+_TEMPERATURES = 1e-4, 1e4
 _PILOT_ROWS = 512
 
 
@@ -96,7 +96,7 @@ class Temperature:
 
 @dataclass(frozen=True)
 class Calibration:
-    """`supported` is false where the calibrator is only a cautious stand-in for a fitted one."""
+    """`supported` is false where the rows are too few, or too often wrong, to calibrate on."""
 
     calibrator: Calibrator
     right: int
@@ -111,27 +111,33 @@ def can_calibrate(right: int, wrong: int) -> bool:
 
 
 def calibrate(logits: Matrix, labels: Ints, group_size: float = 1) -> Calibration:
-    """`fit_temperature` where the rows can support it, and a cautious temperature elsewhere.
+    """`fit_temperature` where the rows can support it, and otherwise what their count supports.
 
-    With few wrong answers the mean confidence is capped at (right + 1) / (rows + 2), Laplace's
-    estimate of the accuracy, in which a group counts once. With none, or with few rows, nothing is
-    sharpened either.
+    That is a mean confidence of (right + 1) / (rows + 2), Laplace's estimate of the accuracy, in
+    which a group counts once. With few wrong answers it also caps the fitted temperature's.
     """
     predicted = by_blocks(lambda block: block.argmax(axis=1), logits)
     right = int(np.count_nonzero(predicted == labels))
     wrong = len(labels) - right
-    plenty = min(right, wrong) >= MIN_OF_EACH_OUTCOME * group_size
-    fitted = fit_temperature(logits, labels) if can_calibrate(right, wrong) else 1.0
-    supported = fitted != 1.0  # exactly 1 means that the NLL had no minimum
+    temperature = fit_temperature(logits, labels) if can_calibrate(right, wrong) else 1.0
+    is_fitted = temperature != 1.0  # exactly 1 means that the NLL had no minimum
+    if not is_fitted or min(right, wrong) < MIN_OF_EACH_OUTCOME * group_size:
+        accuracy = (right + group_size) / (len(labels) + 2 * group_size)
+        by_count = _temperature_for(logits, accuracy)
+        temperature = max(temperature, by_count) if is_fitted else by_count
+    flawless = not wrong and right >= MIN_RIGHT_WITH_FEW_WRONG
+    return Calibration(Temperature(temperature), right, wrong, is_fitted or flawless)
+
+
+def _temperature_for(logits: Matrix, mean_confidence: float) -> float:
+    """The lowest temperature at which the mean confidence is no higher, by bisection."""
 
     def too_confident(temperature: float) -> bool:
         confidence: Floats = by_blocks(lambda z: softmax(z, temperature).max(axis=1), logits)
-        return bool(confidence.mean() > (right + group_size) / (len(labels) + 2 * group_size))
+        return bool(confidence.mean() > mean_confidence)
 
-    low = high = fitted
-    if not (plenty and supported) and too_confident(fitted):
-        high *= _MAX_SOFTENING
+    low, high = _TEMPERATURES
     while high > low * 1.001:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if too_confident(middle) else (low, middle)
-    return Calibration(Temperature(high), right, wrong, supported)
+    return high

@@ -16,7 +16,7 @@ from ..heads.fitting import Head
 from . import thresholds
 from .held_out import Outcomes, Predictions, apply_policies, predict_all
 from .reviews import NOT_GUARDED, Reviews, fit_reviews
-from .risk_control import NEVER, Cutoff, choose_cutoff
+from .risk_control import NEVER, Cutoff, choose_cutoff, default_min_confidence
 from .rule import Policy, has_rival
 from .thresholds import CalibrationRows, ClassThresholds
 
@@ -33,6 +33,14 @@ class Targets:
     max_error: float | None = None
     max_missed: dict[int, float] = field(default_factory=dict)
     max_outside: float | None = None
+    min_confidence: float | None = None
+
+    @property
+    def floor(self) -> float:
+        """The least confidence of an automatic answer, however accurate the model is."""
+        if self.min_confidence is not None:
+            return self.min_confidence
+        return default_min_confidence(self.max_error) if self.max_error else 0.0
 
 
 @dataclass(frozen=True)
@@ -126,9 +134,26 @@ class PolicyFit:
         if not self.table.row_sets:
             return single_fit(Cutoff(NEVER), len(self._data))
         if self.targets.max_error is None:
-            return single_fit(Cutoff(0.0), len(self._data))
-        rows = self._data, self.calibration_rows, self.accepted
-        return self.run(_fit_cutoffs, *rows, self.reviews, self.targets.max_error)
+            return single_fit(Cutoff(self.targets.floor), len(self._data))
+        return self._cutoffs_on(self._data, self.calibration_rows)
+
+    def cutoff_if_independent(self) -> Cutoff:
+        """Under `max_error`, if no rows were related. To name a cause, never to be served."""
+        data = replace(self._data, groups=self._data.all_rows)
+        return self._cutoffs_on(data, self.calibration_rows).final_fit
+
+    def cutoff_if_right(self, rows: Ints) -> Cutoff:
+        """Under `max_error`, if the answers to `rows` were right. Only to name a cause, too."""
+        given = self.calibration_rows
+        excused, folds = np.isin(given.rows, rows), given.predictions
+        fits = [replace(fit, rank=np.where(excused, 0, fit.rank)) for fit in folds.fits]
+        given = replace(given, predictions=replace(folds, fits=fits))
+        return self._cutoffs_on(self._data, given).final_fit
+
+    def _cutoffs_on(self, data: Data, given: CalibrationRows) -> CrossFit[Cutoff]:
+        assert self.targets.max_error is not None
+        limits = self.targets.max_error, self.targets.floor
+        return self.run(_fit_cutoffs, data, given, self.accepted, self.reviews, *limits)
 
     @cached_property
     def calibration_rows(self) -> CalibrationRows:
@@ -160,7 +185,12 @@ def _as_policy(
 
 
 def _fit_cutoffs(
-    data: Data, given: CalibrationRows, accepted: Mask, reviews: CrossFit[Reviews], target: float
+    data: Data,
+    given: CalibrationRows,
+    accepted: Mask,
+    reviews: CrossFit[Reviews],
+    target: float,
+    floor: float,
 ) -> CrossFit[Cutoff]:
     """The strictest cut-off that any set of rows needs, among the answers that pass all else."""
     rows = given.rows
@@ -169,13 +199,14 @@ def _fit_cutoffs(
     def fit(kept: Ints, fold: int) -> Cutoff:
         one, guards = given.predictions.without(fold), reviews.without(fold).probabilities
         eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, guards)
-        cutoffs = []
+        # A fold stands in for the final fit, which can prove more from its greater number of rows.
+        growth, cutoffs = len(rows) / len(kept), []
         for part in thresholds.without_fold(data, row_sets, fold) or [kept]:
             at, weights = np.searchsorted(rows, part), data.weights(part)
             weights = None if weights is None else weights[eligible[at]]
             at = at[eligible[at]]
             answers = one.confidence[at], one.correct[at], data.groups[rows[at]]
-            cutoffs.append(choose_cutoff(*answers, target, weights))
+            cutoffs.append(choose_cutoff(*answers, target, weights, floor, growth))
         return max(cutoffs, key=lambda cutoff: cutoff.value)
 
     return cross_fit(fit, rows, data.folds)

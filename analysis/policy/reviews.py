@@ -24,11 +24,13 @@ _RARE_SHARE_OF_LARGEST, _RARE_ROWS = 1 / 3, 50
 class Reviews:
     """probabilities: class by class, as `Policy.review_probabilities`.
 
-    rows_short: for each class whose `max_missed` cannot be proven, how many more rows it takes.
+    too_few: the independent rows of each class that has too few to prove its `max_missed`.
+    rows_short: how many more rows each of those takes.
     rare: the classes with few rows, which are guarded whenever there is an error target.
     """
 
     probabilities: Floats
+    too_few: dict[int, float]
     rows_short: dict[int, int]
     rare: list[int]
 
@@ -50,24 +52,26 @@ def fit_reviews(
     if not (max_missed or (rare and guard_rare)):
         rows = rows[:0]
     logits, labels = head.logits(rows)[:], data.labels[rows]
+    too_few, rows_short = {}, {}
+    for label, target in max_missed.items():
+        own, needed = rows[labels == label], rows_to_prove(target)
+        if (independent := data.independent(own)) < needed:
+            too_few[label] = independent
+            rows_short[label] = int(np.ceil((needed - independent) * data.group_size(own)))
 
     def fit(kept: Ints, fold: int) -> Reviews:
-        at, limits, short = np.isin(rows, kept), np.full(data.n_classes, NOT_GUARDED), {}
+        at, limits = np.isin(rows, kept), np.full(data.n_classes, NOT_GUARDED)
         p, top = calibrations.without(fold).calibrator.probabilities(logits), logits.argmax(axis=1)
-        for label, target in max_missed.items():
+        limits[list(too_few)] = ALWAYS
+        for label in max_missed.keys() - too_few.keys():
             own = at & (labels == label)
-            wrong = p[own & (top != label), label]
-            independent, needed = data.independent(rows[own]), rows_to_prove(target)
-            if independent >= needed:
-                limits[label] = _limit(wrong, int(own.sum()), independent, target)
-            else:
-                limits[label] = ALWAYS
-                short[label] = int(np.ceil((needed - independent) * data.group_size(rows[own])))
+            wrong, independent = p[own & (top != label), label], data.independent(rows[own])
+            limits[label] = _limit(wrong, int(own.sum()), independent, max_missed[label])
         if rare and guard_rare:
             shares = data.training_shares if data.class_mix is None else data.class_mix
             odds = np.minimum(shares[rare] / shares.max(), 1)
             limits[rare] = odds * _rare_factor(p[at][:, rare] / odds, np.isin(top[at], rare))
-        return Reviews(limits.astype(np.float32), short, rare)
+        return Reviews(limits.astype(np.float32), too_few, rows_short, rare)
 
     return cross_fit(fit, rows, data.folds)
 
@@ -77,7 +81,9 @@ def _limit(wrong: Floats, rows: int, independent: float, target: float) -> float
 
     wrong: the class's probability on those of its rows that were taken for another class.
     """
-    allowed = int(allowed_failures(np.array(independent), target) * rows / independent)
+    # A fold may have too few rows where the final fit has just enough. It then allows no miss.
+    failures = float(allowed_failures(np.array(independent), target))
+    allowed = int(failures * rows / independent) if failures > 0 else 0
     if len(wrong) <= allowed:
         return NOT_GUARDED
     limit = 0.999 * float(np.sort(wrong)[allowed])  # so that rounding cannot miss that row too

@@ -11,8 +11,7 @@ from ..statistics.intervals import effective_rows
 
 FAILURE_CHANCE = 0.1
 NEVER = 2.0  # a cut-off that no confidence reaches
-_STEPS = 40
-_SURPRISES = 0.2  # of the target: mistakes that no confidence foretells, such as wrong labels
+_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -23,22 +22,39 @@ class Cutoff:
     more_rows: int | None = None
 
 
+def default_min_confidence(target: float) -> float:
+    """No automatic answer is over four times as likely wrong as `target`, within 0.5 to 0.8.
+
+    Where home is easy, even its coin flips fit under the target. Elsewhere there are more of them.
+    """
+    return round(min(max(1 - 4 * target, 0.5), 0.8), 6)
+
+
 def choose_cutoff(
-    confidence: Floats, correct: Mask, groups: Ints, target: float, weights: Floats | None = None
+    confidence: Floats,
+    correct: Mask,
+    groups: Ints,
+    target: float,
+    weights: Floats | None = None,
+    floor: float = 0.0,
+    growth: float = 1.0,
 ) -> Cutoff:
-    """The lowest cut-off whose error rate is under `target` with 90% confidence.
+    """The lowest cut-off from `floor` up whose error rate is under `target` with 90% confidence.
 
     Learn then Test (Angelopoulos et al., 2021): binomial tests from strict cut-offs to loose ones,
-    stopping at the first that fails. The first test must be chosen without the labels, so it is
-    the one that is likeliest to pass if every confidence is true. `weights` gives each row's
-    share in use, where that differs from its share here.
+    up to the first failure. A test wastes none of its 10% just where one more mistake becomes
+    allowed (45, 77, 105... answers at a target of 5%), so only those checkpoints can end the
+    search. The first is chosen without the labels: the likeliest to pass if every confidence is
+    true. Cut-offs between checkpoints assume that less confident answers are no more accurate.
+
+    weights: each row's share in use, where that differs from its share here.
+    growth: what would be chosen from this many times the rows, if the others were like these.
     """
-    if not len(confidence):
+    order = np.argsort(-confidence)[: np.count_nonzero(confidence >= floor)]
+    if not len(order):
         return Cutoff(NEVER)
-    order = np.argsort(-confidence)
     ordered, w = confidence[order], np.ones(len(order)) if weights is None else weights[order]
-    values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS + 1).astype(int)[1:]])[::-1]
-    values[-1] = 0
+    values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS).astype(int)])[::-1]
     counts = np.searchsorted(-ordered, -values, "right")
 
     def mean(of: Floats | Mask) -> Floats:
@@ -49,17 +65,36 @@ def choose_cutoff(
     # With weights, what counts is how much a likely mistake weighs against the average row.
     weight_of_mistake = mean(w * doubt) / expected / (w.cumsum()[counts - 1] / counts)
     sizes = _effective_sizes(correct[order], groups[order], counts) / weight_of_mistake.clip(1)
-    allowed, wrong = allowed_failures(sizes, target), sizes * (expected + _SURPRISES * target)
-    start = int(np.where(allowed < 0, -1 / sizes, pdtr(allowed.clip(0), wrong)).argmax())
-    passes = _p_value(errors * sizes, sizes, target) <= FAILURE_CHANCE
-    if passed := np.logical_and.accumulate(passes[start:]).sum():
-        return Cutoff(float(values[start + passed - 1]))
-    return Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence)))
+    mistakes = errors * sizes + np.round(errors * sizes * (growth - 1))
+    sizes *= growth
+    passes = _p_value(mistakes, sizes, target) <= FAILURE_CHANCE
+    allowed = allowed_failures(sizes, target)
+    chance_to_pass = pdtr(allowed.clip(0), sizes * expected)
+    if (step := _last_step_passed(passes, allowed, chance_to_pass)) is None:
+        return Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence)))
+    return Cutoff(floor if step == len(values) - 1 else float(values[step]))
+
+
+def _last_step_passed(passes: Mask, allowed: Floats, chance_to_pass: Floats) -> int | None:
+    """The arrays go step by step. `allowed` is the number of mistakes with which a step passes."""
+    checkpoints = np.flatnonzero(np.diff(np.maximum.accumulate(allowed), prepend=-1) > 0)
+    if not len(checkpoints):
+        return None
+    checkpoints = checkpoints[chance_to_pass[checkpoints].argmax() :]
+    if not passes[checkpoints[0]]:
+        return None
+    end = min(checkpoints[~passes[checkpoints]], default=len(passes))
+    return int(np.flatnonzero(passes[:end])[-1])
 
 
 def rows_to_prove(target: float) -> int:
     """The fewest independent rows that can show a failure rate under `target`, if none fails."""
     return math.ceil(math.log(FAILURE_CHANCE) / math.log1p(-target))
+
+
+def provable_target(rows: float) -> float:
+    """The lowest failure rate that `rows` independent rows can show, if none fails."""
+    return 1 - math.pow(FAILURE_CHANCE, 1 / rows) if rows >= 1 else 1.0
 
 
 def allowed_failures(rows: Floats, target: float) -> Floats:

@@ -28,7 +28,7 @@ FRESH = (
 FOLDS, FINAL = split_rows(X, Y, None, 0).folds, 10
 PENALTIES = (1.0, 0.2, 0.05, 0.01, 2e-3)
 LOG_SHARES = np.log(np.bincount(Y) / len(Y))
-TARGET = 0.05
+TARGET, FLOOR = 0.05, 0.8
 
 
 def outside(fold):
@@ -110,16 +110,20 @@ def gate_terms(fold, head):
 
 
 def learn_then_test(confidence, correct):
-    ordered = np.sort(confidence)[::-1]
-    steps = [*ordered[np.linspace(0, len(ordered) - 1, 41).astype(int)[1:-1]], 0]
-    passed = [confidence >= step for step in steps]
-    allowed = [(binom.cdf(range(99), one.sum(), TARGET) <= 0.1).sum() - 1 for one in passed]
-    power = poisson.cdf(allowed, [(1 - confidence[one] + TARGET / 5).sum() for one in passed])
+    ordered = np.sort(confidence[confidence >= FLOOR])[::-1]
+    steps = [*ordered[np.linspace(0, len(ordered) - 1, 200).astype(int)[:-1]], FLOOR]
+    above = [confidence >= step for step in steps]
+    allowed = [(binom.cdf(range(99), one.sum(), TARGET) <= 0.1).sum() - 1 for one in above]
+    checkpoints = [allowed.index(most) for most in sorted(set(allowed) - {-1})]
+    start = max(
+        checkpoints, key=lambda n: poisson.cdf(allowed[n], (1 - confidence[above[n]]).sum())
+    )
     cutoff = 2
-    for step, one in list(zip(steps, passed, strict=True))[power.argmax() :]:
-        if binom.cdf((~correct[one]).sum(), one.sum(), TARGET) > 0.1:
+    for n in range(start, len(steps)):
+        if (~correct[above[n]]).sum() <= allowed[n]:
+            cutoff = steps[n]
+        elif n in checkpoints:
             break
-        cutoff = step
     return cutoff
 
 

@@ -43,6 +43,7 @@ CHANGES = {
     "gate.max_outside": 0.2,
     "gate.recheck": {"site": "1"},
     "gate.box_bins": (0.2,),
+    "confidence.min_confidence": 0.9,
     "confidence.bins": 4,
     "confidence.coverage": 0.8,
     "few_shot.shots": (2,),
