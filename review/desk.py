@@ -39,11 +39,13 @@ class Desk:
     def deal(self, tab: str, holding: Collection[str], count: int) -> Deal:
         """Keep the photos that a tab is `holding` from all others, and give it `count` more."""
         with self._queue_lock:
+            if tab not in self._holds:  # a reload also shows edits to the queue's other files
+                self._store_state = None
             lost = [one for one in holding if self._last_holder.get(one, tab) != tab]
             held = set(holding).difference(lost)
             held_by_others = {
                 digest
-                for other, (digests, until) in list(self._holds.items())
+                for other, (digests, until) in self._holds.items()
                 if other != tab and until > time.monotonic()
                 for digest in digests
             }

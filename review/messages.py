@@ -49,9 +49,12 @@ def _leave(desk: Desk, message: Message) -> Message:
 
 
 def _shelves(desk: Desk, message: Message) -> Message:
-    """Every shelf's heading, and the photos of one: that with this title, or else the first."""
-    title, shelves = _field(message, "title", str), desk.shelves()
-    place = next((n for n, shelf in enumerate(shelves) if shelf.title == title), 0)
+    """Every shelf's heading, and the photos of one: that which is named, or else the first."""
+    named, shelves = (
+        (_field(message, "title", str), _field(message, "is_class", bool)),
+        desk.shelves(),
+    )
+    place = next((n for n, one in enumerate(shelves) if (one.title, one.is_class) == named), 0)
     headings = [
         {"title": shelf.title, "is_class": shelf.is_class, "count": len(shelf.photos)}
         for shelf in shelves
@@ -84,7 +87,7 @@ def _record(message: Message) -> Record:
         _field(message, "label", str),
         Chosen(chosen),
         _field(message, "saw_answer", bool),
-        _field(message, "path", str),
+        _field(message, "path", str).encode(errors="replace").decode(),  # a name may not be UTF-8
         _field(message, "former_label", str),
         undoes=_field(message, "undoes", int),
     )

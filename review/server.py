@@ -7,6 +7,7 @@ import re
 import socket
 import socketserver
 import sys
+import traceback
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -26,7 +27,6 @@ from .queue import Queue
 ALL_INTERFACES = "0.0.0.0"
 _SIDES = {"thumbnail": 384, "photo": 1600}
 _PAGE = Path(__file__).with_name("page")
-_JSON = "application/json"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -70,7 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
             body, kind = self._post(route) if self.command == "POST" else self._get(route)
         except (ServingError, InputError, DataError, OSError) as error:
             status = getattr(error, "status", HTTPStatus.INTERNAL_SERVER_ERROR)
-            body, kind = json.dumps({"error": str(error)}).encode(), _JSON
+            body, kind = _as_json({"error": str(error)})
+        except Exception:  # our own bug. Without a reply, the page would say that we have stopped.
+            traceback.print_exc()
+            status = HTTPStatus.INTERNAL_SERVER_ERROR
+            body, kind = _as_json({"error": "lastlayer failed, and its terminal says why"})
         self.send_response(status)
         for name, value in (_HEADERS | {"Content-Type": kind, "Content-Length": len(body)}).items():
             self.send_header(name, str(value))
@@ -108,7 +112,11 @@ class _Handler(BaseHTTPRequestHandler):
                 HTTPStatus.CONFLICT,
                 "this address now serves other photos. Start the earlier command again, or reload",
             )
-        return json.dumps(messages.answer(self.server.desk, route, body)).encode(), _JSON
+        return _as_json(messages.answer(self.server.desk, route, body))
 
     def log_message(self, format: str, *args: Any) -> None:
         """Silent: the page shows what fails."""
+
+
+def _as_json(content: object) -> tuple[bytes, str]:
+    return json.dumps(content).encode(), "application/json"

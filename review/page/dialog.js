@@ -12,13 +12,14 @@ export function choose(question, choices, text = null) {
   dialog.querySelector("div").replaceChildren(...buttons);
   Object.assign(box, { hidden: text === null, value: text ?? "" });
   return new Promise((resolve) => {
-    // The close event comes too late: the next key may be pressed before it.
-    dialog.onsubmit = (event) => {
+    // The close event would come too late: the next key may be pressed before it.
+    const finish = (event) => {
       event.preventDefault();
       dialog.close();
-      resolve(choices[event.submitter.value]?.[1]);
+      byId("photos").focus({ preventScroll: true });
+      resolve(choices[event.submitter?.value]?.[1]);
     };
-    dialog.oncancel = () => resolve(undefined);
+    Object.assign(dialog, { onsubmit: finish, oncancel: finish });
     dialog.showModal();
     if (!box.hidden) box.select();
   });

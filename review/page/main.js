@@ -12,7 +12,7 @@ import { openShelf } from "./shelves.js";
 import { draw, onDraw, state } from "./state.js";
 
 byId("to-questions").onclick = () => state.view.shelf && returnToQuestions();
-byId("to-shelves").onclick = () => openShelf(state.view.shelf?.title);
+byId("to-shelves").onclick = () => openShelf(state.view.shelf);
 byId("rename").onclick = rename;
 byId("undo").onclick = undo;
 

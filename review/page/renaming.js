@@ -24,6 +24,6 @@ export async function rename() {
 
 function showClass(name, allClasses) {
   changeClasses(allClasses);
-  openShelf(name);
+  openShelf({ title: name, is_class: true });
   syncSoon();
 }

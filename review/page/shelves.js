@@ -10,12 +10,12 @@ import { onDraw, state } from "./state.js";
 
 const PAGE_SIZE = 48;
 
-// Without a title, or if that shelf is gone, the first one opens.
-export async function openShelf(title = "") {
-  const waiting = { photos: [], shelf: { title, headings: state.view.shelf?.headings ?? [] } };
+// If none is named, or that shelf is gone, the first one opens.
+export async function openShelf({ title, is_class } = {}) {
+  const waiting = { photos: [], shelf: { title, is_class, headings: state.view.shelf?.headings ?? [] } };
   show(waiting);
   await allSaved();
-  const { shelves, place, photos } = await post("shelves", { title });
+  const { shelves, place, photos } = await post("shelves", { title, is_class });
   if (state.view !== waiting) return;
   // A second look is blind only if the label that it is about has not just been shown.
   const asked = unansweredDigests();
@@ -44,7 +44,7 @@ function note({ entries, count, is_class }) {
 }
 
 byId("shelf").onchange = () => {
-  openShelf(state.view.shelf.headings[byId("shelf").selectedIndex].title);
+  openShelf(state.view.shelf.headings[byId("shelf").selectedIndex]);
   byId("photos").focus();
 };
 byId("find").oninput = () => state.view.shelf.entries && showPage(state.view.shelf, 0);

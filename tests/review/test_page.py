@@ -234,8 +234,8 @@ def test_any_label_can_be_mended_on_the_shelves_after_a_reload(server, queue, op
 
 
 def test_with_nothing_to_ask_it_opens_on_the_shelves_however_long(tmp_path, open_tab):
-    queue = FakeQueue(tmp_path, 20_000, given={f"p{n}": "red" for n in range(20_000)})
-    shelves = queue.shelves()
+    queue = FakeQueue(tmp_path, 20_000, given={f"p{n}": "Refused" for n in range(20_000)})
+    shelves = queue.shelves()  # the class has the same name as the heading that follows
     queue.shelves = lambda: [*shelves, Shelf("Refused", [Photo("p5", "a.jpg")], is_class=False)]
     with serving(queue) as server:
         tab = open_tab(server)

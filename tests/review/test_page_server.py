@@ -124,6 +124,13 @@ def test_a_bad_request_stores_nothing(queue):
     assert not queue.store.read()
 
 
+def test_a_file_name_that_is_not_utf8_does_not_stop_a_label(queue):
+    with serving(queue) as server:
+        records = [SAVE["records"][0] | {"path": "caf\udce9.jpg"}]
+        assert ask(server.port, "/save", SAVE | {"records": records}) == 200
+    assert queue.labels() == {"p0": "red"}
+
+
 def test_a_silent_tab_gives_up_its_photos_and_is_told_so(queue, monkeypatch):
     desk = Desk(queue)
     monkeypatch.setattr(desk_module, "HOLD_SECONDS", -1)
