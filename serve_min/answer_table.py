@@ -1,37 +1,44 @@
 """Answers as rows of a CSV file: what `predict --csv` and `serve --log` write, and drift reads."""
 
-import contextlib
 import csv
 import hashlib
 import random
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .drift import Drift, Readings, Reference, detect_drift
-from .errors import OutputError, ServingError
-from .model import Answer, Model
-from .spreadsheets import defused
+from .errors import ServingError
+from .model import Answer
 
 COLUMNS = (
     *("path", "decision", "label", "confidence", "prediction_set", "gate_score", "error"),
-    *("model", "top_label", "top_probability"),
+    *("model", "top_label", "top_probability", "digest", "time"),
 )
+_MAX_TITLE_LINES = 20
 # The reference has at most 2,000 answers, so a larger sample would not sharpen the verdict.
 _DRIFT_SAMPLE = 50_000
 
 Row = Mapping[str, Any]
 
 
-def row_of(path: str, answer: Answer | str) -> dict[str, Any]:
+def digest_of(given: bytes | NDArray[Any]) -> str:
+    """What tells a photo, or a row of features, from all others. A cache has the same digests."""
+    content = given if isinstance(given, bytes) else given.astype("<f4").tobytes()
+    return hashlib.sha256(content).hexdigest()
+
+
+def row_of(path: str, digest: str, answer: Answer | str) -> dict[str, Any]:
     """`answer` is text for an input that could not be read."""
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
     if isinstance(answer, str):
-        return {"path": path, "error": answer}
+        return {"path": path, "error": answer, "time": now}
     return {
         "path": path,
         "decision": answer["decision"],
@@ -42,58 +49,48 @@ def row_of(path: str, answer: Answer | str) -> dict[str, Any]:
         "model": answer["model"],
         "top_label": answer["top"][0]["label"],
         "top_probability": answer["top"][0]["probability"],
+        "digest": digest,
+        "time": now,
     }
 
 
-@contextlib.contextmanager
-def appending(table: Path) -> Iterator[Callable[[Row], None]]:
-    """Yields a function that adds a row. A new file gets the header."""
-    with table.open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.DictWriter(file, COLUMNS)
-        if not file.tell():
-            writer.writeheader()
-        yield lambda row: writer.writerow({name: defused(cell) for name, cell in row.items()})
+@dataclass(frozen=True)
+class Header:
+    """names: in lower case, with `_` between words. line: the header's, counted from 1."""
+
+    names: list[str]
+    delimiter: str
+    line: int
 
 
-class AnswerLog:
-    """A table that threads add to. It is opened for each row, so it can be moved away any time."""
-
-    def __init__(self, table: Path) -> None:
-        self._table, self._lock = table, threading.Lock()
-        with appending(table), table.open("rb+") as file:
-            if header := file.readline(1000).decode("utf-8-sig", "replace"):
-                if tuple(next(csv.reader(header.splitlines())))[: len(COLUMNS)] != COLUMNS:
-                    raise OutputError(f"{table} is not a log of answers; choose another name")
-                file.seek(-1, 2)
-                if file.read() != b"\n":
-                    file.write(b"\r\n")
-
-    def add(self, upload: bytes, name: str | None, answer: Answer) -> None:
-        """The digest tells photos apart: many have no name, or are all called image.jpg."""
-        path = f"sha256:{hashlib.sha256(upload).hexdigest()[:16]}" + (f"/{name}" if name else "")
-        try:
-            with self._lock, appending(self._table) as add_row:
-                add_row(row_of(path, answer))
-        except OSError as error:  # a full disk must not cost the client its answer
-            print(f"cannot write {self._table}: {error.strerror}", file=sys.stderr)
+def read_header(lines: Iterable[str]) -> Header | None:
+    """Read up to the header of a table of answers, which a spreadsheet may have saved since."""
+    for number, line in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter), [])
+            names = ["_".join(re.findall(r"[^\W_]+", cell.casefold())) for cell in cells]
+            if "path" in names and "decision" in names:
+                return Header(names, delimiter, number)
+    return None
 
 
-def drift_of_rows(model: Model, rows: Iterable[Row]) -> tuple[Drift, list[str]]:
-    """The verdict on the rows that this model answered, and the paths to label first."""
-    if model.metadata.get("reference") is None:
+def drift_of_rows(metadata: Mapping[str, Any], rows: Iterable[Row]) -> tuple[Drift, list[str]]:
+    """The verdict on one model's rows, and the paths to label first. metadata: its graph's."""
+    if metadata.get("reference") is None:
         raise ServingError(
             "drift needs the answers that a model was measured on, and this one "
             + (
                 "had too few labels to be measured: label more photos and export it again"
-                if "reference" in model.metadata
+                if "reference" in metadata
                 else "is from before exports held them: export it again"
             )
         )
-    numbers = {cell: n for n, name in enumerate(model.classes) for cell in (name, defused(name))}
+    classes = metadata["classes"]
+    numbers = {name: number for number, name in enumerate(classes)}
     sample: list[tuple[str, float, bool, float, int]] = []
     count, draw = 0, random.Random(0).randrange
     for row in rows:
-        if not row.get("decision") or row.get("model") != model.id:
+        if not row.get("decision"):
             continue
         try:
             score, confidence = float(row["gate_score"]), float(row["top_probability"])
@@ -109,6 +106,6 @@ def drift_of_rows(model: Model, rows: Iterable[Row]) -> tuple[Drift, list[str]]:
     if not sample:
         raise ServingError("none of the inputs has an answer of this model to compare")
     paths, *columns = zip(*sample, strict=True)
-    reference = Reference.from_json(model.metadata["reference"])
-    drift = detect_drift(reference, Readings(*map(np.array, columns)), model.classes)
+    reference = Reference.from_json(metadata["reference"])
+    drift = detect_drift(reference, Readings(*map(np.array, columns)), classes)
     return replace(drift, n=count), [paths[row] for row in drift.label_first]

@@ -20,6 +20,9 @@ def add_commands(commands: Any) -> None:
     _add_inputs(parser)
     parser.add_argument("--json", action="store_true", help="one answer a line")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write one row a photo")
+    parser.add_argument(
+        "--sort", type=Path, metavar="DIR", help="copy each photo to DIR/DECISION/CLASS"
+    )
     parser.set_defaults(run=_lazy("batches:predict"))
     parser = commands.add_parser(
         "drift", help="say whether photos are like those that a model was measured on"
@@ -42,6 +45,9 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument(
         "--log", type=Path, metavar="FILE", help="append each answer to a CSV like predict's"
+    )
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="with --log, keep up to 5 GB of uploads to review"
     )
     parser.set_defaults(run=_lazy("server:serve"))
 

@@ -23,7 +23,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
-from .answer_table import AnswerLog
+from .answer_log import AnswerLog
 from .errors import BusyError, ServingError
 from .memory import MemoryBudget, limit_freed_memory, release_frames
 from .model import Answer, Model
@@ -300,7 +300,9 @@ def _for_the_log(answer: Answer) -> str:
 def serve(arguments: Namespace) -> None:
     """The `serve` command, which runs until SIGTERM or Ctrl-C."""
     model, host, port = Model(arguments.model), arguments.host, arguments.port
-    log = AnswerLog(arguments.log) if arguments.log else None
+    if arguments.keep and not arguments.log:
+        raise ServingError("--keep needs --log FILE, which says what was answered for each photo")
+    log = AnswerLog(arguments.log, arguments.keep, bool(model.spec)) if arguments.log else None
     limit_freed_memory()
     try:
         server = Server(model, host, port, origins=arguments.allow_origin, log=log)

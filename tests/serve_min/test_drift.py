@@ -126,13 +126,13 @@ def test_predicts_table_gives_the_verdict_of_the_photos(tmp_path, capsys):
     assert run("predict", stored, features, "--csv", tmp_path / "a.csv") == 0
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
     assert any(row["decision"] == "refuse" for row in rows)
-    drift, first = drift_of_rows(model, [rows[0] | {"model": "m-other"}, *rows])
+    drift, first = drift_of_rows(model.metadata, [{"path": "a", "error": "unreadable"}, *rows])
     assert drift.to_json() | {"label_first": first} == printed
     with pytest.raises(ValueError, match="lacks one"):
-        drift_of_rows(model, [rows[0] | {"gate_score": ""}])
+        drift_of_rows(model.metadata, [rows[0] | {"gate_score": ""}])
     model.metadata["reference"] = None
     with pytest.raises(ValueError, match="too few labels"):
-        drift_of_rows(model, rows)
+        drift_of_rows(model.metadata, rows)
 
 
 def test_a_single_class_drifts_by_its_gate_alone():

@@ -16,6 +16,7 @@ from argparse import Namespace
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -23,8 +24,8 @@ from PIL import Image
 
 from awkward_photos import BROKEN, READABLE, tiff_of
 from helpers import SPEC, command, encoded, json_lines, modules_after, picture, run
-from lastlayer.serve_min import batches, pixels
-from lastlayer.serve_min.answer_table import AnswerLog
+from lastlayer.serve_min import pixels
+from lastlayer.serve_min.answer_log import AnswerLog
 from lastlayer.serve_min.formats import MAX_BYTES
 from lastlayer.serve_min.model import Model
 from lastlayer.serve_min.runtime import SharedSession, open_session
@@ -299,10 +300,16 @@ def test_the_log_has_predicts_rows_and_no_photo(colour_model, tmp_path):
             header, row = log.read_text().splitlines()
             log.write_text(f"{header},true_label\n{row},green", "utf-8-sig")
     (predicted,) = csv.DictReader((tmp_path / "predicted.csv").read_text().splitlines())
-    digest = f"sha256:{hashlib.sha256(GREEN).hexdigest()[:16]}"
-    assert list(csv.DictReader(log.read_text("utf-8-sig").splitlines())) == [
-        predicted | {"path": digest, "true_label": "green"},
-        predicted | {"path": f"{digest}/é,.jpg", "true_label": None},
+    assert predicted["digest"] == hashlib.sha256(GREEN).hexdigest()
+    path = f"sha256:{predicted['digest'][:16]}"
+    first, second = csv.DictReader(log.read_text("utf-8-sig").splitlines())
+    assert first == predicted | {"path": path, "true_label": "green", "time": first["time"]}
+    assert second == predicted | {"path": f"{path}/é,.jpg", "true_label": "", "time": ANY}
+    assert predicted["time"] < first["time"] < second["time"]
+    assert sorted(file.name for file in tmp_path.glob("[!.]*")) == [
+        "a.jpg",
+        "log.csv",
+        "predicted.csv",
     ]
     assert predicted["model"] == Model(colour_model).id
 
@@ -331,7 +338,7 @@ def test_our_own_bug_is_not_the_users_fault(
     assert "Traceback" in capsys.readouterr().err
     (tmp_path / "a.jpg").write_bytes(GREEN)
     with pytest.raises(ValueError, match="bug"):
-        batches.predict(Namespace(model=colour_model, photos=[tmp_path], json=True, csv=None))
+        run("predict", colour_model, tmp_path)
     monkeypatch.setattr(sys, "argv", ["serve_min", "predict", str(colour_model), str(tmp_path)])
     with pytest.raises(ValueError, match="bug"):
         runpy.run_module("lastlayer.serve_min")
