@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 
 _MODULES = {
     "Classifier": "analysis.classifier",
+    "Embedder": "embedder",
     "LastLayer": "analysis.last_layer",
     "Model": "serve_min.model",
     "export_model": "export",
 }
-__all__ = ["Classifier", "LastLayer", "Model", "export_model"]
+__all__ = ["Classifier", "Embedder", "LastLayer", "Model", "export_model"]
 
 if TYPE_CHECKING:
     from .analysis.classifier import Classifier
     from .analysis.last_layer import LastLayer
+    from .embedder import Embedder
     from .export import export_model
     from .serve_min.model import Model
 else:

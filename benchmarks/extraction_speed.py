@@ -25,6 +25,7 @@ from PIL import Image
 from timm.data.readers.reader import Reader
 from torch.utils.flop_counter import FlopCounterMode
 
+from lastlayer.cache.errors import InputError
 from lastlayer.extract import extract
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.backbones.torch_networks import TorchBackbone
@@ -66,8 +67,8 @@ class _FreeBackbone(TorchBackbone):
 def _extract_for_free(source: Path, precision: str) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("lastlayer.extract.run.load_backbone", _FreeBackbone),
-        mock.patch("lastlayer.extract.run.CONVERT_ABOVE", sys.maxsize),
+        mock.patch("lastlayer.extract.run.open_backbone", _FreeBackbone),
+        mock.patch("lastlayer.extract.engines.converted", side_effect=InputError),
     ):
         extract(source, Path(folder, "c.h5"), precision=precision, check=False, say=lambda _: None)
 
@@ -103,15 +104,15 @@ def _against(peer_name: str, peer: Callable[[], Any], model: str, photos: list[P
     """Loading and converting the model are left out: they do not grow with the photos."""
     works = {peer_name: peer}
     for precision in ("float32", "float16" if torch.cuda.is_available() else "int8"):
-        backbone = load_backbone(model, int8=precision == "int8")
-        device = choose_device(None, precision, backbone)
+        backbone = load_backbone(model, int8=precision == "int8", middle=True)
+        device = choose_device(None, precision, backbone, print)
         engine = make_engine(backbone, device, precision, Options.batch_size)
         works[precision] = lambda e=engine: np.vstack([block.features for block in e.run(photos)])
     torch.set_num_threads(usable_cpus())
     results = _race(f"{model} on {device}", len(photos), works)
     expected = torch.as_tensor(results.pop(peer_name)).float()
     for precision, features in results.items():
-        cosines = torch.cosine_similarity(torch.from_numpy(features), expected)
+        cosines = torch.cosine_similarity(torch.from_numpy(backbone.parts(features)[0]), expected)
         tolerance = 5e-2 if precision == "int8" else 1e-4
         agree(f"{precision}: 1 - median cosine", 1 - float(cosines.median()), tolerance)
 

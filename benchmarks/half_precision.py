@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_map_only
 
 from lastlayer import Classifier
 from lastlayer.extract import extract
+from lastlayer.extract.named_array import NamedArray
 from lastlayer.extract.options import SHORT_NAMES
 
 _PRODUCTS = ("convolution", "conv2d", "linear", "mm", "matmul", "scaled_dot_product")
@@ -41,7 +42,8 @@ def features(work: Path, photos: Path, model: str, precision: str) -> tuple[Any,
     with SummedInFloat32() if emulated else contextlib.nullcontext():
         out = work / f"{photos.name}-{model}-{precision}.h5"
         cache = extract(photos, out, model=model, precision=precision)
-    return cache.features[:], cache.rows["label"].to_numpy()
+    columns = ["feature"] * cache.features.shape[1] + ["middle"] * cache.n_middle
+    return NamedArray(cache.head_inputs[:], columns), cache.rows["label"].to_numpy()
 
 
 def main(work: Path, photos: Path, models: list[str]) -> None:

@@ -53,6 +53,10 @@ def subset(matrix: Rows, index: Index) -> Lazy:
     return Lazy((len(index), matrix.shape[1]), lambda rows: take(matrix, index[rows]))
 
 
+def columns(matrix: Rows, start: int, stop: int) -> Lazy:
+    return Lazy((matrix.shape[0], stop - start), lambda rows: take(matrix, rows)[:, start:stop])
+
+
 def stacked(matrices: Sequence[Rows], index: Index) -> Lazy:
     """The rows `index` of the matrices laid end to end."""
     starts = np.cumsum([0] + [matrix.shape[0] for matrix in matrices])

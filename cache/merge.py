@@ -1,4 +1,4 @@
-"""One cache from the shards of a job array."""
+"""One cache from several, such as the shards of a job array."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,20 +16,29 @@ def merge_shards(paths: Sequence[Path]) -> Cache:
     """The cache that one process would have made. Missing, repeated or mismatched shards fail."""
     shards = [read_cache(path) for path in paths]
     _check_complete(paths, shards)
-    first = shards[0]
-    rows = in_listing_order(pd.concat([s.rows for s in shards], ignore_index=True), first.sources)
-    skipped = in_listing_order(pd.concat([shard.skipped for shard in shards]), first.sources)
-    places, middles = rows.index.to_numpy(), [shard.middle for shard in shards]
-    engines = sorted({name for shard in shards for name in shard.provenance.engines})
+    whole = joined(shards)
+    return replace(whole, provenance=replace(whole.provenance, shard=None, listing_digest=""))
+
+
+def joined(parts: Sequence[Cache]) -> Cache:
+    """The rows and sources of caches with one recipe, under the first one's head."""
+    first = parts[0]
+    sources = list({source.name: source for part in parts for source in part.sources}.values())
+    rows = in_listing_order(pd.concat([part.rows for part in parts], ignore_index=True), sources)
+    rows = rows.fillna({name: "" for part in parts for name in part.extra_columns})
+    skipped = in_listing_order(pd.concat([part.skipped for part in parts]), sources)
+    places, middles = rows.index.to_numpy(), [part.middle for part in parts]
+    engines = sorted({name for part in parts for name in part.provenance.engines})
     return replace(
         first,
         rows=rows.reset_index(drop=True),
-        features=stacked([shard.features for shard in shards], places),
+        features=stacked([part.features for part in parts], places),
         middle=None if first.middle is None else stacked(middles, places),
+        sources=sources,
         stored_logits=None,  # recomputed from the head, as the extractor does
         skipped=skipped.reset_index(drop=True),
-        blank_digests=sorted({digest for shard in shards for digest in shard.blank_digests}),
-        provenance=replace(first.provenance, shard=None, listing_digest="", engines=engines),
+        blank_digests=sorted({digest for part in parts for digest in part.blank_digests}),
+        provenance=replace(first.provenance, engines=engines),
     )
 
 

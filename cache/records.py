@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .matrices import Index, Lazy, Rows, subset, take
+from .matrices import Index, Lazy, Rows, columns, subset, take
 from .paths import located
 
 ROW_COLUMNS = ("path", "source", "split", "label", "box_fraction", "width", "height", "digest")
 SKIPPED_COLUMNS = ("source", "path", "reason")
 LOCAL_MODEL = "local-dir:"
+ADDED = "added"  # the layout of a source that was added to a cache, and that no `extract` lists
 _STOCK_MODEL = re.compile(
     r"(hf[-_]hub:(?=timm/))?(timm/)?[\w.-]+(?<!\.onnx)(@.+)?|hf:google/siglip[\w.-]*",
     re.IGNORECASE,
@@ -61,6 +62,14 @@ class Recipe:
             theirs = ours | {name: theirs[name] for name in _SET_BY_VIEWS if name in theirs}
         return replace(self, view=other.view, preprocessing=theirs)
 
+    def split_middle(self, head_inputs: Rows) -> tuple[Rows, Rows | None]:
+        """The `features` and `middle` of rows as a backbone gives them."""
+        if not self.middle:
+            return head_inputs, None
+        width = head_inputs.shape[1]
+        last = width - sum(self.middle)
+        return columns(head_inputs, 0, last), columns(head_inputs, last, width)
+
     def differences(self, other: "Recipe") -> list[str]:
         ours, theirs, ignored = asdict(self), asdict(other), {"tensors_digest", "revision"}
         if self.tensors_digest and self.tensors_digest == other.tensors_digest:
@@ -68,6 +77,8 @@ class Recipe:
         if self.preprocessing and other.preprocessing:  # then name the steps that differ
             for one in (ours, theirs):
                 one |= {f"preprocessing {k}": v for k, v in one.pop("preprocessing").items()}
+        for one in (ours, theirs):
+            one["middle layers (see --layers)"] = one.pop("middle")
         return [
             f"{name.replace('_', ' ')}: {ours.get(name) or 'none'} "
             f"against {theirs.get(name) or 'none'}"
@@ -185,6 +196,13 @@ class Cache:
             stored_logits=None if logits is None else subset(logits, index),
             middle=None if self.middle is None else subset(self.middle, index),
         )
+
+    def of_sources(self, sources: list[Source]) -> "Cache":
+        names = [source.name for source in sources]
+        part = self.select(np.flatnonzero(self.rows["source"].isin(names)))
+        skipped = self.skipped[self.skipped["source"].isin(names)]
+        blank = sorted(set(self.blank_digests).intersection(part.rows["digest"]))
+        return replace(part, sources=sources, skipped=skipped, blank_digests=blank)
 
 
 def is_stock_model(name: str, checkpoint: Path | None) -> bool:

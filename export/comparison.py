@@ -49,13 +49,21 @@ class Comparison:
         return f"accuracy {right.mean():.2%} with ECE {reliability(p.max(axis=1), right).ece:.2%}"
 
     def check_equal(self, tolerance: float, usual_scores: Floats) -> None:
-        """Every output, up to rounding. The spread of `usual_scores` is the gate's scale."""
+        if difference := self.difference(tolerance, usual_scores):
+            raise InputError(
+                f"the graph and the analysis differ in {difference} ({self}); nothing was written"
+            )
+
+    def difference(self, tolerance: float, usual_scores: Floats) -> str:
+        """The first output that is off by more than rounding. `usual_scores` scale the gate's."""
         graph, expected = self.graph, self.expected
         # Float32 cannot hold logits in the hundreds to a thousandth.
         top_logits = np.abs(expected.logits.max(axis=1, keepdims=True))
         logit_slack = tolerance * np.maximum(1, top_logits / 100)
         p_slack = logit_slack / self.layer.calibrator.temperature + 1e-6
-        score_slack = tolerance * ((np.std(usual_scores) or 1) + np.abs(expected.gate_score))
+        known = usual_scores[np.isfinite(usual_scores)]  # a row may have no held-out score
+        spread = float(known.std()) if len(known) else 0
+        score_slack = tolerance * ((spread or 1) + np.abs(expected.gate_score))
         # The row that set a threshold lies exactly on it, so decisions are held to the graph's own
         # probabilities and scores, which are held to the analysis.
         in_set, accepted, automatic, _ = self.layer.policy.apply(
@@ -70,10 +78,8 @@ class Comparison:
             "prediction set": graph["in_set"] == in_set,
         }.items():
             if not fine.all():
-                raise InputError(
-                    f"the graph and the analysis differ in the {what} of "
-                    f"{self.names[np.argwhere(~fine)[0, 0]]} ({self}); nothing was written"
-                )
+                return f"the {what} of {self.names[np.argwhere(~fine)[0, 0]]}"
+        return ""
 
     def check_alike(self, precision: str, advice: str) -> None:
         """For two precisions, which cannot be equal. One difference among few shows nothing."""

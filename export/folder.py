@@ -6,8 +6,9 @@ from importlib import metadata
 from pathlib import Path
 
 import lastlayer.serve_min
+from lastlayer.extract.conversion import RUNTIME_VERSION
 
-_REQUIREMENTS = ("numpy", "onnxruntime", "pillow", "pillow-heif")
+_REQUIREMENTS = ("numpy", "pillow", "pillow-heif")
 _DOCKERFILE = """\
 FROM python:{python}-slim
 ENV ORT_DISABLE_TELEMETRY=1
@@ -36,6 +37,7 @@ def write_companions(folder: Path) -> None:
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(source, copy)
     pins = "".join(f"{name}=={metadata.version(name)}\n" for name in _REQUIREMENTS)
+    pins += f"onnxruntime=={RUNTIME_VERSION}\n"
     (folder / "requirements.txt").write_text(pins)
     (folder / "Dockerfile").write_text(_DOCKERFILE.format(python="{}.{}".format(*sys.version_info)))
     (folder / "NOTICE.txt").write_text(_NOTICE)

@@ -1,7 +1,9 @@
 """Build the graph aside, verify it, and only then put it in place."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,17 @@ import onnx
 from lastlayer.analysis.classifier import Classifier
 from lastlayer.analysis.core.arrays import Ints, take
 from lastlayer.analysis.policy.rule import ACCEPT_ALL
+from lastlayer.cache import Provenance, Recipe
 from lastlayer.cache.errors import InputError
+from lastlayer.extract.backbones import backbone_for
+from lastlayer.extract.conversion import converted, generated_images, running
+from lastlayer.extract.options import Say, paths
+from lastlayer.extract.quantise import to_int8
+from lastlayer.review.exports import record_export
 from lastlayer.serve_min.integrity import seal
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
 from lastlayer.serve_min.outputs import writing_folder
-from lastlayer.study import Study, fit_study
-from lastlayer.study.fitted import Fitted
+from lastlayer.study import Study, fit_study, open_study
 from lastlayer.study.sections import find_warnings
 from lastlayer.study.sections.drift import drift_reference, reference_rows
 from lastlayer.study.sections.privacy import public_recipe
@@ -27,6 +34,7 @@ from .card import CARD_NAME, classifier_card, study_card, training_data_in_words
 from .checks import check_backbone, check_last_layer
 from .folder import write_companions
 from .graph import compose, reorder_gelu
+from .pipelines import Pipeline, unpack
 from .web import SITE_NAME, fetch_runtime, has_site, write_site
 from .weights import with_int8_weights
 
@@ -40,27 +48,38 @@ class Export:
     site: Path | None = None
 
 
+@dataclass(frozen=True)
+class _Backbone:
+    """What made the features from photos, and the photos to verify its graph on."""
+
+    made: Provenance
+    photos: Sequence[Path]
+    int8: bool
+
+
 def export_model(
-    study: Study | Classifier,
-    out: str | Path,
+    study: Study | Classifier | Pipeline | str | PathLike[str],
+    out: str | PathLike[str],
     *,
-    photos: Sequence[Path] = (),
+    photos: Sequence[str | PathLike[str]] = (),
     int8: bool = False,
     web: bool = False,
     checkpoint: Path | None = None,
 ) -> Export:
     """Do what `lastlayer export` does. On any failure `out` is left as it was.
 
-    A fitted `Classifier`, like a study of imported features, gives a model that takes features.
+    study: also the path of a cache or study file, or a fitted pipeline of an `Embedder` and a
+    `Classifier`. A `Classifier` alone, like imported features, gives a model that takes features.
     """
     out = Path(out).resolve()
     web = web or has_site(out)
-    if not isinstance(study, Study | Classifier):
-        raise InputError(
-            f"export_model takes a study or a fitted Classifier, not a {type(study).__name__}"
-        )
-    if isinstance(study, Study) and study.cache.provenance.recipe.from_photos:
-        photos = trials.choose_photos(study, photos, int8)
+    given = open_study(Path(study)) if isinstance(study, str | PathLike) else study
+    source, made = (given, given.cache.provenance) if isinstance(given, Study) else unpack(given)
+    backbone = None
+    if made and made.recipe.from_photos:
+        own = source if isinstance(source, Study) else None
+        chosen = trials.choose_photos(made.recipe, own, paths(photos), int8)
+        backbone = _Backbone(replace(made, checkpoint=checkpoint or made.checkpoint), chosen, int8)
     elif int8 or photos:
         raise InputError("imported features have no backbone to quantise or to run on photos")
     elif web:
@@ -70,10 +89,13 @@ def export_model(
         )
     with writing_folder(out, "export", [GRAPH_NAME], lambda name: name != GRAPH_NAME) as output:
         runtime = fetch_runtime(out) if web else None
-        if isinstance(study, Study):
-            lines = _write_study(study, output.draft, photos, int8, checkpoint)
+        if isinstance(source, Study):
+            model, lines = _write_study(source, backbone, output.draft)
+            learnt = source.cache.rows["digest"][source.data.train | source.data.calibration]
+            record_export(out, output.draft, model, learnt)
         else:
-            lines = _write_classifier(study, output.draft)
+            model, lines = _write_classifier(source, backbone, output.draft)
+            record_export(out, output.draft, model)
         write_companions(output.draft)
         if runtime:
             write_site(output.draft, runtime)
@@ -81,24 +103,30 @@ def export_model(
     return Export(out / GRAPH_NAME, "\n".join(lines), out / SITE_NAME if web else None)
 
 
-def _write_classifier(classifier: Classifier, folder: Path) -> list[str]:
-    """Write the graph and the card, and return the lines of the summary."""
-    classifier.check_fitted()
+def _write_classifier(
+    classifier: Classifier, backbone: _Backbone | None, folder: Path
+) -> tuple[Model, list[str]]:
+    """Write the graph and the card. Returns the graph as served, and the lines of the summary."""
     layer, held_out = classifier.layer_, classifier.held_out_
     rows = np.random.default_rng(0).permutation(len(held_out.groups))
     metadata = _metadata(classifier, rows[~np.isnan(held_out.gate_score[rows])])
+    if backbone:
+        metadata |= _recipe_metadata(backbone.made.recipe)
+    elif hasattr(classifier, "feature_names_in_"):
+        metadata["columns"] = classifier.feature_names_in_.tolist()
     model = _save(compose(None, layer, metadata), folder)
     features = trials.generated_features(classifier.class_means_, classifier.std_, _FEATURE_ROWS)
-    checks = [check_last_layer(model, layer, features, "generated rows")]
+    lines, checks = list[str](), [check_last_layer(model, layer, features, "generated rows")]
+    if backbone:
+        model, more = _with_backbone(backbone, classifier, None, metadata, folder, lines.append)
+        checks += more
     (folder / CARD_NAME).write_text(classifier_card(classifier, checks), "utf-8")
-    return [training_data_in_words(classifier), *checks]
+    return model, [*lines, training_data_in_words(classifier), *checks]
 
 
-def _write_study(
-    study: Study, folder: Path, photos: Sequence[Path], int8: bool, checkpoint: Path | None
-) -> list[str]:
-    """Write the graph and the card, and return the lines of the summary."""
-    recipe, fitted = study.cache.provenance.recipe, fit_study(study)
+def _write_study(study: Study, backbone: _Backbone | None, folder: Path) -> tuple[Model, list[str]]:
+    """Write the graph and the card. Returns the graph as served, and the lines of the summary."""
+    fitted = fit_study(study)
     if not fitted.takes_features:
         raise InputError(
             "the imported logits are not a linear function of the features, so no graph can "
@@ -106,29 +134,48 @@ def _write_study(
             "if there are no training rows"
         )
     lines = [*(f"Warning: {warning}" for warning in find_warnings(fitted)), served_in_words(fitted)]
-    metadata = _study_metadata(fitted, "int8" if int8 else "float32")
+    classifier = fitted.classifier
+    metadata = _metadata(classifier, reference_rows(fitted.split))
+    metadata |= _recipe_metadata(study.cache.provenance.recipe)
+    metadata |= {"head": fitted.head.kind, "gate": fitted.gate_method}
     model = _save(compose(None, fitted.layer, metadata), folder)
     features = take(study.features, study.data.sample(study.data.all_rows, _FEATURE_ROWS))
     checks = [check_last_layer(model, fitted.layer, features, "cached rows")]
-    if recipe.from_photos:
-        # Imported only now: a graph that takes features needs no torch.
-        from lastlayer.extract.backbones import backbone_of
-        from lastlayer.extract.quantise import to_int8
-
-        backbone = backbone_of(study.cache, checkpoint)
-        network, metadata["licence"] = backbone.to_onnx(), backbone.licence
-        if recipe.precision == "int8":  # it is served as it was measured
-            network = to_int8(network)
-        else:
-            reorder_gelu(network.graph)
-            network = with_int8_weights(network) if int8 else network
-        model = _save(compose(network, fitted.layer, metadata), folder)
-        inputs, what = trials.generated_images(backbone.spec), "generated images"
-        if photos:
-            inputs, what = trials.photos(photos, study, backbone.spec, lines.append), "photos"
-        checks += check_backbone(model, backbone, fitted, inputs, what)
+    if backbone:
+        model, more = _with_backbone(backbone, classifier, study, metadata, folder, lines.append)
+        checks += more
     (folder / CARD_NAME).write_text(study_card(fitted, metadata, checks), "utf-8")
-    return [*lines, training_data_in_words(fitted.classifier), *checks]
+    return model, [*lines, training_data_in_words(classifier), *checks]
+
+
+def _with_backbone(
+    asked: _Backbone,
+    classifier: Classifier,
+    study: Study | None,
+    metadata: dict[str, Any],
+    folder: Path,
+    say: Say,
+) -> tuple[Model, list[str]]:
+    """Write the graph that takes photos, completing `metadata`, and say what its checks showed."""
+    recipe = asked.made.recipe
+    backbone = backbone_for(recipe, asked.made.checkpoint)
+    exact = converted(backbone)
+    if recipe.precision == "int8":  # it is served as it was measured
+        network = to_int8(exact)
+    else:
+        network = onnx.load_from_string(exact)
+        reorder_gelu(network.graph)
+        network = with_int8_weights(network) if asked.int8 else network
+    metadata.update(licence=backbone.licence, precision="int8" if asked.int8 else "float32")
+    model = _save(compose(network, classifier.layer_, metadata), folder)
+    inputs: Iterable[trials.Trial]
+    if asked.photos:
+        inputs, what = trials.photos(asked.photos, study, backbone.spec, say), "photos"
+    else:
+        images = generated_images(backbone.spec).items()
+        inputs, what = itertools.starmap(trials.Trial, images), "generated images"
+    reference = running(exact, backbone.name)
+    return model, check_backbone(model, reference, classifier, recipe.precision, inputs, what)
 
 
 def _save(graph: onnx.ModelProto, folder: Path) -> Model:
@@ -155,13 +202,10 @@ def _metadata(classifier: Classifier, rows: Ints) -> dict[str, Any]:
     }
 
 
-def _study_metadata(fitted: Fitted, precision: str) -> dict[str, Any]:
-    recipe = public_recipe(fitted.study.cache.provenance.recipe)
-    return _metadata(fitted.classifier, reference_rows(fitted.split)) | {
+def _recipe_metadata(recipe: Recipe) -> dict[str, Any]:
+    return {
         "preprocessing": recipe.preprocessing,
-        "model": recipe.model,
+        "model": public_recipe(recipe).model,
+        "revision": recipe.revision,
         "weights_digest": recipe.weights_digest,
-        "precision": precision,
-        "head": fitted.head.kind,
-        "gate": fitted.gate_method,
     }

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lastlayer.analysis.core.arrays import Floats, take
+from lastlayer.cache import Recipe
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.records import photo_files
 from lastlayer.serve_min import pixels
@@ -18,7 +19,6 @@ from lastlayer.study.rows.split import Role
 INT8_MIN_PHOTOS = 50
 # Equal arithmetic shows on a few photos; agreement between precisions is a rate.
 _FEW_PHOTOS, _MANY_PHOTOS = 24, 300
-_GENERATED_SIDES = (1, 2, 4, 16, 64, 256)
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,10 @@ class Trial:
     label: int = -1
 
 
-def choose_photos(study: Study, given: Sequence[Path], int8: bool) -> list[Path]:
+def choose_photos(
+    recipe: Recipe, study: Study | None, given: Sequence[Path], int8: bool
+) -> list[Path]:
     """Those given, or else the cache's own. Requests that cannot be met fail here, at once."""
-    recipe = study.cache.provenance.recipe
     if recipe.view.keys() - {"size", "filter"}:
         raise InputError(f"the cache holds altered photos ({recipe.view}); export the plain cache")
     if recipe.precision == "int8" and not int8:
@@ -41,7 +42,9 @@ def choose_photos(study: Study, given: Sequence[Path], int8: bool) -> list[Path]
             "the cache was extracted in int8, so serving what was measured needs --int8"
         )
     most = _MANY_PHOTOS if int8 or recipe.precision != "float32" else _FEW_PHOTOS
-    files = _find_photos(given) if given else _cached_photos(study, most)
+    files = _find_photos(given) if given else []
+    if study and not given:
+        files = _cached_photos(study, most)
     if int8 and len(files) < INT8_MIN_PHOTOS:
         raise InputError(
             f"int8 is accepted only when verified on at least {INT8_MIN_PHOTOS} photos, and "
@@ -82,27 +85,22 @@ def generated_features(class_means: Floats, std: Floats, count: int) -> Floats:
     return np.asarray(start + random.random((count, 1)) * (end - start) + noise, np.float32)
 
 
-def generated_images(spec: pixels.Preprocessing) -> Iterator[Trial]:
-    """Random colours, from one flat field to fine noise."""
-    random = np.random.default_rng(0)
-    for side in _GENERATED_SIDES:
-        image = random.integers(0, 256, (side, side, 3), np.uint8)
-        yield Trial(f"a generated {side}x{side} image", pixels.preprocess(image, spec))
-
-
 def photos(
-    paths: Iterable[Path], study: Study, spec: pixels.Preprocessing, skip: Callable[[str], None]
+    paths: Iterable[Path],
+    study: Study | None,
+    spec: pixels.Preprocessing,
+    skip: Callable[[str], None],
 ) -> Iterator[Trial]:
-    row_of = {digest: row for row, digest in enumerate(study.cache.rows["digest"])}
-    held_out = study.split.has(Role.TEST, Role.SHIFTED) & ~study.data.train
+    row_of = {digest: row for row, digest in enumerate(study.cache.rows["digest"] if study else ())}
     for path in paths:
         try:
             batch = pixels.preprocess(data := pixels.read_photo_bytes(path), spec)
         except pixels.PhotoError as error:
             skip(f"Skipped {path}: {error}")
             continue
-        if (row := row_of.get(hashlib.sha256(data).hexdigest())) is None:
+        if study is None or (row := row_of.get(hashlib.sha256(data).hexdigest())) is None:
             yield Trial(str(path), batch)
         else:
-            label = study.split.labels[row] if held_out[row] else -1
+            held_out = study.split.has(Role.TEST, Role.SHIFTED)[row] and not study.data.train[row]
+            label = study.split.labels[row] if held_out else -1
             yield Trial(str(path), batch, take(study.features, np.array([row])), label)

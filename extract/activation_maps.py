@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lastlayer.cache.errors import InputError
 
+from .backbones.middle_layers import with_middle
 from .backbones.timm_models import TimmBackbone
 from .backbones.torch_networks import recording
 
@@ -21,24 +22,42 @@ def top_class_map(
 
     The map is activation times gradient (HiResCAM), in the last grid whose places affect the class.
     Under average pooling this is Grad-CAM. Under attention, Grad-CAM's one gradient for all places
-    would light up background that the model ignores.
+    would light up background that the model ignores. The evidence in any middle layers is added.
     """
-    model = backbone.network.model
+    network, model = backbone.network, backbone.network.model
     # A class token takes nothing from the final patches, only from what its last attention reads,
     # and timm calls the layer before every attention norm1.
     norms = {name: layer for name, layer in model.named_modules() if name.endswith(".norm1")}
     with recording(norms) as attended:
-        unpooled = model.forward_features(torch.from_numpy(batch).requires_grad_())
-    features = backbone.network.pool(unpooled)
+        unpooled, middle = network.layers(torch.from_numpy(batch).requires_grad_())
+    # Detached, so that their gradients count only what the head reads from them directly.
+    middle = [output.detach().requires_grad_() for output in middle]
+    features = with_middle(network.pool(unpooled), middle)
     logits = features[0] @ torch.from_numpy(weight).float().T + torch.from_numpy(bias)
     top = int(logits.argmax())
+    lead = logits[top] - logits.mean()
     has_one_branch = isinstance(unpooled, Tensor)
     for layer in [unpooled, *list(attended.values())[-1:]] if has_one_branch else []:
-        (gradient,) = torch.autograd.grad(logits[top] - logits.mean(), layer, retain_graph=True)
+        (gradient,) = torch.autograd.grad(lead, layer, retain_graph=True)
         maps, slopes = (_as_grid(backbone, values[0].detach()) for values in (layer, gradient))
         if maps is not None and slopes is not None and slopes.any():
-            return top, features.detach().numpy(), (maps * slopes).sum(dim=2).clamp(min=0).numpy()
+            evidence = (maps * slopes).sum(dim=2)
+            for output in middle:
+                evidence += _middle_evidence(lead, output, evidence.shape)
+            return top, features.detach().numpy(), evidence.clamp(min=0).numpy()
     raise InputError(f"{backbone.name} has no spatial layer that explain knows how to read")
+
+
+def _middle_evidence(lead: Tensor, output: Tensor, grid: torch.Size) -> Tensor:
+    """What each cell of `grid` adds to `lead` through a middle layer, above the average cell.
+
+    The average says nothing of where, and the head's bias cancels most of it.
+    """
+    (gradient,) = torch.autograd.grad(lead, output, retain_graph=True)
+    centred = output.detach() - output.detach().mean(dim=(2, 3), keepdim=True)
+    places = (centred * gradient).sum(dim=1)
+    cells = torch.nn.functional.adaptive_avg_pool2d(places, (grid[0], grid[1]))[0]
+    return (cells - cells.mean()) * places.numel() / cells.numel()
 
 
 def _as_grid(backbone: TimmBackbone, values: Tensor) -> Tensor | None:

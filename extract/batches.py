@@ -1,6 +1,7 @@
 """A torch backbone on an accelerator, or in reduced precision: in batches."""
 
 import ctypes
+import multiprocessing
 import signal
 import sys
 import threading
@@ -48,6 +49,8 @@ class BatchEngine:
         # TF32 keeps ten bits of mantissa, which is not what "float32" in a cache promises.
         torch.backends.cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
         self._network = backbone.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         spec = backbone.spec  # at full size, since broadcasting over three channels is slow
         self._mean, self._std = (
@@ -57,6 +60,8 @@ class BatchEngine:
 
     def run(self, photos: Iterable[Photo]) -> Iterator[Block]:
         """A block is handed on only once the next has started, so the device works meanwhile."""
+        if self._device.type == "cuda" and self._device.index is not None:
+            torch.cuda.set_device(self._device)  # or pinning memory would open GPU 0 as well
         waiting: Batch | None = None
         for infos, crops in self._batches(photos):
             finished = waiting and self._block(*waiting)
@@ -70,15 +75,14 @@ class BatchEngine:
         return Block(infos, features.cpu().numpy(), self.name)
 
     def _batches(self, photos: Iterable[Photo]) -> Iterator[Batch]:
-        # Without fork, a process would run the user's script again. Forking suits only the main
-        # thread, which a Dask task is not on.
-        if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        if not _can_fork():
             ahead = 2 * self._block_size
             cropped = in_parallel(self._cropper.__getitem__, photos, self._workers, ahead)
             yield from map(_collate, BatchSampler(cropped, self._block_size, False))  # type: ignore[arg-type]
             return
         try:
-            yield from DataLoader(
+            on_child_exit = signal.getsignal(signal.SIGCHLD)
+            loader = DataLoader[Any](
                 self._cropper,  # type: ignore[arg-type]
                 self._block_size,
                 sampler=photos,
@@ -88,10 +92,14 @@ class BatchEngine:
                 worker_init_fn=_die_with_parent,
                 pin_memory=self._device.type == "cuda",
             )
+            batches = iter(loader)
+            # Torch's handler would raise in whatever code is running. Its loader notices too.
+            signal.signal(signal.SIGCHLD, on_child_exit or signal.SIG_DFL)
+            yield from batches
         except RuntimeError as error:
             raise OSError(
-                f"a decoding process failed: {str(error).strip().splitlines()[-1]} If shared "
-                "memory ran out, lower --batch-size or raise it (docker run --shm-size)"
+                f"a decoding process failed: {str(error).strip().splitlines()[-1]} If memory "
+                "ran out, lower --batch-size or raise the shared memory (docker run --shm-size)"
             ) from error
 
     def _start(self, crops: Tensor) -> Tensor:
@@ -116,6 +124,17 @@ class BatchEngine:
         dtype = self._dtype if self._reduced else None
         with torch.autocast(self._device.type, dtype, enabled=self._reduced):
             return self._network(batch).float()
+
+
+def _can_fork() -> bool:
+    """Without fork, a new process would run the user's script again, so threads decode instead.
+
+    A Dask task is not on the main thread, and a `multiprocessing.Pool` worker may have no children.
+    """
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return (
+        sys.platform == "linux" and on_main_thread and not multiprocessing.current_process().daemon
+    )
 
 
 def _die_with_parent(worker: int) -> None:

@@ -13,31 +13,29 @@ import distributed
 from lastlayer.cache import Provenance
 from lastlayer.cache.errors import InputError
 
-from .backbones import backbone_for
 from .decoding import Block, Photo, read
-from .engines import Engine, choose_device, make_engine
+from .engines import engine_for
 from .options import Options, Say
 
 _PHOTOS_A_TASK, _BYTES_A_TASK = 32, 64_000_000
 # Dask warns of data in a task. Scattered data would be lost with its worker, and a task is not.
 _PHOTOS_IN_TASKS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 _one_task_at_a_time = threading.Lock()
-_engines: dict[str, Engine] = {}  # on a worker: that of its latest job
 
 
 def run_on_cluster(
-    files: Iterable[Path], made: Provenance, options: Options, convert: bool, say: Say
+    files: Iterable[Path], made: Provenance, options: Options, say: Say
 ) -> Iterator[Block]:
     """Blocks that cover the files, in order."""
     address, pending = str(options.scheduler), deque[Any]()
-    job = made, options.device, options.batch_size, convert
+    how = Options(precision=options.precision, device=options.device, batch_size=options.batch_size)
     try:
         client = distributed.Client(address, timeout=15, set_as_default=False)
     except ValueError as error:
         raise InputError(f"--scheduler takes tcp://HOST:PORT, not {address!r}: {error}") from error
     with client, dask.config.set(_PHOTOS_IN_TASKS):
         for photos in _tasks(files):
-            pending.append(client.submit(_compute, photos, *job, pure=False))
+            pending.append(client.submit(_compute, photos, made, how, pure=False))
             while len(pending) > 2 * max(len(client.nthreads()), 1):
                 yield from _result(client, pending.popleft(), address, say)
         while pending:
@@ -79,15 +77,7 @@ def _tasks(files: Iterable[Path]) -> Iterator[list[Photo]]:
         yield task
 
 
-def _compute(
-    photos: list[Photo], made: Provenance, device: str | None, batch_size: int, convert: bool
-) -> list[Block]:
-    job = repr((made.recipe, made.checkpoint, device, batch_size, convert))
+def _compute(photos: list[Photo], made: Provenance, options: Options) -> list[Block]:
     with _one_task_at_a_time:  # an engine already uses all of the worker's threads
-        if job not in _engines:
-            _engines.clear()
-            backbone, precision = backbone_for(made.recipe, made.checkpoint), made.recipe.precision
-            device = choose_device(device, precision, backbone)
-            threads = distributed.get_worker().state.nthreads
-            _engines[job] = make_engine(backbone, device, precision, batch_size, convert, threads)
-        return list(_engines[job].run(photos))
+        threads = distributed.get_worker().state.nthreads
+        return list(engine_for(made, options, print, threads).run(photos))

@@ -38,7 +38,7 @@ class Block:
 
 
 # A cluster's workers get what `read` returned, and not a path.
-Photo = Path | bytes | PhotoInfo
+Photo = Path | pixels.Picture | PhotoInfo
 
 
 def read(file: Path) -> bytes | PhotoInfo:
@@ -49,8 +49,8 @@ def read(file: Path) -> bytes | PhotoInfo:
         return PhotoInfo(failure="absent" if absent else str(error))
 
 
-def identify(file: Path) -> PhotoInfo:
-    data = read(file)
+def identify(photo: Path | bytes) -> PhotoInfo:
+    data = read(photo) if isinstance(photo, Path) else photo
     return PhotoInfo(hashlib.sha256(data).hexdigest()) if isinstance(data, bytes) else data
 
 
@@ -68,11 +68,12 @@ class Cropper:
             return data, None
         try:
             with pixels.decoding(data, max(self.spec.resize_to), self.spec) as decoded:
-                digest = hashlib.sha256(data).hexdigest()
+                crop = self.crop(alter(decoded.image, self.view), self.spec)
+                content = data if isinstance(data, bytes) else crop.tobytes()
                 # Sixteen pixels are enough to show that most photos are not blank.
                 sample = decoded.image.resize((4, 4), Image.Resampling.NEAREST)
                 blank = replace(decoded, image=sample).blank and decoded.blank
-                info = PhotoInfo(digest, decoded.width, decoded.height, blank)
-                return info, self.crop(alter(decoded.image, self.view), self.spec)
+                digest = hashlib.sha256(content).hexdigest()
+                return PhotoInfo(digest, decoded.width, decoded.height, blank), crop
         except PhotoError as error:
             return PhotoInfo(failure=str(error)), None

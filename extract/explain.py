@@ -50,7 +50,8 @@ def explain_photo(
     with pixels.decoding(data, max(spec.resize_to), spec) as photo:
         crop = pixels.crop(photo.image, spec)
     batch = pixels.normalise(crop[None], spec)
-    top, features, coarse = top_class_map(cast("TimmBackbone", backbone), weight, bias, batch)
+    in_torch = cast("TimmBackbone", backbone.loaded())
+    top, features, coarse = top_class_map(in_torch, weight, bias, batch)
     size = spec.width, spec.height
     heat = np.asarray(Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR))
     return Explanation(top, features, heat, focus(heat), _picture(crop, heat))

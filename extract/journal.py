@@ -57,14 +57,17 @@ class Journal:
             stored = (select(query, (one,)).fetchone()[0] for one in rows["digest"].iloc[places])
             return np.stack([np.frombuffer(features, "<f4") for features in stored])
 
+        both = Lazy((len(rows), read(slice(1)).shape[1]), read)
+        features, middle = recipe.split_middle(both)
         return Cache(
             rows,
-            Lazy((len(rows), read(slice(1)).shape[1]), read),
+            features,
             sources=[],
             provenance=Provenance(
                 recipe, engines=[one for (one,) in select("SELECT * FROM engines")]
             ),
             blank_digests=[digest for (digest,) in select("SELECT * FROM blank")],
+            middle=middle,
         )
 
     def add(self, block: Block) -> None:

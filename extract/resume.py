@@ -7,10 +7,11 @@ import pandas as pd
 
 from lastlayer.cache import Cache, Outputs, Provenance, read_cache
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.records import photo_files
+from lastlayer.cache.merge import joined
+from lastlayer.cache.records import ADDED, photo_files
 
 from .journal import Journal
-from .options import Options
+from .options import Options, Say
 from .sources import Photos
 
 _WAY_OUT = "choose another --out, or replace it with --overwrite"
@@ -21,7 +22,8 @@ _ROUTINE_LOSS, _ROUTINE_SHARE = 5, 0.1
 class EarlierWork:
     """The `cache` at `out`, and the `journal` of a run that did not finish.
 
-    protected: the cache, unless the user has asked to overwrite it.
+    protected: the cache's listed sources, unless the user has asked to overwrite it.
+    added: its other sources, which `add_photos` made.
     recipe: how the protected or unfinished features were made, which this run must follow.
     reusable: the cache, once `continue_with` has found that its features are this run's.
     """
@@ -36,7 +38,13 @@ class EarlierWork:
         except InputError as error:
             if not options.overwrite:
                 raise InputError(f"{error}; {_WAY_OUT}") from error
-        self.protected = None if options.overwrite else self.cache
+        self.protected: Cache | None = None
+        self.added = (
+            [one for one in self.cache.sources if one.layout == ADDED] if self.cache else []
+        )
+        if self.cache and not options.overwrite:
+            listed = [source for source in self.cache.sources if source not in self.added]
+            self.protected = self.cache.of_sources(listed)
         unfinished = None if options.overwrite else journal.recipe()
         self.recipe = self.protected.provenance.recipe if self.protected else unfinished
 
@@ -60,6 +68,20 @@ class EarlierWork:
     def stores(self) -> list[Cache]:
         """Where the features that are known so far can be read."""
         return [store for store in (self.reusable, self.journal.contents()) if store]
+
+    def with_added_sources(self, cache: Cache, say: Say) -> Cache:
+        if not (self.cache and self.added):
+            return cache
+        names = [source.name for source in self.added]
+        if self._options.overwrite:
+            say(f"--overwrite drops the photos that were added as {', '.join(map(repr, names))}")
+            return cache
+        if taken := [source.name for source in cache.sources if source.name in names]:
+            raise InputError(
+                f"{self._out} already has a source {taken[0]!r} of added photos; rename this "
+                f"folder or table, {_WAY_OUT}"
+            )
+        return joined([cache, self.cache.of_sources(self.added)])
 
     def check_rows_stay(self, photos: Photos, rows: pd.DataFrame) -> None:
         """Stops if these `rows` would drop photos, columns or classes of the protected cache."""

@@ -1,35 +1,41 @@
 """Fill a cache: compute the features that are not yet known, then write it whole."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from lastlayer.cache import Cache, Outputs, Provenance, Recipe, read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.hdf5 import close_cache, is_cache, write_draft
 from lastlayer.cache.matrices import stacked
 from lastlayer.cache.records import ROW_COLUMNS, SKIPPED_COLUMNS, package_versions
+from lastlayer.cache.sampling import drawing_order
 from lastlayer.cache.tables import read_class_list
 from lastlayer.serve_min.outputs import writing_file
 from lastlayer.serve_min.threads import in_parallel, usable_cpus
 
-from .backbones import Backbone, load_backbone
+from .backbones import Backbone, open_backbone
 from .class_names import prompts_for, prompts_in
+from .conversion import RUNTIME_VERSION
 from .decoding import Block, identify
-from .engines import CONVERT_ABOVE, check_exports, choose_device, make_engine
+from .engines import Engine, check_exports, choose_device, make_engine, precision_on
 from .journal import Journal, open_journal
 from .options import FLOAT16_ON_CUDA, Options, Say
 from .pixel_rules import choose_pixel_rules
+from .progress import checked, progress_bar
 from .resume import EarlierWork, present_rows, unmounted
 from .sources import Photos, sample_of
 from .trained_with import parse_trained_with
 from .views import parse_view
+
+FIRST_INSTALMENT = 48  # a screenful to label
 
 
 def extract_photos(
@@ -40,31 +46,150 @@ def extract_photos(
     check_head: Callable[[Outputs | None], object] | None = None,
 ) -> Cache:
     """`check_head` sees the backbone's outputs before any photo is computed, and may raise."""
-    with ExitStack() as until_renamed, writing_file(out, "extract", recognise=is_cache) as draft:
-        journal = until_renamed.enter_context(open_journal(out.resolve()))
-        earlier = EarlierWork(out, journal, options)
-        try:
-            backbone = _load_backbone(photos, options, earlier.recipe, say)
-            made = _provenance(photos, options, earlier.recipe, backbone)
-            if check_head:
-                check_head(backbone.outputs)
-            if options.check and not earlier.recipe:
-                check_exports(backbone, made.recipe.precision, photos.rows["file"])
-            earlier.continue_with(made, backbone.outputs)
-            write_draft(_fill(photos, options, earlier, backbone, made, say), draft)
-        except OSError as error:
-            cause = f"{error.filename}: {error.strerror}" if error.filename else error
-            kept = ". Earlier work is kept, and the same command resumes"
-            raise OSError(f"{cause}{kept if journal.recipe() else ''}") from error
-        finally:
-            if earlier.cache:
-                close_cache(earlier.cache)
-    return read_cache(out)
+    extraction = _Extraction(photos, out, options, say, check_head)
+    extraction.write()
+    cache, computed = read_cache(out), extraction.computed
+    say(f"Computed {computed:,} photos; {len(cache.rows) - computed:,} were known.")
+    return cache
 
 
-def _load_backbone(photos: Photos, options: Options, before: Recipe | None, say: Say) -> Backbone:
+def extract_in_instalments(
+    photos: Photos, out: Path, options: Options, say: Say, stop: threading.Event | None = None
+) -> Iterator[int]:
+    """Extract in `drawing_order`, and yield how many photos are left each time `out` is complete.
+
+    Each instalment doubles the photos computed, so all the writing costs twice the last.
+    Setting `stop` cuts the running instalment short, and makes it the last.
+    """
+    if is_cache(out) and not options.overwrite:  # otherwise its rows would be computed again
+        close_cache(cache := read_cache(out))
+        options = replace(options, compact=options.compact or cache.compact)
+    extraction = _Extraction(photos, out, options, say, stop=stop)
+    while True:
+        yield (left := extraction.write(max(FIRST_INSTALMENT, extraction.computed)))
+        if not left or (stop and stop.is_set()):
+            return
+
+
+class _Extraction:
+    """One command's work. The backbone, its engine and the digests last from write to write."""
+
+    def __init__(
+        self,
+        photos: Photos,
+        out: Path,
+        options: Options,
+        say: Say,
+        check_head: Callable[[Outputs | None], object] | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        self._photos, self._out, self._options, self._say = photos, out, options, say
+        self._check_head, self._stop = check_head, stop
+        self._started, self.computed = False, 0
+
+    def write(self, most: int | None = None) -> int:
+        """Compute all new photos, or the first `most` in drawing order. Returns those left."""
+        out = self._out
+        with ExitStack() as until_renamed, writing_file(out, "extract", is_cache) as draft:
+            journal = until_renamed.enter_context(open_journal(out.resolve()))
+            earlier = EarlierWork(out, journal, self._options)
+            try:
+                if not self._started:
+                    self._choose_backbone(earlier)
+                earlier.continue_with(self._made, self._backbone.outputs)
+                if not self._started:
+                    self._choose_rows(earlier, in_drawing_order=most is not None)
+                self._compute(self._unknown_files(earlier)[:most], journal)
+                left = self._unknown_files(earlier)
+                write_draft(self._cache(self._rows.drop(left.index), earlier), draft)
+            except OSError as error:
+                cause = f"{error.filename}: {error.strerror}" if error.filename else error
+                kept = ". Earlier work is kept, and the same command resumes"
+                raise OSError(f"{cause}{kept if journal.recipe() else ''}") from error
+            finally:
+                if earlier.cache:
+                    close_cache(earlier.cache)
+        self._started = True
+        return len(left)
+
+    def _choose_backbone(self, earlier: EarlierWork) -> None:
+        photos, options, before = self._photos, self._options, earlier.recipe
+        self._backbone = backbone = _open_backbone(photos, options, before, self._say)
+        self._precision = options.precision or (before.precision if before else None)
+        # Looking for a GPU imports torch, so a rerun waits until it has a photo to compute.
+        device = earlier.protected.provenance.device if earlier.protected else self._device
+        measured = backbone.name in FLOAT16_ON_CUDA and backbone.checkpoint is None
+        default = "float16" if device.startswith("cuda") and measured else "float32"
+        self._made = _provenance(photos, options, backbone, self._precision or default, device)
+        if self._check_head:
+            self._check_head(backbone.outputs)
+        if options.check and not before:
+            check_exports(backbone, self._made.recipe.precision, photos.rows["file"])
+
+    @cached_property
+    def _device(self) -> str:
+        if self._options.scheduler:
+            return "cluster"
+        return choose_device(self._options.device, self._precision, self._backbone, self._say)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        options = self._options
+        precision = precision_on(self._device, self._made.recipe.precision, options.precision)
+        return make_engine(self._backbone, self._device, precision, options.batch_size)
+
+    def _choose_rows(self, earlier: EarlierWork, in_drawing_order: bool) -> None:
+        """Each row gets its photo's `digest`, or the `reason` that it is unreadable, once known."""
+        rows, options = self._photos.rows, self._options
+        known = earlier.reusable if earlier.protected else None
+        if options.sample is not None:
+            rows = sample_of(present_rows(rows, known), options.sample)
+        number, count = options.shard or (1, 1)
+        rows = rows.iloc[(number - 1) % count :: count].assign(digest="", reason="")
+        if in_drawing_order or earlier.stores():  # otherwise a file is read once, to decode it
+            rows = _with_digests(rows, known, self._say)
+            earlier.check_rows_stay(self._photos, rows)
+            earlier.check_unfinished_rows_stay(rows)
+        self._rows = rows
+        self._order = drawing_order(rows["digest"]) if in_drawing_order else np.arange(len(rows))
+
+    def _unknown_files(self, earlier: EarlierWork) -> pd.Series:
+        rows, known = self._rows.iloc[self._order], _index(earlier.stores()).index
+        return rows["file"][(rows["reason"] == "") & ~rows["digest"].isin(known)]
+
+    def _compute(self, files: pd.Series, journal: Journal) -> None:
+        """Put the features in the journal."""
+        if files.empty:
+            return
+        self._made = made = replace(self._made, device=self._device)
+        done: list[tuple[str, str]] = []
+        blocks, precision = self._blocks(files), made.recipe.precision
+        for block in checked(blocks, files.tolist(), precision, disable=self._started):
+            journal.add(block)
+            done += [(one.digest, one.failure) for one in block.photos]
+            self.computed += len(block.features)
+            if self._stop and self._stop.is_set():
+                break
+        journal.commit()
+        self._rows.loc[files.index[: len(done)], ["digest", "reason"]] = done
+
+    def _blocks(self, files: pd.Series) -> Iterator[Block]:
+        if not self._options.scheduler:
+            return self._engine.run(files)
+        from .cluster import run_on_cluster  # needs Dask
+
+        return run_on_cluster(files, self._made, self._options, self._say)
+
+    def _cache(self, rows: pd.DataFrame, earlier: EarlierWork) -> Cache:
+        earlier.check_rows_stay(self._photos, rows)
+        cache = _assemble(self._photos, rows, earlier.stores(), self._backbone, self._made)
+        return replace(earlier.with_added_sources(cache, self._say), compact=self._options.compact)
+
+
+def _open_backbone(photos: Photos, options: Options, before: Recipe | None, say: Say) -> Backbone:
     labels = photos.rows["label"][photos.rows["source"] == photos.sources[0].name]
-    backbone = load_backbone(
+    layers = options.layers or ("last" if before and not before.middle else "all")
+    backbone = open_backbone(
         options.model,
         options.checkpoint,
         classes=read_class_list(options.classes) if options.classes else None,
@@ -73,6 +198,7 @@ def _load_backbone(photos: Photos, options: Options, before: Recipe | None, say:
         earlier=before,
         prompts=prompts_in(options.names) if options.names else prompts_for(labels.unique()),
         int8=options.precision == "int8",
+        middle=layers == "all",
         say=say,
     )
     outputs = backbone.outputs
@@ -84,23 +210,23 @@ def _load_backbone(photos: Photos, options: Options, before: Recipe | None, say:
         )
     if options.classes and outputs and outputs.zero_shot:
         raise InputError(f"{backbone.name} takes class names as --names, not --classes")
-    backbone.spec = choose_pixel_rules(backbone.spec, photos, options.fit, before, say)
+    inside = [source.name for source in photos.sources if not source.outside]
+    files = {name: photos.rows["file"][photos.rows["source"] == name].tolist() for name in inside}
+    backbone.spec = choose_pixel_rules(backbone.spec, files, options.fit, before, say)
     if outputs is None or not any(outputs.names):
         lack = "linear head of its own" if outputs is None else "class names (see --classes)"
         say(f"{backbone.name} has no {lack}, so the report will fit a probe")
+    if options.layers == "all" and not backbone.middle:
+        say(f"{backbone.name} has no middle layers that lastlayer can read")
     return backbone
 
 
 def _provenance(
-    photos: Photos, options: Options, before: Recipe | None, backbone: Backbone
+    photos: Photos, options: Options, backbone: Backbone, precision: str, device: str
 ) -> Provenance:
-    precision, device = options.precision or (before.precision if before else None), "cluster"
-    if not options.scheduler:
-        device = choose_device(options.device, precision, backbone)
-    half = device.startswith("cuda") and backbone.name in FLOAT16_ON_CUDA
     made = Provenance(
-        backbone.recipe(precision or ("float16" if half else "float32")),
-        package_versions(*backbone.libraries, "onnxruntime", "pillow"),
+        backbone.recipe(precision),
+        package_versions(*backbone.libraries, "pillow") | {"onnxruntime": RUNTIME_VERSION},
         device,
         backbone.checkpoint,
         options.sample,
@@ -116,50 +242,10 @@ def _provenance(
     return replace(made, shard=[number or count, count], listing_digest=digest)
 
 
-def _fill(
-    photos: Photos,
-    options: Options,
-    earlier: EarlierWork,
-    backbone: Backbone,
-    made: Provenance,
-    say: Say,
-) -> Cache:
-    """Each row gets its photo's `digest`, or else the `reason` that it could not be read."""
-    listed, known = photos.rows, earlier.reusable
-    if options.sample is not None:
-        listed = sample_of(present_rows(listed, earlier.protected and known), options.sample)
-    number, count = options.shard or (1, 1)
-    rows = listed.iloc[(number - 1) % count :: count].assign(digest="", reason="")
-    if stores := earlier.stores():  # otherwise each file is read only once, to decode it
-        rows = _with_digests(rows, earlier.protected and known, say)
-        earlier.check_rows_stay(photos, rows)
-        earlier.check_unfinished_rows_stay(rows)
-    new = rows[(rows["reason"] == "") & ~rows["digest"].isin(known.rows["digest"] if known else ())]
-    files = new["file"][~new["digest"].isin(_index(stores).index)]
-    if len(files):
-        # The size of the whole job, so that its shards and resumptions take the same engine.
-        added = len(listed) - (len(known.rows) + len(known.skipped) if known else 0)
-        convert, precision = max(added, len(new)) > CONVERT_ABOVE, made.recipe.precision
-        if options.scheduler:
-            from .cluster import run_on_cluster  # needs Dask
-
-            blocks = run_on_cluster(files, made, options, convert, say)
-        else:
-            engine = make_engine(backbone, made.device, precision, options.batch_size, convert)
-            blocks = engine.run(files)
-        done = _save_blocks(blocks, files, earlier.journal, precision)
-        rows.loc[files.index, ["digest", "reason"]] = done
-    earlier.check_rows_stay(photos, rows)
-    cache = _assemble(photos, rows, earlier.stores(), backbone, made)
-    computed = (rows["reason"][files.index] == "").sum()
-    say(f"Computed {computed:,} photos; {len(cache.rows) - computed:,} were known.")
-    return replace(cache, compact=options.compact)
-
-
 def _with_digests(rows: pd.DataFrame, earlier: Cache | None, say: Say) -> pd.DataFrame:
     """A photo on a disk that is not mounted keeps its digest from the `earlier` cache."""
     read = in_parallel(identify, rows["file"], usable_cpus(), ahead=256)
-    found = list(tqdm(read, "reading", len(rows), unit=" photos", delay=2, leave=False))
+    found = list(progress_bar("reading", len(rows), read, delay=2, leave=False))
     rows = rows.assign(digest=[one.digest for one in found], reason=[one.failure for one in found])
     if len(away := unmounted(rows["file"][rows["reason"] != ""], earlier)):
         rows.loc[away.index, "digest"], rows.loc[away.index, "reason"] = away, ""
@@ -168,29 +254,6 @@ def _with_digests(rows: pd.DataFrame, earlier: Cache | None, say: Say) -> pd.Dat
             f"{rows['file'][away.index[0]]}; --overwrite would drop them"
         )
     return rows
-
-
-def _save_blocks(
-    blocks: Iterable[Block], files: pd.Series, journal: Journal, precision: str
-) -> list[tuple[str, str]]:
-    """Put the features in the journal. Returns each file's digest and reason for failing."""
-    done: list[tuple[str, str]] = []
-    with tqdm(None, "extracting", len(files), unit=" photos", smoothing=0.02) as bar:
-        for block in blocks:
-            if not (finite := np.isfinite(block.features).all(axis=1)).all():
-                places = np.flatnonzero([not one.failure for one in block.photos])
-                file = files.iloc[len(done) + places[finite.argmin()]]
-                raise InputError(
-                    f"the backbone overflows float16 on {file}; use --precision bfloat16 or "
-                    "float32, with --overwrite or another --out"
-                    if precision == "float16"
-                    else f"the backbone gives NaN or infinity for {file}; check its weights"
-                )
-            journal.add(block)
-            done += [(one.digest, one.failure) for one in block.photos]
-            bar.update(len(block.photos))
-    journal.commit()
-    return done
 
 
 def _index(stores: list[Cache]) -> pd.DataFrame:
@@ -212,13 +275,17 @@ def _assemble(
         raise InputError(f"none of the {len(rows):,} photos could be read ({path}: {reason})")
     from_area = (kept["box_area"] / (kept["width"] * kept["height"])).clip(upper=1)
     kept["box_fraction"] = kept["box_fraction"].fillna(from_area)
-    matrices = [store.features for store in stores] or [np.empty((0, backbone.width))]
+    # A shard may have no photo at all.
+    no_features, no_middle = made.recipe.split_middle(np.empty((0, backbone.width)))
+    features = [no_features, *(store.features for store in stores)]
+    middles, places = [no_middle, *(store.middle for store in stores)], kept["place"].to_numpy()
     used = [store for store in stores if kept["digest"].isin(store.rows["digest"]).any()]
     names = {name for store in used for name in store.provenance.engines or ["unrecorded"]}
     blank = {digest for store in used for digest in store.blank_digests}
     return Cache(
         rows=kept[list(ROW_COLUMNS)].join(photos.extra).reset_index(drop=True),
-        features=stacked(matrices, kept["place"].to_numpy()),
+        features=stacked(features, places),
+        middle=None if no_middle is None else stacked(middles, places),
         sources=photos.sources,
         provenance=replace(made, engines=sorted(names)),
         outputs=backbone.outputs,

@@ -18,7 +18,7 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.paths import located
 from lastlayer.serve_min.pixels import Preprocessing
 
-from ..options import SHORT_NAMES, Say
+from ..options import DEFAULT_MODEL, SHORT_NAMES, Say
 from ..pixel_rules import earlier_rules
 from ..trained_with import PREPROCESSING, TrainedWith, preprocessing_as
 from ..views import View
@@ -40,7 +40,8 @@ class Backbone(Protocol):
     spec: Preprocessing
     view: View
     trained_with: TrainedWith
-    width: int
+    width: int  # of what `features` returns
+    middle: Sequence[int] = ()  # how many of its last columns come from each earlier layer
     outputs: Outputs | None
     libraries: tuple[str, ...]  # whose versions the cache records
     weights_digest: str
@@ -51,7 +52,7 @@ class Backbone(Protocol):
     known_to_export: bool = False  # so that no conversion need be tried before an extraction
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-        """(batch, 3, height, width) to the (batch, `width`) inputs of the last linear layer."""
+        """(batch, 3, height, width) to the last linear layer's inputs, then the middle."""
 
     def to_onnx(self) -> "onnx.ModelProto":
         """The same as a graph from `pixels` to `features`; its batch is dynamic, or else one."""
@@ -59,22 +60,36 @@ class Backbone(Protocol):
     def accelerators(self) -> list[str]:
         """The devices other than the CPU that it can run on here, the best first."""
 
+    def fault_on(self, device: str) -> str:
+        """Why it cannot run on one of its accelerators, if it cannot."""
+        return ""
+
+    def loaded(self) -> "Backbone":
+        """The family's own object, where this one only describes it."""
+        return self
+
     def on_one_thread(self) -> AbstractContextManager[None]:
         """Within this block, a call of `features` uses only its own thread."""
         return nullcontext()
 
+    def parts(self, features: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        """The columns from the last layer, and any from the middle, whose scale differs."""
+        return np.hsplit(features, [-sum(self.middle)]) if self.middle else [features]
+
     def recipe(self, precision: str) -> Recipe:
         how = self.spec.to_json(), self.view, precision, self.trained_with
-        return Recipe(self.name, self.weights_digest, *how, self.tensors_digest, self.revision)
+        more = self.tensors_digest, self.revision, list(self.middle)
+        return Recipe(self.name, self.weights_digest, *how, *more)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to load. `model` is empty if the user named none.
+    """What to load. `model` is empty if the user named only a checkpoint.
 
     classes: names for the outputs of the model's own head.
     prompts: for an image-text model, each class's name and the text that describes it.
     earlier: the recipe of the rows that these features will join or be compared with.
+    middle: also pool the earlier layers, where the model has stages or blocks.
     say: is told what was chosen for the user.
     """
 
@@ -86,6 +101,7 @@ class Request:
     earlier: Recipe | None = None
     prompts: Mapping[str, str] = field(default_factory=dict)
     int8: bool = False
+    middle: bool = False
     say: Say = lambda message: None
 
     def settings(self, defaults: TrainedWith, *also_usable: str) -> TrainedWith:
@@ -116,11 +132,29 @@ class Request:
 
 def load_backbone(model: str, checkpoint: Path | None = None, **more: Any) -> Backbone:
     """Takes the fields of a `Request`. `model` may be a short name."""
-    name, at, revision = model.partition("@")
-    model = SHORT_NAMES.get(name, name) + at + revision
-    family = next(one for pattern, one in FAMILIES.items() if fnmatch(model.casefold(), pattern))
-    module = import_module(f".{family}", __name__)
-    return cast(Backbone, module.load(Request(model, checkpoint, **more)))
+    return _load(_request(model, checkpoint, more))
+
+
+def open_backbone(model: str, checkpoint: Path | None = None, **more: Any) -> Backbone:
+    """`load_backbone`, except that a model that was used before is loaded only when it must be."""
+    from .remembered import recall_or_load  # it imports this module
+
+    request = _request(model, checkpoint, more)
+    return _load(request) if _family(request) == "onnx_models" else recall_or_load(request, _load)
+
+
+def _request(model: str, checkpoint: Path | None, more: dict[str, Any]) -> Request:
+    name, at, revision = (model or ("" if checkpoint else DEFAULT_MODEL)).partition("@")
+    return Request(SHORT_NAMES.get(name, name) + at + revision, checkpoint, **more)
+
+
+def _family(request: Request) -> str:
+    model = request.model.casefold()
+    return next(family for pattern, family in FAMILIES.items() if fnmatch(model, pattern))
+
+
+def _load(request: Request) -> Backbone:
+    return cast(Backbone, import_module(f".{_family(request)}", __name__).load(request))
 
 
 def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
@@ -131,7 +165,8 @@ def backbone_of(cache: Cache, checkpoint: Path | None = None) -> Backbone:
 
 
 def backbone_for(recipe: Recipe, checkpoint: Path | None) -> Backbone:
-    backbone = load_backbone(recipe.model, checkpoint, view=recipe.view, earlier=recipe)
+    asked = {"view": recipe.view, "earlier": recipe, "middle": bool(recipe.middle)}
+    backbone = open_backbone(recipe.model, checkpoint, **asked)
     backbone.name = recipe.model  # a moved file may have been renamed; its digest decides
     backbone.spec = earlier_rules(backbone.spec, recipe)
     if differences := recipe.differences(backbone.recipe(recipe.precision)):

@@ -16,6 +16,7 @@ from lastlayer.serve_min import runtime
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET, open_session
 
+from ..conversion import CUDA, move_to_cuda
 from ..trained_with import TrainedWith, checked, stated_preprocessing
 from . import Backbone, Request, check_weights_fit, loading, trial_input
 from .heads import Layer, named_outputs, reproduces
@@ -27,7 +28,6 @@ _AFTER_LOGITS = {
 }
 _LUMA = [[0.299, 0.587, 0.114]]
 _LICENCE_KEYS = ("license", "licence", "model_license")
-_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -126,16 +126,11 @@ class OnnxBackbone(Backbone):
 
     def accelerators(self) -> list[str]:
         """The provider can be installed and yet not start, for want of a GPU or a library."""
-        installed = _CUDA in runtime.onnxruntime.get_available_providers()  # type: ignore[attr-defined]
+        installed = CUDA in runtime.onnxruntime.get_available_providers()  # type: ignore[attr-defined]
         return ["cuda"] if installed and move_to_cuda(open_session(self._graph, 1)) else []
 
 
 load = OnnxBackbone
-
-
-def move_to_cuda(session: Any) -> bool:
-    session.set_providers([(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"])
-    return _CUDA in session.get_providers()
 
 
 def _input_of(model: onnx.ModelProto) -> _Input:

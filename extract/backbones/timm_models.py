@@ -1,5 +1,6 @@
 """A timm model split into the network that makes features and the layer that makes logits."""
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from ..trained_with import TrainedWith, preprocessing_as
 from . import OTHER_WAYS, Backbone, Request, loading, torchvision_models, trial_input
 from .checkpoints import Checkpoint, read_checkpoint
 from .heads import Layer, named_outputs, reproduces
+from .middle_layers import choose_layers, pooled, with_middle
 from .torch_networks import (
     TorchBackbone,
     downloaded_commit,
@@ -35,7 +37,7 @@ def load(request: Request) -> Backbone:
     if request.model.casefold().endswith(_WEIGHT_FILES):
         request = replace(request, model="", checkpoint=request.path())
     if not request.checkpoint or request.model.startswith(LOCAL_MODEL):
-        return TimmBackbone(replace(request, model=request.model or DEFAULT_MODEL), None)
+        return TimmBackbone(request, None)
     saved = read_checkpoint(request.path())
     if torchvision_models.fits(request.model, saved):
         return torchvision_models.TorchvisionBackbone(request, saved)
@@ -43,18 +45,27 @@ def load(request: Request) -> Backbone:
 
 
 class Features(torch.nn.Module):
-    """Pixels to the inputs of the last linear layer."""
+    """Pixels to the inputs of the last linear layer, followed by the pooled `middle_layers`."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model, self.head_is_off = model, False
+        self.middle_layers: list[int] = []
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.pool(self.model.forward_features(pixels))
+        unpooled, middle = self.layers(pixels)
+        return with_middle(self.pool(unpooled), middle)
+
+    def layers(self, pixels: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The outputs of the last layer before the pooling, and of the middle layers."""
+        if not self.middle_layers:
+            return self.model.forward_features(pixels), []
+        unpooled, middle = self.model.forward_intermediates(pixels, indices=self.middle_layers)
+        return unpooled, middle
 
     def pool(self, unpooled: torch.Tensor) -> torch.Tensor:
-        pooled: torch.Tensor = self.model.forward_head(unpooled, pre_logits=not self.head_is_off)
-        return pooled if pooled.ndim == 2 else pooled.flatten(1)
+        features: torch.Tensor = self.model.forward_head(unpooled, pre_logits=not self.head_is_off)
+        return features if features.ndim == 2 else features.flatten(1)
 
 
 class TimmBackbone(TorchBackbone):
@@ -82,6 +93,8 @@ class TimmBackbone(TorchBackbone):
             raise InputError(
                 f"{self.name} cannot run on {spec.width}x{spec.height} RGB: {error}"
             ) from error
+        if request.middle:
+            self._add_middle_layers(trial)
         own = model.pretrained_cfg.get("label_names")
         self.outputs = named_outputs(layer, request.classes, own) if layer else None
         stock = is_stock_model(self.name, self.checkpoint)
@@ -154,6 +167,20 @@ class TimmBackbone(TorchBackbone):
             )
         self.trained_with = settings
         return model
+
+    @torch.no_grad()
+    def _add_middle_layers(self, trial: torch.Tensor) -> None:
+        """Only where timm gives them, and gives exactly the same features on that road."""
+        network = self.network
+        features = network(trial)
+        with contextlib.suppress(AttributeError, AssertionError, RuntimeError, ValueError):
+            network.middle_layers = choose_layers(network.model.forward_intermediates(trial)[1])
+            unpooled, middle = network.layers(trial)
+            if torch.equal(network.pool(unpooled), features):
+                self.middle = [pooled(output).shape[1] for output in middle]
+        if not self.middle:
+            network.middle_layers = []
+        self.width += sum(self.middle)
 
     def _find_head(self, unpooled: torch.Tensor, request: Request) -> Layer | None:
         """None for a model whose logits are not linear in any features, or that has none."""

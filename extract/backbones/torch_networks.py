@@ -1,6 +1,7 @@
 """What the families that run in torch share."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import io
@@ -22,7 +23,7 @@ from lastlayer.cache.errors import InputError
 from lastlayer.serve_min.pixels import Preprocessing
 from lastlayer.serve_min.runtime import OPSET
 
-from . import MAX_WEIGHT_BYTES, Backbone, check_weights_fit, quietly
+from . import MAX_WEIGHT_BYTES, Backbone, check_weights_fit, quietly, trial_input
 from .heads import Layer
 
 _KNOWN_TO_EXPORT = (
@@ -73,6 +74,16 @@ class TorchBackbone(Backbone):
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         cuda = ["cuda", *(f"cuda:{number}" for number in range(count))] if count else []
         return cuda + (["mps"] if torch.backends.mps.is_available() else [])
+
+    def fault_on(self, device: str) -> str:
+        """Tries one photo: a GPU may be full, or too old for this build of torch."""
+        try:
+            trial = torch.from_numpy(trial_input(self.spec)).to(device)
+            with torch.no_grad():
+                copy.deepcopy(self.network).to(device)(trial).cpu()
+        except RuntimeError as error:
+            return str(error).strip().partition("\n")[0]
+        return ""
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         with torch.inference_mode():

@@ -21,6 +21,7 @@ from ..options import Say
 from ..trained_with import crop_fraction, preprocessing_as, stated_preprocessing
 from . import Request, loading, quietly, trial_input
 from .heads import Layer, named_outputs
+from .middle_layers import choose_layers, pooled, with_middle
 from .torch_networks import (
     TorchBackbone,
     downloaded_commit,
@@ -39,24 +40,42 @@ _LEVELS_OF_ROUNDING = 1.5  # some processors resize floats, where Pillow rounds 
 
 
 class Features(torch.nn.Module):
-    """Pixels to a classifier's logits or an encoder's pooled embedding."""
+    """Pixels to a classifier's logits or an encoder's pooled embedding, then the middle."""
 
     def __init__(self, model: Any, resized: bool, blue_first: bool, joint_space: bool) -> None:
         super().__init__()
         self.model, self.blue_first, self.joint_space = model, blue_first, joint_space
         interpolates = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resized and interpolates else {}
+        self.middle_layers: list[int] = []
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+    def outputs(self, pixels: torch.Tensor, hidden_states: bool) -> Any:
         run = self.model.get_image_features if self.joint_space else self.model
         pixels = pixels.flip(1) if self.blue_first else pixels
-        result = run(pixel_values=pixels, return_dict=True, **self.options)
+        options = self.options | ({"output_hidden_states": True} if hidden_states else {})
+        return run(pixel_values=pixels, return_dict=True, **options)
+
+    def blocks(self, result: Any, pixels: torch.Tensor) -> list[torch.Tensor]:
+        """Each block's or stage's output, without class and register tokens."""
+        config = getattr(self.model.config, "vision_config", self.model.config)
+        states, patch = list(result.get("hidden_states", ())[1:]), getattr(config, "patch_size", 0)
+        if not all(isinstance(state, torch.Tensor) and state.ndim in (3, 4) for state in states):
+            return []
+        if not (patch and isinstance(patch, int)):
+            return states
+        patches = (pixels.shape[2] // patch) * (pixels.shape[3] // patch)
+        return [state[:, -patches:] if state.ndim == 3 else state for state in states]
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        result = self.outputs(pixels, hidden_states=bool(self.middle_layers))
         found = result.get("logits", result.get("pooler_output"))
         if found is None:
             states = result["last_hidden_state"]
             found = states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
         features: torch.Tensor = found if found.ndim == 2 else found.flatten(1)
-        return torch.nn.functional.normalize(features) if self.joint_space else features
+        features = torch.nn.functional.normalize(features) if self.joint_space else features
+        blocks = self.blocks(result, pixels)
+        return with_middle(features, [blocks[place] for place in self.middle_layers])
 
 
 class _TokenScaledLinear(torch.nn.Module):
@@ -75,6 +94,7 @@ class _TokenScaledLinear(torch.nn.Module):
 
 
 class TransformersBackbone(TorchBackbone):
+    network: Features
     libraries = ("torch", "transformers")
 
     def __init__(self, request: Request) -> None:
@@ -129,7 +149,11 @@ class TransformersBackbone(TorchBackbone):
             features = self.network(trial)
             if not torch.allclose(features, self.network(trial), atol=1e-4):
                 raise ValueError("it gives other features each time, as it masks at random")
-        self.width = features.shape[1]
+            if request.middle:
+                blocks = self.network.blocks(self.network.outputs(trial, hidden_states=True), trial)
+                self.network.middle_layers = chosen = choose_layers(blocks)
+                self.middle = [pooled(blocks[place]).shape[1] for place in chosen]
+        self.width = features.shape[1] + sum(self.middle)
 
 
 load = TransformersBackbone

@@ -23,6 +23,7 @@ from lastlayer.cache.paths import listed_path
 from lastlayer.cache.records import split_name
 from lastlayer.serve_min.finding import files_under, named_like_a_photo
 
+from .. import user_cache
 from . import tabular
 from .listing import Listing, Reading
 
@@ -66,9 +67,7 @@ def _unpacked_tables(
     from filelock import FileLock
 
     root = path if path.is_dir() else path.parent
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = caches / "lastlayer" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = user_cache.home() / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
     held, named = folder / f"{path.stem}.jsonl", folder / f"{path.stem}.paths.jsonl"
     versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     stamp, state = (

@@ -63,7 +63,8 @@ def test_the_head_gives_the_models_logits_for_the_folders_names(tmp_path, kind):
     assert cache.outputs.zero_shot and cache.outputs.names == ["green", "red"]
     texts = ["this is a photo of green.", "this is a photo of red."]
     assert cache.logits[:4] == pytest.approx(logits(sorted(photos.glob("*/*")), texts), abs=1e-4)
-    assert not any("text" in name for name, _ in backbone_of(cache).network.named_parameters())
+    network = backbone_of(cache).loaded().network
+    assert not any("text" in name for name, _ in network.named_parameters())
     write_photos(photos, ["leaf"], 1, seed=7)
     assert len(extract(photos, tmp_path / "c.h5", model=model, outside=others).outputs.names) == 3
 
@@ -118,7 +119,8 @@ def test_int8_survives_one_huge_token_and_earlier_rows_keep_their_rounding(tmp_p
     errors = []
     for backbone in (scaled, plain):
         layer = backbone.network.model.vision_model.encoder.layers[0].mlp.fc2
-        graph = torch.onnx.export(layer, (tokens,), input_names=["x"]).model_proto
+        model = torch.onnx.export(layer, (tokens,), input_names=["x"]).model_proto
+        graph = model.SerializeToString()
         rounded = open_session(to_int8(graph).SerializeToString()).run(None, {"x": tokens.numpy()})
         errors.append(np.abs(rounded[0] - layer(tokens).detach().numpy())[0, :3].max())
     assert errors[0] < errors[1] / 20

@@ -38,6 +38,7 @@ def assert_same(path, whole):
     assert (cache.features[:] == whole.features[:]).all() and (
         cache.logits[:] == whole.logits[:]
     ).all()
+    assert whole.n_middle and (cache.middle[:] == whole.middle[:]).all()
 
 
 @pytest.fixture(scope="module")
@@ -161,8 +162,10 @@ def test_a_cluster_without_workers_says_so_and_then_follows_the_pixel_rules(tmp_
         done = extract(photos, tmp_path / "c.h5", say=start_a_worker_when_told, **remote)
         late.cancel()
     assert sum("no workers" in remark for remark in said) == 1
-    assert done.provenance.engines == ["torch"]
-    assert (done.features[:] == extract(photos, tmp_path / "d.h5", **options).features).all()
+    assert done.provenance.engines == ["onnx"]
+    assert (
+        done.head_inputs[:] == extract(photos, tmp_path / "d.h5", **options).head_inputs[:]
+    ).all()
 
 
 def test_a_cluster_survives_a_killed_worker(job, tmp_path, monkeypatch):

@@ -42,6 +42,18 @@ def test_the_map_lies_on_the_evidence(tmp_path, model, view):
     assert seen.top == 0 and down < 0.5 < across
 
 
+def test_evidence_that_the_head_reads_only_from_middle_layers_is_mapped(checkpoint):
+    backbone = load_backbone(TINY_MODEL, checkpoint, view={"size": 128}, middle=True)
+    plain, marked = (picture("grey", size=(128, 128)) for _ in range(2))
+    marked.paste("red", (80, 0, 128, 48))
+    red, grey = (backbone.features(preprocess(one, backbone.spec))[0] for one in (marked, plain))
+    weight = np.stack([red - grey, grey - red])
+    weight[:, : -sum(backbone.middle)] = 1e-9 * np.array([[1], [-1]])
+    seen = explain_photo(backbone, weight, -weight @ grey, encoded(marked, "PNG"))
+    assert seen.top == 0 and seen.features[0] == pytest.approx(red, abs=1e-5)
+    assert seen.heat[:64, 64:].sum() > 0.8 * seen.heat.sum() > 1e-6
+
+
 def test_a_backbone_without_one_grid_is_named(tmp_path):
     with pytest.raises(ValueError, match="crossvit_tiny_240 has no spatial layer"):
         red_corner_explained(tmp_path, "crossvit_tiny_240")

@@ -8,6 +8,7 @@ from PIL import Image
 
 pytest.importorskip("timm")
 
+import onnx
 import timm
 import torch
 from onnx import numpy_helper
@@ -16,7 +17,7 @@ from safetensors.torch import load_file
 from awkward_photos import BROKEN, READABLE
 from helpers import TINY_MODEL, picture, run, save_checkpoint, write_photos
 from lastlayer.cache import read_cache
-from lastlayer.extract import batches, engines
+from lastlayer.extract import batches, engines, quantise
 from lastlayer.extract.backbones import load_backbone
 from lastlayer.extract.views import alter, parse_view
 from lastlayer.serve_min import pixels
@@ -150,7 +151,7 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
     files = sorted(write_photos(tmp_path, each=6).glob("*/*.jpg"))
     files.insert(3, tmp_path / "absent.jpg")
     engine = batches.BatchEngine(backbone, "cpu", "float32", 2, batch_size=6)
-    per_core = engines.make_engine(backbone, "cpu", "float32", 1, convert=False)
+    per_core = engines.make_engine(backbone, "cpu", "float32", 1)
     forward = engine._forward
 
     def small_device(crops):
@@ -169,7 +170,8 @@ def test_torch_engine_agrees_and_halves_its_batch_when_memory_runs_out(
 
 
 def test_int8_stops_where_it_spoils_the_features(tmp_path, monkeypatch, capsys):
-    def with_noisy_weights(graph):
+    def with_noisy_weights(serialised):
+        graph = onnx.load_from_string(serialised)
         for weights in graph.graph.initializer:
             if (values := numpy_helper.to_array(weights)).ndim == 2 and values.dtype == "f4":
                 noise = np.random.default_rng(0).standard_normal(values.shape, "f4")
@@ -180,7 +182,7 @@ def test_int8_stops_where_it_spoils_the_features(tmp_path, monkeypatch, capsys):
     command = ["extract", write_photos(tmp_path / "p"), "--out", tmp_path / "c.h5"]
     command += ["--model", "test_vit", "--checkpoint", checkpoint, "--precision", "int8"]
     with monkeypatch.context() as patch:
-        patch.setattr(engines, "to_int8", with_noisy_weights)
+        patch.setattr(quantise, "to_int8", with_noisy_weights)
         assert run(*command) != 0
     assert "Leave out --precision int8" in capsys.readouterr().err
     assert not (tmp_path / "c.h5").exists()

@@ -18,7 +18,7 @@ from lastlayer.extract.sources import list_photos
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".caches"))
+    monkeypatch.setenv("LASTLAYER_HOME", str(tmp_path / ".caches"))
 
 
 def write(name, content=b""):

@@ -412,9 +412,8 @@ def test_files_that_are_no_photos_are_named_with_what_to_do(tmp_path, name, advi
 
 
 @pytest.fixture
-def write_parquet(tmp_path, monkeypatch):
+def write_parquet(tmp_path):
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
     about = {"info": {"features": {"label": {"names": ["red", "blue"], "_type": "ClassLabel"}}}}
 
     def write(name, labels, paths=None, seed=0):

@@ -160,10 +160,12 @@ def test_the_cuda_provider_is_used_if_it_starts(tmp_path, monkeypatch, starts):
     )
     monkeypatch.setattr(session, "set_providers", lambda _, providers: asked.append(providers[0]))
     monkeypatch.setattr(session, "get_providers", lambda _: [cuda] if starts else [])
-    device = choose_device(None, None, backbone := load(save(tmp_path / "m.onnx")))
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("preloaded"))
+    device = choose_device(None, None, backbone := load(save(tmp_path / "m.onnx")), print)
     asked.clear()
     make_engine(backbone, device, "float32", 1)
-    assert (device, asked) == (("cuda", [(cuda, {"use_tf32": 0})]) if starts else ("cpu", []))
+    on_cuda = "cuda", ["preloaded", (cuda, {"use_tf32": 0})]
+    assert (device, asked) == (on_cuda if starts else ("cpu", []))
 
 
 def test_preprocessing_is_never_guessed(tmp_path):

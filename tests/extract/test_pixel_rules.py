@@ -2,24 +2,20 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
+from PIL import Image
 
 from awkward_photos import png_of, tiff_of
 from helpers import SPEC, encoded, picture
-from lastlayer.cache import Recipe, Source
+from lastlayer.cache import Recipe
 from lastlayer.extract import pixel_rules
-from lastlayer.extract.sources import Photos
 
 ORDINARY, LONG = encoded(picture()), encoded(picture(size=(200, 50)))
 
 
 def choose_pixel_rules(spec, files, fit=None, earlier=None):
-    rows = [(name, file) for name in files for file in files[name]]
-    table, said = pd.DataFrame(rows, columns=["source", "file"]), []
-    photos = Photos([Source(name, "flat folder") for name in files], table, pd.DataFrame(), [])
-    recipe = earlier and Recipe("model", preprocessing=earlier)
-    chosen = pixel_rules.choose_pixel_rules(spec, photos, fit, recipe, said.append)
+    recipe, said = earlier and Recipe("model", preprocessing=earlier), []
+    chosen = pixel_rules.choose_pixel_rules(spec, files, fit, recipe, said.append)
     return SimpleNamespace(spec=chosen, remarks=said)
 
 
@@ -80,6 +76,27 @@ def test_an_earlier_cache_keeps_its_rules(sources, earlier):
     assert rules.spec.to_json() == earlier.to_json()
     assert len(rules.remarks) == 2 and all("--overwrite" in remark for remark in rules.remarks)
     assert choose_pixel_rules(SPEC, photos, "pad", earlier.to_json()).spec.fit == "pad"
+
+
+def stack(*whites):
+    pages = [Image.fromarray(np.full((8, 8), white, np.uint16)) for white in whites]
+    return encoded(pages[0], "TIFF", save_all=True, append_images=pages[1:])
+
+
+def test_pages_are_merged_where_most_photos_have_them_and_dropped_ones_are_counted(sources):
+    rules = choose_pixel_rules(SPEC, sources(a=[stack(9, 4000, 9), stack(9, 9, 9, 9), ORDINARY]))
+    assert rules.spec.merge_pages and rules.spec.white_levels == {"16-bit": 4095}
+    assert "a: 1 of 3 photos looked at have pages that are not read" in rules.remarks
+    rules = choose_pixel_rules(SPEC, sources(b=[stack(9), stack(9, 9), stack(9, 9, 9)]))
+    assert not rules.spec.merge_pages and rules.remarks[0].startswith("b: 2 of 3 photos")
+
+
+def test_an_earlier_cache_keeps_reading_the_pages_that_it_did(sources):
+    before = replace(SPEC, white_levels={"16-bit": 255})
+    rules = choose_pixel_rules(SPEC, sources(a=[stack(9, 9)]), earlier=before.to_json())
+    assert rules.spec == before and "--overwrite, a: a TIFF's" in rules.remarks[-1]
+    merged = replace(SPEC, merge_pages=True)
+    assert choose_pixel_rules(SPEC, sources(b=[ORDINARY]), earlier=merged.to_json()).spec == merged
 
 
 def test_shards_survey_the_same_sample_and_absent_photos_take_no_place(sources, monkeypatch):

@@ -44,10 +44,9 @@ def test_the_white_level_is_printed_and_followed(tmp_path, tiny, capsys):
     assert "photos is 4095" in capsys.readouterr().out
     cache = read_cache(tmp_path / "c.h5")
     assert (cache.features[0] == cache.features[2]).all()
-    seen = explain_photo(
-        backbone_of(cache), cache.outputs.weight, cache.outputs.bias, dark.read_bytes()
-    )
-    assert seen.features[0] == pytest.approx(cache.features[0], rel=1e-4, abs=1e-6)
+    weight = np.pad(cache.outputs.weight, [(0, 0), (0, cache.n_middle)])
+    seen = explain_photo(backbone_of(cache), weight, cache.outputs.bias, dark.read_bytes())
+    assert seen.features[0] == pytest.approx(cache.head_inputs[:1][0], rel=1e-4, abs=1e-6)
 
 
 def test_a_fit_is_chosen_kept_and_never_mixed(tmp_path, tiny, capsys):

@@ -8,6 +8,7 @@ import torch
 from helpers import encoded, picture
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.backbones import backbone_for, load_backbone
+from lastlayer.extract.conversion import converted, running
 from lastlayer.extract.trained_with import parse_trained_with
 from lastlayer.serve_min.pixels import preprocess
 
@@ -46,6 +47,21 @@ def test_an_encoder_is_never_given_a_random_pooler(tmp_path):
     backbone, features, theirs = saved(tmp_path, model, processor)
     assert backbone.outputs is None
     assert features == pytest.approx(np.array(theirs.last_hidden_state[:, 0].tolist()), abs=1e-5)
+
+
+def test_middle_layers_are_the_patch_tokens_of_evenly_spaced_blocks(tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(**VIT | {"num_hidden_layers": 8}))
+    processor = transformers.ViTImageProcessorPil(size=SQUARE)
+    plain, features, _ = saved(tmp_path, model, processor)
+    states = model(**processor(PHOTO, return_tensors="pt"), output_hidden_states=True).hidden_states
+    tokens = [states[depth][0, 1:].detach().numpy() for depth in (2, 4, 6)]
+    expected = np.concatenate([part for one in tokens for part in (one.mean(0), one.std(0))])
+    backbone = load_backbone(f"hf:{tmp_path}", middle=True)
+    pixels = preprocess(PHOTO, plain.spec)
+    last, middle = backbone.parts(backbone.features(pixels))
+    assert (last == features).all() and middle[0] == pytest.approx(expected, abs=1e-5)
+    in_onnx = running(converted(backbone), "vit")(pixels)
+    assert backbone.parts(in_onnx)[1][0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_dinov3_resizes_floats_and_still_has_our_pixels(tmp_path):
