@@ -35,7 +35,7 @@ def source_rows(head: Head, source: Source) -> Ints:
     """Rows of a class that the head has not learnt are left out: no threshold can help them."""
     mask = head.data.shifted if source == Source.SHIFTED else head.data.calibration
     mask = mask & head.can_predict_label
-    mask[head.strays.found] = False
+    mask[head.strays.suspected] = False
     return np.flatnonzero(mask)
 
 
@@ -73,10 +73,7 @@ def promised_rows(head: Head, source: Source | None) -> list[Ints]:
     return [first, *apart, *([source_rows(head, source)] if source == Source.SHIFTED else [])]
 
 
-def threshold_rows(head: Head, source: Source | None) -> list[Ints]:
-    """`promised_rows`, for the gate."""
-    row_sets = promised_rows(head, source)
-    return [rows[~np.isin(rows, head.strays.suspected)] for rows in row_sets]
+threshold_rows = promised_rows
 
 
 def choose_source(head: Head, asked: Source | None, run: Run) -> Source | None:

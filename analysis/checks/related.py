@@ -59,17 +59,26 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
 def _nearest_class(unit: Floats, labels: Ints) -> Ints:
     """By the cosine to each class's mean, with the row itself left out of its own class's."""
     sums = class_means(unit, labels, normalize=False) * np.bincount(labels)[:, None]
-    sums = sums.astype(unit.dtype)
-    squares = np.square(sums).sum(axis=1)
 
     def nearest(rows: slice, block: Floats) -> Ints:
-        products, own = block @ sums.T, (np.arange(len(block)), labels[rows])
-        cosines = products / np.sqrt(squares + 1e-9)
-        without = np.maximum(squares[labels[rows]] - 2 * products[own] + 1, 1e-3)
-        cosines[own] = (products[own] - 1) / np.sqrt(without)
-        return cosines.argmax(axis=1)  # type: ignore[no-any-return]
+        return cosines_to_classes(block, sums, labels[rows]).argmax(axis=1)  # type: ignore[no-any-return]
 
     return np.concatenate(each_block(nearest, unit))
+
+
+def cosines_to_classes(unit: Floats, sums: Floats, own: Ints) -> Floats:
+    """(rows, classes) cosines between unit-length rows and each class's sum of such rows.
+
+    own: for each row, the class whose sum holds it and is taken without it, or -1 for none.
+    """
+    sums = sums.astype(unit.dtype)
+    products, squares = unit @ sums.T, np.square(sums).sum(axis=1)
+    cosines = products / np.sqrt(squares + 1e-9)
+    rows = np.flatnonzero(own >= 0)
+    product = products[rows, own[rows]]
+    square_without = np.maximum(squares[own[rows]] - 2 * product + 1, 1e-3)
+    cosines[rows, own[rows]] = (product - 1) / np.sqrt(square_without)
+    return cosines  # type: ignore[no-any-return]
 
 
 def linked(*columns: NDArray[Any]) -> Ints:

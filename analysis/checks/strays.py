@@ -9,22 +9,26 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
-from ..core.arrays import Floats, Ints, Matrix, Rows, by_blocks, unit_rows
+from ..core.arrays import Floats, Ints, Mask, Matrix, Rows, each_block, unit_rows
 from ..core.covariance import class_means
 from ..core.splitting import rank_within
+from .related import cosines_to_classes
 
 _FAR = 0.02  # a row is far if only this share of the believable rows is farther
-# There are strays if unbelievable rows are far significantly more often than hard photos would be.
-_FAR_BY_CHANCE, _ALPHA, _LEAST_SHARE = 0.05, 0.01, 0.005
-_DOUBTFUL_PROBABILITY, _MAX_DOUBTFUL_SHARE = 0.5, 0.25
+_FAR_BY_CHANCE = 0.05  # how often a good photo with an unbelievable label is far
+# Setting a few good photos aside costs little, so it takes less evidence than calling them strays.
+_ALPHA_TO_SUSPECT, _ALPHA_TO_NAME = 0.05, 0.003
+_LEAST_SHARE = 0.005  # among very many rows, too few strays to move a threshold are significant
+_DOUBTFUL_PROBABILITY = 0.5
+_MAX_DOUBTFUL_SHARE = 0.25  # of a class, so that a hard one still has rows to fit the gate
 
 
 @dataclass(frozen=True)
 class Strays:
-    """Three sets of rows, each within the next. All are empty if no stray was found.
+    """Three sets of rows, each within the next.
 
-    found: plainly strays, farthest first. They set no temperature, threshold or prediction set.
-    suspected: with the rows whose label is less likely than a guess. These set no gate threshold.
+    found: plainly strays, farthest first. Only these are shown.
+    suspected: with the far rows that may be strays. They set no temperature or threshold.
     doubtful: with the rows whose label is in any doubt. These do not fit the gate, because a few
         strays are enough to let in everything like them.
     """
@@ -40,25 +44,37 @@ NO_STRAYS = Strays(*np.zeros((3, 0), np.intp))
 def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> Strays:
     """label_probability: calibrated, and from a fit that did not see the row."""
     sizes = np.bincount(labels)[labels]
-    believable = label_probability > sizes / len(labels)
+    believable = label_probability > sizes / len(labels)  # likelier than a guess
     if believable.all() or believable.sum() < 1 / _FAR_BY_CHANCE:  # too few to say what is far
         return NO_STRAYS
-    closeness = _closeness(features, labels, np.flatnonzero(believable))
-    far = ~believable & (closeness < np.quantile(closeness[believable], _FAR))
-    chance = bdtrc(far.sum() - 1, np.count_nonzero(~believable), _FAR_BY_CHANCE)
-    if chance > _ALPHA or far.mean() < _LEAST_SHARE:
+    closeness = _closeness(features, labels, believable)
+    is_far = closeness < np.quantile(closeness[believable], _FAR)
+    farthest_first = np.argsort(closeness, kind="stable")
+    far = farthest_first[(is_far & ~believable)[farthest_first]]
+    p_value = bdtrc(len(far) - 1, np.count_nonzero(~believable), _FAR_BY_CHANCE)
+    if p_value > _ALPHA_TO_SUSPECT or len(far) < _LEAST_SHARE * len(labels):
         return NO_STRAYS
     # Some strays get their label by luck: with two classes, half of them.
-    luck, order = float(sizes.mean()) / len(labels), np.argsort(closeness, kind="stable")
-    far[order[believable[order]][: round(far.sum() * min(luck / (1 - luck), 1))]] = True
+    luck = float(sizes.mean()) / len(labels)
+    n_lucky = round(len(far) * min(luck / (1 - luck), 1))
+    suspected = np.union1d(far, farthest_first[believable[farthest_first]][:n_lucky])
     weakest = rank_within(labels, label_probability) < _MAX_DOUBTFUL_SHARE * sizes - 1
-    doubtful = far | (weakest & (label_probability < _DOUBTFUL_PROBABILITY))
-    return Strays(
-        order[far[order]], np.flatnonzero(far | (doubtful & ~believable)), np.flatnonzero(doubtful)
-    )
+    in_doubt = np.flatnonzero(weakest & (label_probability < _DOUBTFUL_PROBABILITY))
+    found = far if p_value <= _ALPHA_TO_NAME else NO_STRAYS.found
+    return Strays(found, suspected, np.union1d(suspected, in_doubt))
 
 
-def _closeness(features: Matrix, labels: Ints, believable: Ints) -> Floats:
-    """The cosine to the nearest mean of the `believable` rows of a class."""
-    means = unit_rows(class_means(Rows(features, believable), labels[believable], normalize=True))
-    return by_blocks(lambda block: (unit_rows(block) @ means.T).max(axis=1), features)
+def _closeness(features: Matrix, labels: Ints, believable: Mask) -> Floats:
+    """The cosine to the nearest mean of a class's `believable` rows, without the row itself.
+
+    With it, the rows of a small class would lie closer than any good photo that is not among them.
+    """
+    rows = np.flatnonzero(believable)
+    present, counts = np.unique(labels[rows], return_counts=True)
+    sums = class_means(Rows(features, rows), labels[rows], normalize=True) * counts[:, None]
+    own = np.where(believable, np.searchsorted(present, labels), -1)
+
+    def nearest(at: slice, block: Floats) -> Floats:
+        return cosines_to_classes(unit_rows(block), sums, own[at]).max(axis=1)  # type: ignore[no-any-return]
+
+    return np.concatenate(each_block(nearest, features))

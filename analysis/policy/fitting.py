@@ -48,7 +48,7 @@ class ScoreTable:
     """Each row's probabilities and gate score: held out, and by the final fit.
 
     row_sets: the sets of rows on each of which the targets must hold. Empty if no row is held out.
-    gate_row_sets: the same for the gate, without the suspected strays.
+    gate_row_sets: those that set the gate's threshold.
     """
 
     classes: NDArray[Any]

@@ -112,7 +112,7 @@ def predict_calibration_rows(
 ) -> CalibrationRows:
     data = head.data
     row_sets = [data.sample(rows, MAX_CALIBRATION_ROWS) for rows in row_sets]
-    strays = head.strays.found[data.calibration[head.strays.found]]
+    strays = head.strays.suspected[data.calibration[head.strays.suspected]]
     rows = joined([*row_sets, strays])
     logits = head.logits(rows)[:]
 

@@ -9,8 +9,12 @@ from scipy.stats import binom, norm
 from helpers import clusters
 from lastlayer import Classifier
 from lastlayer.analysis import auroc
+from lastlayer.analysis.calibration.fitting import stray_rows
 from lastlayer.analysis.checks.related import find_related
+from lastlayer.analysis.checks.strays import find_strays
 from lastlayer.analysis.core.default_split import split_rows
+from lastlayer.analysis.core.threads import directly
+from lastlayer.analysis.heads.fitting import fit_heads
 from lastlayer.analysis.policy.risk_control import (
     NEVER,
     allowed_failures,
@@ -82,6 +86,23 @@ def test_far_rows_with_good_labels_are_no_strays():
     x[::30] += 2 * RANDOM(5).normal(size=32)
     data = split_rows(x.astype("f4"), y, None, 0)
     assert not len(Classifier().fit_split(data, np.arange(6)).head.strays.found)
+
+
+def test_the_hard_rows_of_a_small_study_are_no_strays():
+    named = 0
+    for seed in range(12):
+        x, y = clusters(8, 10, 256, noise=2.2, seed=seed)
+        head = fit_heads(split_rows(x.astype("f4"), y, None, 0), None, directly)[0]
+        named += len(stray_rows(head).found) > 0
+    assert named <= 1
+
+
+def test_a_row_with_a_believable_label_is_set_aside_but_never_named():
+    x, y = clusters(2, 200, 32, noise=0.5)
+    x[:24] = RANDOM(5).normal(size=(24, 32))
+    strays = find_strays(x, y, np.where(np.arange(400) < 12, 0.2, 0.9))
+    assert len(strays.found) > 6 and strays.found.max() < 12
+    assert len(strays.suspected) == 2 * len(strays.found) and strays.suspected.max() < 24
 
 
 def test_dropping_the_mistakes_raises_no_figure():
