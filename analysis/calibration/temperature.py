@@ -14,6 +14,7 @@ from ..core.arrays import (
     as_matrix,
     blocks,
     by_blocks,
+    evenly_spaced,
     exp_in_place,
     softmax,
 )
@@ -44,8 +45,7 @@ def fit_temperature(logits: Matrix | ArrayLike, labels: ArrayLike) -> float:
         return 1.0
     start = 4 * len(labels) / average
     if isinstance(matrix, np.ndarray) and len(labels) > 2 * _PILOT_ROWS:
-        stride = -(-len(labels) // _PILOT_ROWS)
-        start = 1 / fit_temperature(matrix[::stride], labels[::stride])
+        start = 1 / fit_temperature(*(evenly_spaced(one, _PILOT_ROWS) for one in (matrix, labels)))
     return 1 / _newton(matrix, shortfall, start)
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.special import chdtri
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, evenly_spaced
 
 # The longest link inside a cluster, on unit-length rows, and its share of the link out of it.
 MAX_LINK, MAX_LINK_SHARE = 0.6, 0.7
 MAX_ROWS_AT_ONCE = 4000
+_SAMPLE_ROWS = 256
 _CHANCE = 1e-4
 _LARGE_SHARE, _LARGE_ROWS = 0.25, 8
 _WAYS = np.geomspace(1, 256, 64)
@@ -16,15 +17,11 @@ _QUANTILE_RATIOS = chdtri(_WAYS, 0.05) / chdtri(_WAYS, 0.25)
 
 def connected(first: Ints, second: Ints, count: int) -> Ints:
     """For each of `count` rows, the lowest row that the links (first, second) lead to."""
-    root = np.arange(count)
-    while len(first):
-        a, b = root[first], root[second]
-        np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
-        while (root != root[root]).any():
-            root = root[root]
-        apart = root[first] != root[second]
-        first, second = first[apart], second[apart]
-    return root
+    from scipy.sparse import coo_array, csgraph  # slow to import, and a rerun never needs it
+
+    links = coo_array((np.ones(len(first), bool), (first, second)), (count, count))
+    components = csgraph.connected_components(links, directed=False)[1]
+    return np.unique(components, return_index=True)[1][components]  # type: ignore[no-any-return]
 
 
 def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | None = None) -> Ints:
@@ -61,7 +58,7 @@ def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | Non
     large = sizes > min(class_rows / 2, max(_LARGE_SHARE * class_rows, _LARGE_ROWS))
     for node in np.flatnonzero(found & large).tolist():
         rows = _leaves(branches, n + node)
-        spread = np.quantile(square[rows[:: -(-len(rows) // 256)]][:, rows], 0.75)
+        spread = np.quantile(square[evenly_spaced(rows, _SAMPLE_ROWS)][:, rows], 0.75)
         found[node] = spread < burst_spread
     within = np.append(np.zeros(n, bool), found)
     for node in np.flatnonzero(inside <= MAX_LINK)[::-1]:  # no longer link lies within a cluster
@@ -96,7 +93,7 @@ def _ways_of_varying(square: Floats) -> float:
     in the distance to the eighth neighbour, 2^(1/m) times that to the fourth. Uneven spread lowers
     the first estimate and copies lower the second, so the larger is taken.
     """
-    ordered = np.sort(square[:: -(-len(square) // 256)], axis=1).clip(1e-6)
+    ordered = np.sort(evenly_spaced(square, _SAMPLE_ROWS), axis=1).clip(1e-6)
     usual, far = np.quantile(ordered[:, 1:], [0.75, 0.95]) ** 2
     overall = _WAYS[np.abs(_QUANTILE_RATIOS - far / usual).argmin()]
     stretch = np.median(np.log2(ordered[:, 8] / ordered[:, 4])) if len(square) > 16 else 1

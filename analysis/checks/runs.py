@@ -74,7 +74,11 @@ def _order_matters(ranks: Floats) -> bool:
 
 
 def _run_starts(unit: Floats, usual_spread: float) -> Ints:
-    """Half of the steps between two runs rank above a half, and hardly any others do."""
+    """The first row of each run. The longest steps are taken for boundaries.
+
+    A step across a boundary is a random pair, so it exceeds the median pair half of the time, and
+    a step within a run hardly ever. So boundaries = 2 x (steps longer than the median pair).
+    """
     ranks = _ranks(steps := _steps(unit), pair_distances(unit))
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
     close = ranks < _CLOSE_RANK

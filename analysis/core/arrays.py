@@ -1,5 +1,6 @@
 """Array types, input checks, and reading a large matrix a block of rows at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -102,7 +103,7 @@ def each_block(
 def sum_blocks(
     function: Callable[[slice, Floats], Floats], matrix: Matrix, size: int = BLOCK_ROWS
 ) -> Floats:
-    """The sum of `each_block`, without holding every term. It adds in float64."""
+    """The sum of `each_block`, without holding every term: in float64, unless there is only one."""
     add = partial(np.add, dtype=np.float64)
 
     def total(run: slice) -> Floats:
@@ -152,6 +153,11 @@ def as_labels(labels: ArrayLike, rows: int, classes: int | None = None) -> Ints:
             + (f" to {classes - 1}" if classes else "")
         )
     return array.astype(np.intp, copy=False)
+
+
+def evenly_spaced(array: NDArray[Any], most: int) -> NDArray[Any]:
+    """At most `most` of its rows, at equal steps from the first."""
+    return array[:: math.ceil(len(array) / most)]
 
 
 def unit_rows(block: Floats) -> Floats:

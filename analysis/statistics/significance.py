@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, bdtrc, gammaln, ndtri
+from scipy.special import bdtr, bdtrc, ndtri
 
 from ..core.arrays import Floats, Ints, Mask
 from ..errors import DataError
@@ -36,13 +36,10 @@ def fisher_exact(successes_a: int, n_a: int, successes_b: int, n_b: int) -> floa
     """Two-sided p-value for two proportions on different rows: the sum of no likelier tables."""
     if not (0 <= successes_a <= n_a and 0 <= successes_b <= n_b):
         raise DataError(f"{successes_a}/{n_a} and {successes_b}/{n_b} are not both proportions")
-    total = successes_a + successes_b
-    in_a = np.arange(max(0, total - n_b), min(total, n_a) + 1)
-    cells = (in_a, n_a - in_a, total - in_a, n_b - total + in_a)
-    log_weights = -np.sum([gammaln(cell + 1) for cell in cells], axis=0)
-    weights = np.exp(log_weights - log_weights.max())
-    observed = log_weights[successes_a - in_a[0]]
-    return float(weights[log_weights <= observed + 1e-7].sum() / weights.sum())
+    from scipy import stats  # slow to import, so a study remembers the result
+
+    table = [[successes_a, n_a - successes_a], [successes_b, n_b - successes_b]]
+    return float(stats.fisher_exact(table).pvalue)
 
 
 def holm(p_values: ArrayLike) -> Floats:
