@@ -16,7 +16,6 @@ from .calibration.fitting import (
     fit_calibrations,
     promised_rows,
     stray_rows,
-    threshold_rows,
 )
 from .calibration.temperature import Calibration
 from .core.arrays import Floats
@@ -24,7 +23,13 @@ from .core.covariance import class_means
 from .core.cross_fitting import CrossFit
 from .core.data import Data
 from .core.default_split import split_rows
-from .core.estimator import Estimator, as_features, encode_labels
+from .core.estimator import (
+    Estimator,
+    as_features,
+    count_middle_columns,
+    encode_groups,
+    encode_labels,
+)
 from .core.threads import Run, directly
 from .errors import DataError, PromiseWarning
 from .gates import METHODS
@@ -106,13 +111,21 @@ class Classifier(Estimator):
         self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """X: (rows, features). y: (rows,) labels. groups: (rows,), equal for related rows."""
+        """X: (rows, features). y: (rows,) labels. groups: (rows,), equal for related rows.
+
+        The last columns of `X` whose names start with "middle" are taken for middle layers.
+        """
         features = as_features(X)
         classes, labels = encode_labels(y, len(features))
-        self.fit_split(split_rows(features, labels, groups, self.seed), classes)
+        given = None if groups is None else encode_groups(groups, len(features))
+        data = split_rows(features, labels, given, self.seed, count_middle_columns(X))
+        if not self.fit_split(data, classes).calibrated:
+            # No row could be held out, and no figure may come from rows that the head has seen.
+            nothing = np.zeros(len(data), bool)
+            self.held_out_ = replace(self.held_out_, correct=nothing, covered=nothing)
         self._remember_columns(X)
         self.class_means_, self.std_ = class_means(features, labels, False), features.std(axis=0)
-        if (self.max_error or self.max_missed) and not self.verdict_.ready:
+        if not self.verdict_.ready:
             warnings.warn(str(self.verdict_), PromiseWarning, stacklevel=2)
         return self
 
@@ -141,7 +154,7 @@ class Classifier(Estimator):
         # 1. The head.
         head, heads = fit_heads(data, head_kind, run)
         head = heads[head.kind] = without_credit_for_corrections(head, run)
-        if len((strays := run(stray_rows, head)).found):
+        if len((strays := run(stray_rows, head)).suspected):
             head = heads[head.kind] = replace(head, strays=strays)
 
         # 2. Calibration.
@@ -154,6 +167,7 @@ class Classifier(Estimator):
         gate = run(fit_and_score_gate, head, method)
 
         # 4. The policy.
+        row_sets = promised_rows(head, source)
         table = ScoreTable(
             classes=classes,
             head=head,
@@ -162,8 +176,8 @@ class Classifier(Estimator):
             final_predictions=final_predictions,
             gate_scores=gate.held_out,
             final_gate_scores=gate.final_fit,
-            row_sets=promised_rows(head, source),
-            gate_row_sets=threshold_rows(head, source),
+            row_sets=row_sets,
+            gate_row_sets=row_sets,
         )
         policy = PolicyFit(table, targets, run)
 
@@ -187,9 +201,10 @@ class Classifier(Estimator):
         """(rows, classes) calibrated probabilities, in the order of `classes_`."""
         return self.answer(X).probabilities
 
-    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of `predict`."""
-        return float(np.mean(self.predict(X) == np.ravel(y)))
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        return float(np.average(self.predict(X) == np.ravel(y), weights=weights))
 
     def _check_parameters(self) -> None:
         shares = {"accept": self.accept, "coverage": self.coverage}

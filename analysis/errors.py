@@ -1,4 +1,4 @@
-"""The error for numbers that a method cannot work with, and the warning for too few."""
+"""The error for numbers that a method cannot work with, and what a fit warns of."""
 
 
 class DataError(ValueError):
@@ -7,3 +7,7 @@ class DataError(ValueError):
 
 class PromiseWarning(UserWarning):
     """A target cannot be promised, so the answers that it would have covered go to review."""
+
+
+class RelatedRowsWarning(UserWarning):
+    """Many rows seem not to be independent, and no given groups say so."""

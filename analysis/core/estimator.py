@@ -1,5 +1,6 @@
 """What scikit-learn asks of a classifier. It is never imported here: only its callers need it."""
 
+import copy
 import inspect
 import sys
 import warnings
@@ -37,6 +38,25 @@ class Parameters:
 
 class Estimator(Parameters):
     n_features_in_: int
+    _estimator_type = "classifier"  # scikit-learn before 1.6 reads this in place of the tags
+    _groups_request: bool | str | None = True
+
+    def get_metadata_routing(self) -> Any:
+        """Asks for `groups` by default: without them the held-out answers could flatter."""
+        request = sys.modules["sklearn.utils.metadata_routing"].MetadataRequest(type(self).__name__)
+        request.fit.add_request(param="groups", alias=self._groups_request)
+        request.score.add_request(param="sample_weight", alias=None)  # a pipeline always passes it
+        return request
+
+    def set_fit_request(self, *, groups: bool | str | None) -> Self:
+        self._groups_request = groups
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        unfitted = type(self)(**copy.deepcopy(self.get_params()))
+        if "_groups_request" in vars(self):
+            unfitted.set_fit_request(groups=self._groups_request)
+        return unfitted
 
     def __sklearn_tags__(self) -> Any:
         tags = sys.modules["sklearn.utils"]
@@ -71,6 +91,13 @@ def _column_names(X: ArrayLike) -> NDArray[np.object_] | None:
     return np.array(names, object) if all(isinstance(name, str) for name in names) else None
 
 
+def count_middle_columns(X: ArrayLike) -> int:
+    """How many of the last columns are named as middle layers, if any other comes before them."""
+    names = _column_names(X)
+    is_middle = [] if names is None else [name.startswith("middle") for name in names[::-1]]
+    return is_middle.index(False) if False in is_middle else 0
+
+
 def as_features(X: ArrayLike) -> Floats:
     """A finite float32 matrix, as the exported graph takes it."""
     if hasattr(X, "toarray"):
@@ -99,9 +126,7 @@ def encode_labels(y: ArrayLike | None, rows: int) -> tuple[NDArray[Any], Ints]:
         labels = labels.ravel()
     if labels.shape != (rows,):
         raise DataError(f"y should be a 1d array of {rows} labels, not of the shape {labels.shape}")
-    if labels.dtype.kind in "OU" and any(
-        one is None or one != one for one in np.asarray(y, object).flat
-    ):
+    if labels.dtype.kind in "OU" and _has_missing(y):
         raise DataError("Unknown label type: y has missing labels")
     if labels.dtype.kind in "fc" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise DataError("Unknown label type: y holds continuous values, NaN or infinity")
@@ -109,3 +134,19 @@ def encode_labels(y: ArrayLike | None, rows: int) -> tuple[NDArray[Any], Ints]:
         return np.unique(labels, return_inverse=True)
     except TypeError as error:
         raise DataError("Unknown label type: y mixes types, or has missing labels") from error
+
+
+def encode_groups(groups: ArrayLike, rows: int) -> Ints:
+    """A number for each row's group."""
+    if np.shape(groups) != (rows,):
+        raise DataError(f"{rows} rows need as many groups, not the shape {np.shape(groups)}")
+    if _has_missing(groups):
+        raise DataError("groups has missing values: give each unrelated row a group of its own")
+    return np.unique(np.asarray(groups).astype(str), return_inverse=True)[1]
+
+
+def _has_missing(values: ArrayLike) -> bool:
+    try:
+        return any(one is None or one != one for one in np.asarray(values, object).flat)
+    except TypeError:  # pandas.NA is neither equal to itself nor unequal
+        return True

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -10,6 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from helpers import clusters, modules_after
 from lastlayer import Classifier
 from lastlayer.analysis.core import data as bounds
+from lastlayer.analysis.errors import PromiseWarning, RelatedRowsWarning
 from lastlayer.cache import from_arrays
 from lastlayer.study import Settings, fit_study, open_study
 
@@ -18,6 +21,7 @@ NEW = clusters(3, 50, noise=2, seed=1)[0]
 
 
 @pytest.mark.filterwarnings("ignore:Estimator Classifier does not inherit")
+@pytest.mark.filterwarnings("ignore::lastlayer.analysis.errors.RelatedRowsWarning")
 @parametrize_with_checks([Classifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -30,6 +34,46 @@ def test_it_works_inside_scikit_learn():
     assert -0.6 < search.fit(X, Y).best_score_ < 0
     copy = clone(Classifier(0.05, max_missed={"a": 0.1}))
     assert repr(copy) == "Classifier(max_error=0.05, max_missed={'a': 0.1})"
+
+
+def test_groups_reach_the_refit_of_a_search():
+    groups = np.arange(180) % 30
+    with sklearn.config_context(enable_metadata_routing=True):
+        for estimator in (Classifier(), make_pipeline(StandardScaler(), Classifier())):
+            best = GridSearchCV(estimator, {}, cv=GroupKFold(2)).fit(X, Y, groups=groups)
+            last = best.best_estimator_[-1] if hasattr(estimator, "steps") else best.best_estimator_
+            assert (last.held_out_.groups == groups).all() and best.best_score_ > 0.8
+        renamed = clone(Classifier().set_fit_request(groups="site"))
+        search = GridSearchCV(renamed, {}, cv=2).fit(X, Y, site=groups)
+        assert (search.best_estimator_.held_out_.groups == groups).all()
+
+
+def test_given_groups_are_final_and_what_is_found_is_said():
+    x, y = (part[:400] for part in load_breast_cancer(return_X_y=True))
+    with pytest.warns(RelatedRowsWarning, match="kept as given"):
+        given = Classifier(max_error=0.05).fit(x, y, np.arange(400)).held_out_
+    assert len(set(given.groups)) == 400 and given.automatic.mean() > 0.8
+    with pytest.warns(RelatedRowsWarning, match="rows count as 180 groups"):
+        Classifier().fit(np.vstack([X, X]), np.append(Y, Y))
+
+
+def test_rows_that_cannot_be_held_out_earn_no_figure():
+    with pytest.warns(PromiseWarning, match="could be held out"):
+        held_out = Classifier().fit(X[:1], Y[:1]).held_out_
+    assert not held_out.correct.any()
+
+
+def test_middle_layers_are_not_searched_for_copies(monkeypatch):
+    seen, fit_split = [], Classifier.fit_split
+    monkeypatch.setattr(Classifier, "fit_split", lambda *a: seen.append(a[1]) or fit_split(*a))
+    alike = 50 * np.random.default_rng(0).normal(size=(60, 40)).repeat(3, axis=0)
+    table = pd.concat(
+        [pd.DataFrame(X).add_prefix("f"), pd.DataFrame(alike).add_prefix("middle")], axis=1
+    )
+    assert len(set(Classifier().fit(table, Y).held_out_.groups)) == 180 and seen[0].n_middle == 40
+    with pytest.warns(RelatedRowsWarning):
+        Classifier().fit(table.iloc[:, ::-1], Y)
+    assert seen[1].n_middle == 0
 
 
 def test_labels_keep_their_type_and_order():
@@ -52,6 +96,13 @@ def test_labels_keep_their_type_and_order():
         ({"class_mix": {0: 1, 1: 1}}, (Y,), "no share for the class 2"),
         ({"gate": "kNN"}, (Y,), "unknown gate"),
         ({}, (Y, Y[:5]), "as many groups"),
+        ({"min_confidence": 80}, (Y,), "from 0 to 1"),
+        ({}, (Y, [7] * 180), "two or more groups"),
+        ({}, (Y, Y), "two or more groups"),
+        ({}, (Y, [None] * 180), "groups has missing values"),
+        ({}, (Y, np.where(Y, np.arange(180), np.nan)), "groups has missing values"),
+        ({}, (pd.Series(["a", pd.NA] * 90, dtype="string"),), "missing labels"),
+        ({}, (pd.Series([True, pd.NA] * 90, dtype="boolean"),), "missing labels"),
         ({}, (["a", None] * 90,), "missing labels"),
         ({}, (["a", np.nan] * 90,), "missing labels"),
     ],
