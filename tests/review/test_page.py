@@ -1,7 +1,6 @@
 """The page in Chromium, on a queue that fits nothing."""
 
 import threading
-from dataclasses import replace
 
 import pytest
 
@@ -401,13 +400,12 @@ def test_two_people_get_different_photos_and_undo_only_their_own(queue, open_tab
         assert shown(second) == digests(*range(7, 31))
 
 
-def test_photos_that_went_to_another_tab_meanwhile_leave_the_screen(server, open_tab):
-    tab = open_tab(server)
-    shown(tab)
-    deal = server.desk.deal
-
-    def deal_and_lose(*arguments):
-        return replace(deal(*arguments), lost=digests(0, 1))
-
-    server.desk.deal = deal_and_lose
-    assert shown(tab, "p2") == digests(*range(2, 24))
+def test_an_idle_tab_gives_up_its_photos_and_gets_others_when_it_is_used(server, open_tab):
+    idle = open_tab(server)
+    shown(idle)
+    with idle.expect_response(lambda reply: '"holding":[]' in (reply.request.post_data or "")):
+        idle.evaluate("() => { const now = Date.now; Date.now = () => now() + 600_000; }")
+    with (second := open_tab(server)).expect_response("**/deal"):
+        assert shown(second) == digests(*range(24))
+    idle.mouse.move(5, 5)
+    assert shown(idle, "p48") == digests(*range(48, 60))
