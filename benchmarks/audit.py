@@ -14,41 +14,42 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lastlayer.analysis.statistics.confidence_sequence import confidence_sequence
 from lastlayer.cache import from_arrays
 from lastlayer.export import export_model
-from lastlayer.review.audit import Verdict
+from lastlayer.review.audit import Verdict, failure_rate
 from lastlayer.serve_min.model import Model
 from lastlayer.study import Settings, open_study
 from lastlayer.study.settings import Confidence
 
-TARGET, MOST_CHECKS, DOUBLINGS = 0.05, 2000, 3
-IN_ORDER = [Verdict.KEPT, Verdict.UNDECIDED, Verdict.BROKEN]
+TARGET, ANSWER_COUNTS = 0.05, (100, 500, 2000)
+
+
+def verdict(wrong: int, checked: int, answers: int) -> Verdict:
+    place = np.arange(answers)
+    failed, unknown = place < wrong, place >= checked
+    rate = failure_rate(failed, ~failed & ~unknown, unknown, unknown, in_turn=~unknown)
+    return Verdict.of(rate.low, rate.high, TARGET)
 
 
 @functools.cache
-def undecided_counts(checked: int) -> range:
-    """The counts of wrong answers that leave the verdict open. Fewer keep it, and more break it."""
-
-    def rank(wrong: int) -> int:
-        return IN_ORDER.index(Verdict.of(*confidence_sequence(wrong, checked), TARGET))
-
-    if not checked:
-        return range(1)
-    before = undecided_counts(checked - 1)  # one more check moves each end by at most one
-    return range(before.start + (rank(before.start) < 1), before.stop + (rank(before.stop) < 2))
-
-
-def verdict(wrong: int, checked: int) -> Verdict:
-    counts = undecided_counts(checked)
-    return IN_ORDER[(wrong >= counts.start) + (wrong >= counts.stop)]
+def limits(answers: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each number of checks from 1: the fewest wrong that are not kept, and that are broken."""
+    not_kept, broken, rows = 0, 1, []
+    for checked in range(1, answers + 1):  # neither limit ever falls
+        while not_kept <= checked and verdict(not_kept, checked, answers) is Verdict.KEPT:
+            not_kept += 1
+        while broken <= checked and verdict(broken, checked, answers) is not Verdict.BROKEN:
+            broken += 1
+        rows.append((not_kept, broken))
+    return tuple(np.transpose(rows))
 
 
 def first_verdict(are_wrong: np.ndarray) -> tuple[Verdict, int]:
-    for checked, wrong in enumerate(are_wrong.cumsum().tolist(), 1):
-        if (found := verdict(wrong, checked)) is not Verdict.UNDECIDED:
-            return found, checked
-    return Verdict.UNDECIDED, len(are_wrong)
+    if not len(are_wrong):
+        return Verdict.UNDECIDED, 0
+    wrong, (not_kept, broken) = are_wrong.cumsum(), limits(len(are_wrong))
+    place = np.flatnonzero((wrong < not_kept) | (wrong >= broken))[0]
+    return Verdict.KEPT if wrong[place] < not_kept[place] else Verdict.BROKEN, place + 1
 
 
 def summary(trials: list[tuple[Verdict, int]]) -> dict[str, float]:
@@ -57,34 +58,14 @@ def summary(trials: list[tuple[Verdict, int]]) -> dict[str, float]:
     return shares | {"median checks": float(np.median(checks))}
 
 
-def growing_log(random: np.random.Generator, catching_up: bool) -> tuple[Verdict, int]:
-    """A log at the target that doubles again and again, with 100 more checks at each size.
-
-    Someone who is `catching_up` makes enough more, and looks only once every check counts again.
-    """
-    places, are_wrong = random.random(500 << DOUBLINGS), random.random(500 << DOUBLINGS) < TARGET
-    is_checked = np.zeros(len(places), bool)
-    for doubling in range(DOUBLINGS + 1):
-        order = np.argsort(places[: 500 << doubling])
-        start = np.flatnonzero(is_checked[order]).max(initial=-1) + 1 if catching_up else 0
-        is_checked[order[:start]] = True
-        gaps = np.flatnonzero(~is_checked[order])[:101]  # each is where one look's count ends
-        wrong = np.append(0, are_wrong[order].cumsum())
-        for checked in gaps.tolist():
-            if (found := verdict(int(wrong[checked]), checked)) is not Verdict.UNDECIDED:
-                return found, checked
-        is_checked[order[gaps[:100]]] = True
-    return Verdict.UNDECIDED, int(is_checked.sum())
-
-
 def simulated(runs: int) -> pd.DataFrame:
+    """`broken` is false at the target, and `kept` from one wrong answer more."""
     random, rows = np.random.default_rng(0), {}
-    for error in (0, 0.01, TARGET, 0.1, 0.15, 0.3):
-        trials = [first_verdict(random.random(MOST_CHECKS) < error) for _ in range(runs)]
-        rows[f"error {error:.0%}"] = summary(trials)
-    for name, catching_up in {"growing": False, "growing, caught up": True}.items():
-        trials = [growing_log(random, catching_up) for _ in range(runs)]
-        rows[f"error {TARGET:.0%}, {name}"] = summary(trials)
+    for answers in ANSWER_COUNTS:
+        for error in (0, 0.01, TARGET, TARGET + 1 / answers, 0.1, 0.15, 0.3):
+            are_wrong = np.arange(answers) < round(error * answers)
+            trials = [first_verdict(random.permutation(are_wrong)) for _ in range(runs)]
+            rows[answers, f"error {error:.2%}"] = summary(trials)
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
@@ -104,7 +85,6 @@ def on_real_shifts(path: Path, runs: int) -> pd.DataFrame:
             wrong = (answers["label"] != fresh["label"])[answers["decision"] == "answer"]
             trials = [first_verdict(random.permutation(wrong.tolist())) for _ in range(runs)]
             found = {"automatic": len(wrong), "error %": 100 * wrong.mean()}
-            found["all checked"] = verdict(int(wrong.sum()), len(wrong))
             rows[f"{name} {source}"] = found | summary(trials)
     return pd.DataFrame.from_dict(rows, orient="index")
 

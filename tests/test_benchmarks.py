@@ -162,10 +162,11 @@ def test_suspects_peer(benchmark_module, few_dogs, capsys):
 
 def test_audit(benchmark_module, suite_folder, monkeypatch):
     audit = benchmark_module("audit")
-    monkeypatch.setattr(audit, "MOST_CHECKS", 200)
-    monkeypatch.setattr(audit, "DOUBLINGS", 1)
-    simulated = audit.simulated(runs=2)
-    assert simulated.loc["error 0%", "kept %"] == simulated.loc["error 30%", "broken %"] == 100
+    monkeypatch.setattr(audit, "ANSWER_COUNTS", [100])
+    simulated = audit.simulated(runs=400)
+    kept, broken = (simulated[f"{verdict} %"].tolist() for verdict in ("kept", "broken"))
+    assert kept[0] == broken[-1] == 100 and not simulated["undecided %"].any()
+    assert 0 < broken[2] < 7 and 0 < kept[3] < 7  # false verdicts, at the target and just above it
     assert audit.on_real_shifts(suite_folder / "convnext.npy", runs=2)["automatic"].item() > 0
 
 
