@@ -16,8 +16,8 @@ from lastlayer.extract.backbones import backbone_of
 from lastlayer.extract.explain import explain_photo
 from lastlayer.serve_min import pixels
 from lastlayer.study import fit_study, open_study
+from lastlayer.study.results.words import in_words
 from lastlayer.study.rows.split import Role
-from lastlayer.study.sections.words import in_words
 
 PHOTOS = 100
 BACKGROUND = 2

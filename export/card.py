@@ -7,17 +7,10 @@ from typing import Any
 import numpy as np
 
 from lastlayer.analysis.classifier import Classifier
-from lastlayer.analysis.policy.risk_control import NEVER
 from lastlayer.analysis.statistics.intervals import Estimate, rate
-from lastlayer.study.fitted import Fitted
-from lastlayer.study.sections import find_warnings
-from lastlayer.study.sections.columns import TITLES
-from lastlayer.study.sections.headline import measure_study
-from lastlayer.study.sections.privacy import public_recipe
-from lastlayer.study.sections.promises import served_in_words
-from lastlayer.study.sections.roles import leak_notes
-from lastlayer.study.sections.weak_classes import small_class_notes
-from lastlayer.study.sections.words import in_words
+from lastlayer.study.results import Results
+from lastlayer.study.results.columns import TITLES
+from lastlayer.study.results.words import in_words
 
 CARD_NAME = "MODEL_CARD.md"
 
@@ -43,36 +36,35 @@ def training_data_in_words(classifier: Classifier) -> str:
     return text
 
 
-def study_card(fitted: Fitted, metadata: dict[str, Any], checks: list[str]) -> str:
-    study, measured = fitted.study, measure_study(fitted)
-    recipe = public_recipe(study.cache.provenance.recipe)
-    problems = find_warnings(fitted)
-    rates = measured.leading
-    for name, one in measured.headline.items():
+def results_card(
+    results: Results, classifier: Classifier, metadata: Mapping[str, Any], checks: list[str]
+) -> str:
+    verdict, recipe = results.verdict, results.recipe
+    rates = dict(results.leading)
+    for name, one in results.headline.items():
         if one and name.endswith("_accepted"):
             rates[TITLES[name]] = one
-    notes = [*small_class_notes(fitted, len(study.split.classes)), *leak_notes(study)]
-    if recipe.from_photos and recipe.precision != metadata["precision"]:
+    notes = list(dict.fromkeys([*(text for _, text in results.notes), *results.caveats]))
+    if recipe["preprocessing"] and recipe["precision"] != metadata["precision"]:
         notes.append(
-            f"They are of the {recipe.precision} backbone that made the cache, not of this "
-            f"{metadata['precision']} graph. The next section says how far the two agree."
+            f"The figures are of the {recipe['precision']} backbone that made the cache, not of "
+            f"this {metadata['precision']} graph. The next section says how far the two agree."
         )
-    origin = {
-        "backbone": recipe.model,
-        "revision": recipe.revision,
-        "weights digest": recipe.weights_digest or "unknown",
-        "licence": metadata.get("licence", ""),
-        "cached in": recipe.precision,
-        "classes from": study.notes.home,
-        "credit": study.settings.credit,
+    origin = _backbone({**metadata, **recipe}) | {
+        "cached in": recipe["precision"],
+        "classes from": results.home,
+        "credit": results.credit,
     }
-    summary = [served_in_words(fitted)]
-    notes = [note for note in notes if note not in problems]
-    return _card(fitted.classifier, problems, summary, rates, notes, checks, origin)
+    reasons = [f"{one.reason} {one.step}" for one in verdict.blockers] or [verdict.reason]
+    opening = [f"Can I ship this? {verdict.answer} {reasons[0]}", *reasons[1:]]
+    return _card(classifier, opening, results.promise, rates, notes, checks, origin)
 
 
-def classifier_card(classifier: Classifier, checks: list[str]) -> str:
-    answers, thresholds = classifier.held_out_, classifier.layer_.policy
+def classifier_card(
+    classifier: Classifier, checks: list[str], metadata: Mapping[str, Any] | None = None
+) -> str:
+    """metadata: the graph's. It names a `model` if the graph takes photos."""
+    answers, metadata = classifier.held_out_, metadata or {}
     scored, automatic = ~np.isnan(answers.gate_score), answers.automatic
     rates = {
         TITLES["test_accuracy"]: rate(answers.correct[scored], answers.groups[scored]),
@@ -80,18 +72,27 @@ def classifier_card(classifier: Classifier, checks: list[str]) -> str:
         TITLES["automatic_error"]: rate(~answers.correct[automatic], answers.groups[automatic]),
         TITLES["test_accepted"]: rate(answers.accepted[scored], answers.groups[scored]),
     }
-    problems = []
-    if thresholds.min_confidence == NEVER:
-        problems.append("The rows were too few or too hard for a promise: every answer is review.")
-    summary = [f"It takes rows of {classifier.n_features_in_} features."]
+    problems = [f"Warning: {shortfall}" for shortfall in classifier.verdict_.shortfalls]
+    takes, origin = f"rows of {classifier.n_features_in_} features", {"fit": repr(classifier)}
+    if "model" in metadata:
+        takes, origin = "photos", _backbone(metadata) | origin
     measured = {title: one for title, one in rates.items() if one}
-    return _card(classifier, problems, summary, measured, [], checks, {"fit": repr(classifier)})
+    return _card(classifier, problems, f"It takes {takes}.", measured, [], checks, origin)
+
+
+def _backbone(facts: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        "backbone": facts["model"],
+        "revision": facts.get("revision", ""),
+        "weights digest": facts.get("weights_digest") or "unknown",
+        "licence": facts.get("licence", ""),
+    }
 
 
 def _card(
     classifier: Classifier,
-    problems: Sequence[str],
-    summary: Sequence[str],
+    opening: Sequence[str],
+    summary: str,
     rates: Mapping[str, Estimate],
     notes: Sequence[str],
     checks: Sequence[str],
@@ -101,9 +102,9 @@ def _card(
     count = len(classifier.classes_)
     lines = [
         "# Model card\n",
-        *(f"Warning: {_as_text(problem)}\n" for problem in problems),
+        *(f"{_as_text(paragraph)}\n" for paragraph in opening),
         f"A classifier of {count} {'class' if count == 1 else 'classes'}.",
-        _as_text(" ".join(summary)) + "\n",
+        _as_text(summary) + "\n",
         "```sh\npip install -r requirements.txt\npython -m serve_min serve .\n```\n",
         "One requirement, pillow-heif, bundles GPL code: see NOTICE.txt.\n",
         "## Measured\n",
@@ -122,3 +123,9 @@ def _card(
         *(f"    {' '.join(str(name).split())}" for name in classifier.classes_),
     ]
     return "\n".join(lines) + "\n"
+
+
+def study_card(fitted: Any, metadata: dict[str, Any], checks: list[str]) -> str:
+    from lastlayer.study import measure_study
+
+    return results_card(measure_study(fitted), fitted.classifier, metadata, checks)

@@ -1,9 +1,9 @@
 """Where labelling stands: the report's own verdict and figures."""
 
-from lastlayer.study import measure_study
+from lastlayer.study import measure_headline
+from lastlayer.study.results.words import value_and_range
 from lastlayer.study.rows.names import as_toml
 from lastlayer.study.rows.second_looks import due_for_another_look
-from lastlayer.study.sections.words import value_and_range
 from lastlayer.study.shell import command_line
 
 from .queue import Figure, Status
@@ -23,7 +23,7 @@ def study_status(now: Snapshot) -> Status:
         notes += [f"No model yet: {now.problem}"] if now.problem else []
         return Status("Not yet: label some photos first.", False, figures, notes, "")
 
-    headline, verdict = measure_study(fitted).headline, now.verdict
+    headline, verdict = measure_headline(fitted), now.verdict
     automatic = headline["automatic_share"]
     for title, rate in {"Accuracy": headline["test_accuracy"], "Automatic": automatic}.items():
         figures += [Figure(title, *value_and_range(rate))] if rate else []

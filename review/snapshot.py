@@ -1,7 +1,6 @@
 """A study at one moment of labelling, with its fit."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +8,14 @@ from lastlayer.analysis.core.arrays import Floats, Ints, take
 from lastlayer.analysis.errors import DataError
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.sampling import drawing_order
-from lastlayer.study import Study, fit_study
+from lastlayer.study import Study, Verdict, fit_study, judge
 from lastlayer.study.fitted import Fitted
 from lastlayer.study.rows.split import Role
-from lastlayer.study.sections import find_warnings
 
 _UNLABELLED_ROWS_IN_THE_FIT = 500
 # While a target allows fewer mistakes than this among the photos that measure, the cut-off keeps a
 # wide safety margin, and each further one narrows it.
 _MISTAKES_TO_PROVE_A_TARGET = 20
-
-
-class Verdict(NamedTuple):
-    ship: bool
-    answer: str
-    reason: str
-    step: str
-
-
-def judge(fitted: Fitted) -> Verdict:
-    warnings = find_warnings(fitted)
-    return Verdict(not warnings, "Not yet.", warnings[0] if warnings else "", "Label more photos.")
 
 
 class Snapshot:

@@ -23,6 +23,7 @@ HEADLINE_RATES = (
     *("automatic_error", "shifted_ece", "test_ece_served", "shifted_accepted", "test_accepted"),
     *("outside_accepted", "set_coverage", "small_accepted", "unseen_accepted"),
     *("unlabelled_accepted", "shared_accuracy", "source_gap", "test_ece", "test_ece_raw"),
+    *("shifted_automatic_share", "shifted_automatic_error"),
 )
 # For each plain type, what may be given for it and what to call it.
 _TYPES: dict[type, tuple[Any, str]] = {

@@ -37,27 +37,26 @@ def test_folders_import_only_what_they_may(folder):
 
 def test_a_study_flows_from_rows_to_fit_to_sections_to_files():
     stages = [
-        "settings",
-        "shell",
-        "threads",
-        "memo",
-        "rows",
-        "fitted",
-        "sections",
-        "comparison",
-        "report",
+        *("settings", "shell", "threads", "memo", "results", "rows", "privacy", "fitted"),
+        *("drift_reference", "sections", "comparison", "report"),
     ]
-    for place, stage in enumerate(stages[4:], 4):
+    for place, stage in enumerate(stages):
         for path in (ROOT / "study" / stage).glob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.level == 2:
-                    assert (node.module or node.names[0].name).split(".")[0] in stages[:place], path
-        ours = {name.split(".")[1] for name in imports(f"study/{stage}") if "lastlayer." in name}
-        assert ours <= {
-            "cache",
-            "analysis",
-            "serve_min" if stage in ("sections", "report") else "cache",
-        }
+            assert sibling_imports(path) <= set(stages[:place]), path
+
+
+def sibling_imports(path):
+    """The other parts of study/ that a file in one of its folders imports."""
+    nodes = ast.walk(ast.parse(path.read_text()))
+    found = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level == 2]
+    return {(node.module or node.names[0].name).split(".")[0] for node in found}
+
+
+def test_results_are_formatted_without_the_study_or_its_fit():
+    for path in (ROOT / "study" / "results").glob("*.py"):
+        assert not sibling_imports(path), path
+    for name in ("files", "tables", "plots", "csv_files"):
+        assert sibling_imports(ROOT / "study" / "report" / f"{name}.py") == {"results"}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)

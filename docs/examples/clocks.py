@@ -76,7 +76,8 @@ def main(folder: Path) -> None:
         files = ("features.npy", f"{name}.csv", "logits.npy", f"{name}.txt")
         cache = import_files(*(folder / file for file in files), model="a linear clock reader")
         written = write_report(open_study(cache, Settings(title=f"Clocks, {name}")), folder / name)
-        print(written.page, *(written.results["warnings"] or ["No warnings."]), sep="\n  ")
+        found = [*written.results["warnings"], *written.results["notes"]]
+        print(written.page, *(found or ["No warnings."]), sep="\n  ")
 
 
 if __name__ == "__main__":

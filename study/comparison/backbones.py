@@ -13,14 +13,15 @@ from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.analysis.statistics.significance import ALPHA, Verdict, detectable_unpaired, holm
 
 from ..fitted import Fitted, fit_study
+from ..results import Rates
+from ..results.document import Plot, Row, Section, Series, Term
+from ..results.words import briefly, counted, in_words, joined, listed, paired_cells
 from ..rows.joining import Joined
 from ..rows.split import Role
-from ..sections.document import Plot, Row, Section, Series, Term
-from ..sections.headline import Rates, measure_study
+from ..sections.headline import measure_headline
 from ..sections.heads import HEAD_NAMES
 from ..sections.sources import source_gap
 from ..sections.subsets import Subset, Subsets
-from ..sections.words import briefly, counted, in_words, joined, listed, paired_cells
 from .costs import Cost, cost_of
 
 _FIGURES = (
@@ -52,7 +53,7 @@ def _entry(base: Joined, model: str, fitted: Fitted, kind: HeadKind, scored: Sub
         settings = replace(fitted.study.settings, head="own" if kind == HeadKind.OWN else "probe")
         fitted = fit_study(replace(fitted.study, settings=settings))
     name = Term(f"{model} ({fitted.head.kind})", f"{base.name} ({fitted.head.kind})")
-    accuracy, rates = scored.rate(fitted.held_out.correct), measure_study(fitted).headline
+    accuracy, rates = scored.rate(fitted.held_out.correct), measure_headline(fitted)
     return _Entry(name, base.name, model, fitted, accuracy, rates, cost_of(base.recipe))
 
 
@@ -76,18 +77,19 @@ class _EveryTwo:
 
 
 class Ranking:
-    """`bases`, `models` and `fits` hold each backbone's cache, name and fit on the shared rows."""
+    """`backbones` holds each one's cache, name and fit on the shared rows."""
 
-    def __init__(self, bases: list[Joined], models: list[str], fits: list[Fitted]) -> None:
-        self._bases, self._sets = bases, Subsets(fits[0].study)
-        self._scored = scored = Subset.of(fits[0].study, Role.TEST, Role.SHIFTED)
+    def __init__(self, backbones: list[tuple[Joined, str, Fitted]]) -> None:
+        self._bases, study = [base for base, _, _ in backbones], backbones[0][2].study
+        self._sets = Subsets(study)
+        self._scored = scored = Subset.of(study, Role.TEST, Role.SHIFTED)
         entries = [
             _entry(base, model, fitted, kind, scored)
-            for base, model, fitted in zip(bases, models, fits, strict=True)
+            for base, model, fitted in backbones
             for kind in fitted.heads
         ]
         entries.sort(key=lambda one: -one.fitted.held_out.correct[scored.rows].sum())
-        self._entries, gated = entries, [one for one in entries if one.fitted.source]
+        self._entries, gated = entries, [one for one in entries if one.fitted.calibrated]
         self._right = {one: one.fitted.held_out.correct for one in entries}
         self._accuracy = _EveryTwo(self._right, scored)
         self._accepting = _EveryTwo({one: one.fitted.held_out.accepted for one in gated}, scored)
@@ -105,7 +107,7 @@ class Ranking:
         return [section for section in sections if section]
 
     def _ranking(self) -> Section:
-        out = Section("models", "How often each is right", warnings=self._left_out())
+        out = Section("models", "How often each is right", notes=self._left_out())
         best, tied = self._entries[0], joined([one.name.shown for one in self._leaders[1:]])
         rest = f"but the photos cannot tell it from {tied}" if tied else "and beats every other"
         out.say(
@@ -122,14 +124,14 @@ class Ranking:
                 head=Term(kind, HEAD_NAMES[kind]),
                 accuracy=one.accuracy,
                 **{name: one.rates[name] for name in _FIGURES},
-                gate=METHODS[one.fitted.gate_method].title if one.fitted.source else None,
+                gate=METHODS[one.fitted.gate_method].title if one.fitted.calibrated else None,
             )
             line = f"  {rank:>2}  {one.file}, {one.model}, {kind}: {in_words(one.accuracy)}"
             out.printed.append(line)
         shared = len(best.fitted.data)
         if any(len(base.cache.rows) > shared for base in self._bases):
             note = f"All are fitted and scored on the {shared:,} photos that every cache has."
-            out.notes.append(note)
+            out.small_print.append(note)
             out.printed.append(f"  {note}")
         names = [one.name.shown for one in self._entries]
         dots = Series(range(len(names)), [one.accuracy for one in self._entries], "points")
@@ -162,8 +164,8 @@ class Ranking:
         both = self._sets.test, self._sets.shifted
         for subset in both if all(both) else ():
             every_two = _EveryTwo(self._right, subset)
-            apart.rows += every_two.rows({"rows": subset})
-            out.warnings += [
+            apart.rows += every_two.rows({"rows": Term(subset.key, subset.shown)})
+            out.notes += [
                 f"{a.name} is right more often than {b.name} in all, but significantly less often "
                 f"on {subset}."
                 for (a, b), test in every_two.tests.items()
@@ -215,7 +217,7 @@ class Ranking:
         )
         return out
 
-    def choice_section(self) -> Section:
+    def choice_section(self, labels_used: str) -> Section:
         out, chosen = Section("choice", "Which to use"), self._choice
         asked = chosen.fitted.study.settings.head
         head = "" if asked == "auto" else f', with head = "{chosen.fitted.head.kind}"'
@@ -233,7 +235,7 @@ class Ranking:
                 file=one.file,
                 accuracy=one.accuracy,
                 outside_accepted=one.rates["outside_accepted"],
-                features=one.fitted.study.cache.features.shape[1],
+                features=one.fitted.study.features.shape[1],
                 **(one.cost._asdict() if one.cost else {}),
             )
         if unknown := [one.file for one in best if not one.cost]:
@@ -241,6 +243,7 @@ class Ranking:
                 f"Speed and size are not on record for {joined(unknown)}: extract prints photos a "
                 "second, and export the size."
             )
+        out.say(labels_used)
         return out
 
     def _against_choice(self, other: _Entry) -> str:

@@ -10,14 +10,14 @@ from lastlayer.analysis.statistics.significance import Verdict, paired_tests
 from lastlayer.cache import Cache
 
 from ..fitted import Fitted
+from ..results.document import Gallery, Photo, Row, Section
+from ..results.words import counted, joined, listed, percent
 from ..rows.joining import Joined
 from ..rows.photo_names import label_names, with_source
 from ..rows.split import Role
-from ..sections.document import Gallery, Photo, Row, Section
 from ..sections.galleries import MOST_IN_GALLERY
-from ..sections.headline import measure_study
+from ..sections.headline import leading_rates, measure_headline
 from ..sections.subsets import ENOUGH_PHOTOS, Subset
-from ..sections.words import counted, joined, listed, percent
 
 Names = NDArray[np.object_]
 _FINDINGS = {
@@ -104,7 +104,7 @@ def _data_changes(
 def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
     out = Section("changed_answers", "Answers that changed")
     table = out.add_table("changed_answers", "As a table")
-    for one in pairings:
+    for number, one in enumerate(pairings):
         ours, theirs = one.shared_rows()
         # A training row may have no held-out gate score, and then no refusal can be compared.
         gated = ~np.isnan(one.first.held_out.gate_score[ours])
@@ -125,7 +125,7 @@ def answers_section(first_file: str, pairings: list[Pairing]) -> Section:
             labelled = f"Labelled {labels[at]}: " if labels[at] else ""
             photos.append(Photo(int(theirs[at]), f"{labelled}{before[at]} → {after[at]}"))
         title = f"From {first_file} to {one.file}, new mistakes first"
-        out.galleries.append(Gallery(title, photos[:MOST_IN_GALLERY], len(photos), one.other.study))
+        out.galleries.append(Gallery(title, photos[:MOST_IN_GALLERY], len(photos), number))
     return out
 
 
@@ -138,7 +138,7 @@ def revisions_section(first_file: str, revisions: list[Pairing]) -> Section:
     fits = [(first_file, revisions[0].first), *((one.file, one.other) for one in revisions)]
     by_figure: dict[str, list[Row]] = {}
     for file, fitted in fits:
-        for title, rate in measure_study(fitted).leading.items():
+        for title, rate in leading_rates(fitted.study, measure_headline(fitted)).items():
             by_figure.setdefault(title, []).append({"figure": title, "file": file, "value": rate})
     rows = [row for same_figure in by_figure.values() for row in same_figure]
     out = Section("revisions", "Before and after")

@@ -14,12 +14,12 @@ from lastlayer.analysis.statistics.significance import Verdict
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import briefly, counted, joined, paired_cells
 from ..rows.joining import Joined, in_all
 from ..rows.split import Role
 from ..rows.study import load_if_small
-from ..sections.document import Section
 from ..sections.subsets import Subset, Subsets, main_subset
-from ..sections.words import briefly, paired_cells
 
 Answers = dict[str, dict[str, Outcomes]]  # by model and then by view, the fitted view first
 
@@ -27,6 +27,14 @@ Answers = dict[str, dict[str, Outcomes]]  # by model and then by view, the fitte
 def view_name(view: dict[str, Any]) -> str:
     parts = [f"{k} {v:g}" if isinstance(v, float) else f"{k} {v}" for k, v in view.items()]
     return ", ".join(parts) or "plain"
+
+
+def with_common_layers(one: Joined, every: list[Joined]) -> Joined:
+    """Without `middle` if another view of its backbone has none, so that one model reads both."""
+    recipe = replace(one.recipe, middle=[])
+    cache = replace(one.cache, middle=None, provenance=replace(one.cache.provenance, recipe=recipe))
+    plain = replace(one, cache=cache)
+    return plain if one.recipe.middle and any(view.is_view_of(plain) for view in every) else one
 
 
 def view_sections(models: dict[str, tuple[Fitted, list[Joined]]]) -> list[Section]:
@@ -37,7 +45,9 @@ def view_sections(models: dict[str, tuple[Fitted, list[Joined]]]) -> list[Sectio
         raise InputError("the views share no test or shifted rows with the first cache")
     outside = sets.outside.where(common)
     out = Section("views", "Altered photos", "A view is the same photos, altered.")
-    out.notes = ["Nothing is refitted: each view meets the model as it would be served."]
+    out.small_print = ["Nothing is refitted: each view meets the model as it would be served."]
+    if plain := [model for model, (fitted, _) in models.items() if not fitted.data.n_middle]:
+        out.small_print.append(f"No middle layers are read for {joined(plain)}.")
     table = out.add_table("views", "The same photos under each view", unfolded=True)
     answers: Answers = {model: {} for model in models}
     for model, (fitted, (own, *views)) in models.items():
@@ -48,13 +58,13 @@ def view_sections(models: dict[str, tuple[Fitted, list[Joined]]]) -> list[Sectio
             rates = {
                 "accuracy": inside.rate(one.correct),
                 "mean_confidence": inside.mean(one.confidence),
-                "accepted": inside.rate(one.accepted) if fitted.source else None,
-                "outside_accepted": outside.rate(one.accepted) if fitted.source else None,
+                "accepted": inside.rate(one.accepted) if fitted.calibrated else None,
+                "outside_accepted": outside.rate(one.accepted) if fitted.calibrated else None,
             }
             table.add(model=model, head=fitted.head.kind, view=name, **rates)
             figures = (f"{what.replace('_', ' ')} {briefly(r)}" for what, r in rates.items() if r)
             out.printed.append(f"  {model}, {name}: {', '.join(figures)}")
-    _test_changes(out, answers, inside, [model for model in models if models[model][0].source])
+    _test_changes(out, answers, inside, [model for model in models if models[model][0].calibrated])
     rankings = _rankings(answers, main_subset(sets.test.where(common), sets.shifted.where(common)))
     return [out, rankings] if rankings else [out]
 
@@ -97,7 +107,7 @@ def _test_changes(out: Section, answers: Answers, inside: Subset, gated: list[st
     model, view = min(of_accuracy, key=lambda key: of_accuracy[key].difference)
     after, before = (briefly(inside.rate(right)) for right in pairs[model, view, "accuracy"])
     out.say(
-        f"On {len(inside):,} photos, {real} of {len(of_accuracy)} views change accuracy "
+        f"On {counted(len(inside))}, {real} of {len(of_accuracy)} views change accuracy "
         f"significantly; at worst, {view} takes {model} from {before} to {after}."
     )
 
@@ -116,7 +126,7 @@ def _rankings(answers: Answers, subset: Subset) -> Section | None:
     for (model, other, view), test in tests.items():
         table.add(model=model, other=other, view=view, **paired_cells(test))
         views[model, other][test.verdict].append(view)
-    out.warnings = [
+    out.notes = [
         f"The view decides the ranking: {model} beats {other} ({'; '.join(under[Verdict.ABOVE])}), "
         f"and loses to it ({'; '.join(under[Verdict.BELOW])})."
         for (model, other), under in views.items()
@@ -124,7 +134,7 @@ def _rankings(answers: Answers, subset: Subset) -> Section | None:
     ]
     ties = sum(test.verdict == Verdict.TIE for test in tests.values())
     out.say(
-        f"On {len(subset):,} {subset}, {len(out.warnings)} of {len(views)} pairs of backbones "
+        f"On {len(subset):,} {subset}, {len(out.notes)} of {len(views)} pairs of backbones "
         f"change places significantly between views; {ties} of {len(tests)} differences are ties."
     )
     return out

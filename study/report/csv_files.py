@@ -9,7 +9,7 @@ import pandas as pd
 from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.serve_min.spreadsheets import defused
 
-from ..sections.document import Table, Term
+from ..results.document import Table, Term
 
 _ROWS_AT_A_TIME = 100_000
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')

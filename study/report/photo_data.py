@@ -8,11 +8,10 @@ from typing import Any
 
 from lastlayer.cache import EXAMPLE_STUDY
 
-from ..rows.photo_names import unique_paths
+from ..privacy import without_home
+from ..results.document import Gallery
 from ..rows.split import Role
 from ..rows.study import Study
-from ..sections.document import Gallery
-from ..sections.privacy import without_home
 from ..shell import shown_path
 from .thumbnails import Original, find_original, thumbnails
 
@@ -23,18 +22,16 @@ _COLUMNS = ("source", "path", "digest")
 
 
 def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) -> dict[str, Any]:
-    """Each photo is stored once."""
-    every = {id(study): study for study in [*studies, *(one.study for one in galleries)]}
-    paths = {key: unique_paths(study.cache.rows).to_numpy() for key, study in every.items()}
-    hidden = {photo for study in every.values() for photo in _left_out(study)}
+    """Each photo is stored once. A gallery's `cache` is a place in `studies`."""
+    hidden = {photo for study in studies for photo in _left_out(study)}
     photos: dict[tuple[int, int], dict[str, Any]] = {}
     originals: dict[tuple[int, int], Original] = {}
     reasons: dict[str, int] = {}  # why a photo has no picture, numbered
-    for study, row in _round_robin(galleries):
-        if (key := (id(study), row)) in photos:
-            continue
-        photo = photos[key] = {"number": len(photos), "path": paths[id(study)][row]}
-        source, path, digest = (str(study.cache.rows[c].iat[row]) for c in _COLUMNS)
+    for key in dict.fromkeys(_round_robin(galleries)):
+        study, row = studies[key[0]], key[1]
+        source, path, digest = (str(study.cache.rows[column].iat[row]) for column in _COLUMNS)
+        name = f"{source}/" if len(study.cache.sources) > 1 else ""
+        photo = photos[key] = {"number": len(photos), "path": name + study.paths.iat[row]}
         if digest in hidden or (source, path) in hidden:
             reason = "A photo that is left out is never shown."
         elif original := find_original(study.cache, source, path):
@@ -53,9 +50,7 @@ def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) 
             del photos[key]["reason"]
 
     def entries(gallery: Gallery) -> list[Any]:
-        return [
-            [photos[id(gallery.study), one.row]["number"], one.caption] for one in gallery.photos
-        ]
+        return [[photos[gallery.cache, one.row]["number"], one.caption] for one in gallery.photos]
 
     return {
         "photos": list(photos.values()),
@@ -86,7 +81,7 @@ def _left_out(study: Study) -> list[str | tuple[str, str]]:
     return [*rows["digest"].astype(str), *zip(rows["source"], rows["path"], strict=True)]
 
 
-def _round_robin(galleries: list[Gallery]) -> list[tuple[Study, int]]:
+def _round_robin(galleries: list[Gallery]) -> list[tuple[int, int]]:
     """Every gallery's first photo, then every second, so that all get some of the thumbnails."""
-    each = [[(one.study, photo.row) for photo in one.photos] for one in galleries]
+    each = [[(one.cache, photo.row) for photo in one.photos] for one in galleries]
     return [photo for turn in zip_longest(*each) for photo in turn if photo]

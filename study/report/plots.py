@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lastlayer.analysis.statistics.intervals import Estimate
 
-from ..sections.document import Plot, Series
+from ..results.document import Plot, Series
 
 _MOST_TICKS = 5
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from lastlayer.analysis.statistics.intervals import Estimate
 
-from ..sections.columns import EXPLANATIONS, PLAIN_NUMBERS
-from ..sections.document import Cell, Table
-from ..sections.words import percent, value_and_range
+from ..results.columns import EXPLANATIONS, PLAIN_NUMBERS
+from ..results.document import Cell, Table
+from ..results.words import percent, value_and_range
 
 
 class Shown(NamedTuple):

@@ -1,10 +1,10 @@
 """The limits that the study file sets on the headline's figures."""
 
 from ..fitted import Fitted
-from .columns import TITLES
-from .document import Section, Term
-from .headline import measure_study
-from .words import briefly, joined, percent
+from ..results.columns import TITLES
+from ..results.document import Section, Step, Term
+from ..results.words import briefly, joined, percent
+from .headline import measure_headline
 
 
 def section(fitted: Fitted) -> Section | None:
@@ -12,7 +12,7 @@ def section(fitted: Fitted) -> Section | None:
         return None
     out = Section("budgets", "Budgets", "Budgets are the limits that the study file sets.")
     table = out.add_table("budgets", "Each limit", unfolded=True)
-    headline = measure_study(fitted).headline
+    headline = measure_headline(fitted)
     for name, budget in budgets.items():
         limits = {"at least": budget.min, "at most": budget.max}
         asked = joined([f"{word} {percent(at)}" for word, at in limits.items() if at is not None])
@@ -25,9 +25,11 @@ def section(fitted: Fitted) -> Section | None:
             found = f"is {briefly(measured)}"
         figure = Term(name, TITLES[name])
         if result != "pass":
-            out.warnings.append(
-                f"Budget not met: “{figure}” ({name}) must be {asked}, and {found}."
-            )
+            step = "Add such photos, or take that budget out of the study file."
+            if measured:
+                step = f"Improve the model, or move that budget past {measured.value:.3g}."
+            reason = f"Budget not met: “{figure}” ({name}) must be {asked}, and {found}."
+            out.block(reason, Step(step))
         out.printed.append(f"Budget: {name} {asked}: {result}")
         table.add(
             figure=figure,
@@ -36,5 +38,5 @@ def section(fitted: Fitted) -> Section | None:
             result=result,
             whole_interval_within=within,
         )
-    out.say(f"Met: {len(budgets) - len(out.warnings)} of {len(budgets)}.")
+    out.say(f"Met: {len(budgets) - len(out.blockers)} of {len(budgets)}.")
     return out

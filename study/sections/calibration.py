@@ -14,10 +14,10 @@ from lastlayer.analysis.statistics.calibration_error import (
 from lastlayer.analysis.statistics.intervals import mean
 
 from ..fitted import Fitted
+from ..results.document import Plot, Section, Series, Term
+from ..results.words import marked, points
 from ..rows.split import Role
-from .document import Plot, Section, Series, Term
 from .subsets import Subset, Subsets, photos_of
-from .words import marked, points
 
 
 class Variant(NamedTuple):
@@ -52,10 +52,10 @@ def section(fitted: Fitted) -> Section | None:
         f"give {points(error.floor)} with this many photos."
     )
     drawn = {"as served": served}
-    out.notes = ["Confidence is not corrected: that needs validation photos."]
-    if fitted.source:
+    out.small_print = ["Confidence is not corrected: that needs validation photos."]
+    if fitted.calibrated:
         drawn["not corrected"] = raw
-        out.notes = [
+        out.small_print = [
             "Confidence is corrected (calibrated) by one number, the temperature, which is "
             f"{served.temperature:.3f} here. Without it the two would be {points(raw_error.value)} "
             "apart. No photo is judged by a temperature that it helped to set."

@@ -9,11 +9,11 @@ from lastlayer.analysis.heads.fitting import HeadKind
 from lastlayer.analysis.statistics.intervals import proportion
 
 from ..fitted import Fitted
+from ..results.document import Gallery, Photo, Section, Step
+from ..results.words import briefly
 from ..rows.split import Role, Split
-from .document import Gallery, Photo, Section
 from .galleries import MOST_IN_GALLERY
 from .heads import answers_of
-from .words import briefly
 
 
 def section(fitted: Fitted) -> Section | None:
@@ -31,10 +31,11 @@ def section(fitted: Fitted) -> Section | None:
     for source, order in orders.items():
         as_named = proportion(order.right_as_named, order.n)
         reordered = proportion(order.right_reordered, order.n)
-        out.warnings.append(
+        out.block(
             f"The class order looks wrong on {source_names[source]}: renaming {len(order.outputs)} "
             f"of the model's outputs takes accuracy from {briefly(as_named)} to "
-            f"{briefly(reordered)}. Check the class list against the labels."
+            f"{briefly(reordered)}.",
+            Step("Correct the order of the names, in the class list or in the labels."),
         )
         for output, label in zip(order.outputs.tolist(), order.means.tolist(), strict=True):
             named, meant = split.classes[output], split.classes[label]
@@ -48,13 +49,13 @@ def section(fitted: Fitted) -> Section | None:
                 accuracy_reordered=reordered,
             )
     count = len(examples)
-    out.say(f"{count} of the model's outputs fit another class's photos far better than their own.")
-    out.galleries = [Gallery("One photo for each", examples[:MOST_IN_GALLERY], count, fitted.study)]
+    out.say(f"Outputs of the model that fit another class far better than their own: {count}.")
+    out.galleries = [Gallery("One photo for each", examples[:MOST_IN_GALLERY], count)]
     return out
 
 
 def _wrong_orders(split: Split, predicted: Ints, sources: Ints) -> dict[int, ClassOrder]:
-    halves, found = 1 * (split.positions < 0.5), {}
+    halves, found = np.where(split.positions < 0.5, 1, 0), {}
     for source in np.unique(sources[sources >= 0]).tolist():
         rows = sources == source
         labels = split.labels[rows]

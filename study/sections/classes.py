@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 
 from ..fitted import Fitted
+from ..results.document import Plot, Section, Series
+from ..results.words import briefly, counted
 from ..rows.split import Role
-from .document import Plot, Section, Series
 from .galleries import gallery
-from .mistakes import MOST_CLASSES_IN_MATRIX, wrong_answers
+from .mistakes import wrong_answers
 from .weak_classes import small_class_notes
-from .words import briefly, counted
 
 _HARDEST_SHOWN = 15
 _ABOUT = (
@@ -22,7 +22,7 @@ def section(fitted: Fitted) -> Section | None:
     split, held_out, names = fitted.split, fitted.held_out, fitted.split.classes
     if not split.has(Role.TEST, Role.SHIFTED).any():
         return None
-    out = Section("accuracy", "Class by class", notes=small_class_notes(fitted))
+    out = Section("accuracy", "Class by class", small_print=small_class_notes(fitted))
     table = out.add_table("classes", "Every class, worst first", about=_ABOUT)
     table.sorted_by, table.most_in_page = "test_accuracy", 2000
     tests, shifted = split.rows(Role.TEST), split.rows(Role.SHIFTED)
@@ -42,8 +42,8 @@ def section(fitted: Fitted) -> Section | None:
             shifted_accuracy=split.rate(held_out.correct, shifted[shifted_labels == label]),
             precision=split.rate(held_out.correct, answered),
             confidence=confidence and replace(confidence, high=min(confidence.high, 1.0)),
-            accepted=split.rate(held_out.accepted, test) if fitted.source else None,
-            set_coverage=split.rate(held_out.covered, test) if fitted.source else None,
+            accepted=split.rate(held_out.accepted, test) if fitted.calibrated else None,
+            set_coverage=split.rate(held_out.covered, test) if fitted.calibrated else None,
         )
     if not (ranked := sorted(recalls, key=lambda label: recalls[label].value)):
         return replace(out, sentence="No class has test photos.")
@@ -61,10 +61,10 @@ def section(fitted: Fitted) -> Section | None:
     dots = Series(range(len(hardest)), [recalls[label] for label in hardest], "points")
     x_label = "test photos answered rightly, with the 95% range"
     out.plots = [Plot(title, [dots], x_label, entries=[names[label] for label in hardest])]
-    if len(names) > MOST_CLASSES_IN_MATRIX:
-        wrong = wrong_answers(fitted)
-        out.closed_galleries = [
-            gallery(fitted, f"mistakes on {names[label]}", wrong[split.labels[wrong] == label])
-            for label in hardest
-        ]
+    wrong = wrong_answers(fitted)
+    galleries = [
+        gallery(fitted, f"Mistakes on {names[label]}", wrong[split.labels[wrong] == label])
+        for label in hardest
+    ]
+    out.galleries, out.closed_galleries = galleries[:1], galleries[1:]
     return out

@@ -9,46 +9,50 @@ from pathlib import Path
 
 from lastlayer.cache import EXAMPLE_STUDY, Source
 
+from ..results import ExportCommand
 from ..rows.label_files import with_label_files
-from ..rows.split import Role
 from ..rows.study import Study
 from ..settings import Settings, read_settings
 from ..shell import command_line
+
+ACCEPT, MAX_ERROR = "threshold", "max-error"  # the keys of the two sliders
 
 
 def _command(*words: str | Path) -> str:
     return command_line("lastlayer", *words)
 
 
-def _study_arguments(study: Study, wanted: Settings) -> list[str | Path] | None:
-    """The file and the options that give the `wanted` settings, if any do."""
-    if study.path is None:
+def export_command(study: Study, wanted: Settings) -> ExportCommand | None:
+    """With the options that turn the study's file into the `wanted` settings, if any do."""
+    if (path := study.path) is None:
         return None
-    words: list[str | Path] = [] if study.path == EXAMPLE_STUDY else [study.path]
-    written = read_settings(study.path) if _is_toml(study.path) else Settings(title=wanted.title)
+    written = read_settings(path) if _is_toml(path) else Settings(title=wanted.title)
     gate, confidence = written.gate, replace(written.confidence, bins=wanted.confidence.bins)
+    options = dict.fromkeys([ACCEPT, MAX_ERROR], "")
     if wanted.gate != gate:
         gate = replace(gate, accept=wanted.gate.accept, max_outside=None)
-        words += ["--accept", str(gate.accept)]
+        options[ACCEPT] = f"--accept {gate.accept}"
     if wanted.confidence != confidence:
         confidence = replace(confidence, max_error=wanted.confidence.max_error)
-        words += ["--max-error", str(confidence.max_error or "none")]
-    given = with_label_files(study.path, replace(written, gate=gate, confidence=confidence))
-    return words if given == wanted else None
+        options[MAX_ERROR] = f"--max-error {confidence.max_error or 'none'}"
+    if with_label_files(path, replace(written, gate=gate, confidence=confidence)) != wanted:
+        return None
+    file = [] if path == EXAMPLE_STUDY else [path]
+    return ExportCommand(_command("export", *file, "--out", "model"), options)
+
+
+def export_option(study: Study, wanted: Settings, slider: str) -> str:
+    command = export_command(study, wanted)
+    return command.options[slider] if command else ""
 
 
 def _is_toml(path: Path) -> bool:
     return path.suffix.casefold() == ".toml"
 
 
-def export_command(study: Study, settings: Settings) -> str:
-    words = _study_arguments(study, settings)
-    return "" if words is None else _command("export", *words, "--out", "model")
-
-
 def label_command(study: Study) -> str:
-    unlabelled = study.split.has(Role.UNLABELLED).any()
-    return _command("label", study.path) if study.path and unlabelled else ""
+    """The bundled example has no photos to label."""
+    return _command("label", study.path) if study.path and study.path != EXAMPLE_STUDY else ""
 
 
 def backbone_commands(study: Study, model: str) -> tuple[str, ...]:

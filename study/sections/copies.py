@@ -6,11 +6,11 @@ import pandas as pd
 from lastlayer.analysis.core.arrays import Ints, rows_by_value, take, unit_rows
 
 from ..fitted import Fitted
+from ..results.document import Gallery, Photo, Row, Section
+from ..results.words import counted
 from ..rows.split import Role, Split
 from ..rows.study import Study
-from .document import Gallery, Photo, Row, Section
 from .galleries import label_of, photo_rows
-from .words import counted
 
 _PAIRS_SHOWN = 12
 _ROWS_FOR_CENTRE = 5000
@@ -29,7 +29,8 @@ def section(fitted: Fitted) -> Section | None:
         return None
     out = Section("duplicates", "Copies and look-alikes")
     out.say(
-        f"{counted(sum(map(len, clusters)))} are in {counted(len(clusters), 'cluster')} of "
+        f"{counted(sum(map(len, clusters)), 'photo is', 'photos are')} in "
+        f"{counted(len(clusters), 'cluster')} of "
         "identical files or look-alikes. Look-alikes are close in the backbone's eyes: they may be "
         "one photo saved twice, one scene, or only similar things. Each cluster counts as about "
         "one photo."
@@ -48,7 +49,7 @@ def section(fitted: Fitted) -> Section | None:
         for row in pair:
             role = Role(fitted.split.roles[row]).word
             photos.append(Photo(row, f"Pair {number}, {kind}: {label_of(study, row)} ({role})"))
-    out.galleries = [Gallery("Some pairs", photos, len(photos), study)]
+    out.galleries = [Gallery("Some pairs", photos, len(photos))]
     return out
 
 
@@ -66,8 +67,8 @@ def _across_splits(study: Study) -> Ints:
 
 
 def _closest_first(study: Study, pairs: Ints) -> list[Row]:
-    features, rows = study.features, study.split.all_rows
-    centre = take(features, rows[:: -(-len(rows) // _ROWS_FOR_CENTRE)]).mean(axis=0)
+    features, rows = study.penultimate, study.split.all_rows
+    centre = take(features, study.data.sample(rows, _ROWS_FOR_CENTRE)).mean(axis=0)
     cosines = np.einsum("ij,ij->i", *(unit_rows(take(features, end) - centre) for end in pairs.T))
     order = np.argsort(-cosines, kind="stable")
     firsts, seconds = (photo_rows(study, end.tolist()) for end in pairs[order].T)

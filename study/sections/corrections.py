@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..fitted import Fitted
+from ..results.document import Gallery, Photo, Section
+from ..results.words import briefly, counted
 from ..rows.names import short_name
-from .document import Gallery, Photo, Section
 from .subsets import Subsets
-from .words import briefly, counted
 
 _NOTE = (
     "A correction teaches the model. It was made with the model's answer in view, so every figure "
@@ -21,7 +21,7 @@ def section(fitted: Fitted) -> Section | None:
         return None
     labels, dropped = split.corrected_labels, int(split.dropped.sum())
     agreeing = np.count_nonzero(labels[changed] == held_out.predicted[changed])
-    out = Section("corrections", "Your corrections", notes=[_NOTE])
+    out = Section("corrections", "Your corrections", small_print=[_NOTE])
     out.say(
         f"You relabelled {counted(len(changed) - dropped)}, {agreeing:,} of them to the model's "
         f"answer, and left out {dropped:,}."
@@ -43,5 +43,5 @@ def section(fitted: Fitted) -> Section | None:
         after = split.classes[labels[row]] if labels[row] >= 0 else "none of the classes"
         after = "left out" if split.dropped[row] else after
         photos.append(Photo(row, f"Was {before or 'unlabelled'}, now {after}"))
-    out.galleries = [Gallery("The corrected photos", photos, len(changed), study)]
+    out.galleries = [Gallery("The corrected photos", photos, len(changed))]
     return out

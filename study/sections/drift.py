@@ -1,44 +1,20 @@
 """Each unlabelled source, with the verdict that the `drift` command would give it."""
 
-import numpy as np
+from lastlayer.serve_min.drift import FALSE_ALARM_RATE, detect_drift
 
-from lastlayer.analysis.core.arrays import Ints
-from lastlayer.analysis.policy.held_out import Outcomes
-from lastlayer.serve_min.drift import FALSE_ALARM_RATE, Readings, Reference, detect_drift
-
+from ..drift_reference import drift_reference, readings, reference_rows
 from ..fitted import Fitted
-from ..rows.split import Role, Split
+from ..results.document import Section
+from ..results.words import listed, percent
+from ..rows.split import Role
 from .commands import label_command
-from .document import Section
 from .galleries import gallery
 from .subsets import Subset
-from .words import listed, percent
-
-_REFERENCE_ROWS = 2000
-
-
-def drift_reference(held_out: Outcomes, rows: Ints) -> Reference:
-    """What an export stores: the answers to the first of `rows`, which are in random order."""
-    sizes = np.bincount(held_out.groups[rows])
-    group_size, rows = float(sizes @ sizes / len(rows)), rows[:_REFERENCE_ROWS]
-    reference = Reference(_readings(held_out, rows), held_out.groups[rows], group_size)
-    return Reference.from_json(reference.to_json())  # rounded as the export's is
-
-
-def reference_rows(split: Split) -> Ints:
-    """Not stratified: a rare class that was rounded up would look like a change of mix."""
-    learnt_from = split.has(Role.SHIFTED) & (split.train_labels >= 0)
-    rows = np.flatnonzero(split.has(Role.VALIDATION, Role.TEST) | learnt_from)
-    return rows[np.argsort(split.keys[rows])]
-
-
-def _readings(answers: Outcomes, rows: Ints) -> Readings:
-    return Readings(**{name: getattr(answers, name)[rows] for name in Readings.__annotations__})
 
 
 def section(fitted: Fitted) -> Section | None:
     sources = Subset.of(fitted.study, Role.UNLABELLED).by_source()
-    if fitted.source is None or not sources:
+    if not fitted.calibrated or not sources:
         return None
     out = Section("drift", "Drift", f"No drift was found in {listed(list(sources))}.")
     verdicts = out.add_table("drift", "Each unlabelled source", unfolded=True)
@@ -47,8 +23,8 @@ def section(fitted: Fitted) -> Section | None:
     reference = drift_reference(fitted.held_out, reference_rows(fitted.split))
     drifted, shown = [], []
     for name, subset in sources.items():
-        readings = _readings(fitted.final_fit, subset.rows)
-        drift = detect_drift(reference, readings, fitted.split.classes)
+        batch = readings(fitted.final_fit, subset.rows)
+        drift = detect_drift(reference, batch, fitted.split.classes)
         out.printed.append(f"{name}: {drift.in_words()}")
         verdicts.add(source=name, n=drift.n, drifted=drift.drifted, p_value=drift.p_value)
         for one in drift.signals:
@@ -56,7 +32,7 @@ def section(fitted: Fitted) -> Section | None:
             signals.add(source=name, signal=one.what, **values, moved=one.moved)
         if drift.drifted:
             drifted.append(name)
-            out.warnings.append(
+            out.notes.append(
                 f"The unlabelled photos of {name} are unlike those that the model was measured on, "
                 "so its figures may not hold for them."
             )
@@ -67,7 +43,7 @@ def section(fitted: Fitted) -> Section | None:
         "This is the verdict of `lastlayer drift`. Unchanged photos raise a false alarm about "
         f"{percent(FALSE_ALARM_RATE, 0)} of the time. Without labels, accuracy cannot be estimated."
     )
-    out.notes = [*out.printed, method]
+    out.small_print = [*out.printed, method]
     if drifted:
         out.sentence = f"Unlike the photos that the model was measured on: {listed(drifted)}."
         out.galleries = [gallery(fitted, "The least familiar and least sure", shown)]

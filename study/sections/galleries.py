@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from lastlayer.analysis.core.arrays import Ints
 
 from ..fitted import Fitted
+from ..results.document import Gallery, Photo, Row
+from ..results.words import percent
 from ..rows.names import short_name
 from ..rows.split import Role
 from ..rows.study import Study
-from .document import Gallery, Photo, Row
 from .subsets import photos_of
-from .words import percent
 
 MOST_IN_GALLERY = 60
 
@@ -26,7 +26,7 @@ def gallery(
 ) -> Gallery:
     """Each photo's caption says what the model made of it."""
     photos = [_with_answer(fitted, int(row)) for row in rows[:most]]
-    return Gallery(title, photos, len(rows), fitted.study)
+    return Gallery(title, photos, len(rows))
 
 
 def _with_answer(fitted: Fitted, row: int) -> Photo:
@@ -36,7 +36,7 @@ def _with_answer(fitted: Fitted, row: int) -> Photo:
     if held_out.correct[row]:
         return Photo(row, said)
     caption = f"Labelled {label}; taken for {said}" if label else f"Taken for {said}"
-    return Photo(row, caption, answer)
+    return Photo(row, caption)
 
 
 def photo_rows(study: Study, rows: list[int]) -> list[Row]:

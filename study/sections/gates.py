@@ -21,14 +21,14 @@ from lastlayer.analysis.statistics.intervals import Estimate, accepted_at, auroc
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted
+from ..results.document import Plot, Row, Section, Series
+from ..results.words import briefly, joined, marked
 from ..rows.names import short_name
 from ..rows.split import Role
 from ..rows.study import Study
 from ..settings import unknown
-from .document import Plot, Row, Section, Series
 from .galleries import gallery
 from .subsets import SMALL_BOX, Subset, Subsets, sample_of_each
-from .words import briefly, joined, marked
 
 _COMPARED_ROWS_A_ROLE = 20_000
 _COMPARED_ROLES = [Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN]
@@ -43,7 +43,7 @@ class Cut(NamedTuple):
 
 
 def section(fitted: Fitted) -> Section | None:
-    if fitted.source is None:
+    if not fitted.calibrated:
         return None
     sets, accepted = Subsets(fitted.study), fitted.held_out.accepted
     out = Section("gates", "What it refuses")

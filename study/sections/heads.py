@@ -10,13 +10,15 @@ from lastlayer.analysis.heads.fitting import Head, HeadKind
 from lastlayer.analysis.heads.probe_tuning import TunedProbe
 from lastlayer.analysis.policy.held_out import Outcomes, Predictions, predict
 from lastlayer.analysis.statistics.significance import paired_tests
+from lastlayer.cache import EXAMPLE_STUDY
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import marked, paired_cells, percent
 from ..rows.split import Role
+from ..rows.study import Study
 from .commands import backbone_commands
-from .document import Section
 from .subsets import Subsets
-from .words import marked, paired_cells, percent
 
 _FEW_PHOTOS = 30
 HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe", HeadKind.COMBINED: "both"}
@@ -55,11 +57,25 @@ def section(fitted: Fitted) -> Section:
         how = "was chosen on held-out photos, if any"
         if trained.data.is_large:
             how = "follows the number of photos"
-        out.notes.append(f"The probe's weight penalty, {tuned_probe(trained).penalty:.2g}, {how}.")
+        out.small_print.append(
+            f"The probe's weight penalty, {tuned_probe(trained).penalty:.2g}, {how}."
+        )
         if views := sum(len(view.rows) for view in trained.data.augmentations):
-            out.notes.append(f"It also learnt from {views:,} altered views of them.")
+            out.small_print.append(f"It also learnt from {views:,} altered views of them.")
     _advise_another_backbone(out, fitted)
     return out
+
+
+def middle_notice(study: Study) -> list[str]:
+    """For a cache that could be extracted again with middle layers."""
+    cache, recipe = study.cache, study.cache.provenance.recipe
+    has_photos = recipe.from_photos and study.path != EXAMPLE_STUDY
+    if cache.middle is not None or not has_photos or recipe.model.casefold().endswith(".onnx"):
+        return []
+    return [
+        "This cache has no middle layers. Extract again with --overwrite to add them: on textures, "
+        "cells and defects they have gained about three points of accuracy."
+    ]
 
 
 def answers_of(fitted: Fitted, kind: HeadKind) -> Predictions | Outcomes:

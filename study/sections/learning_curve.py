@@ -14,11 +14,11 @@ from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.cache.sampling import random_keys
 
 from ..fitted import Fitted
+from ..results.document import Plot, Section, Series
+from ..results.words import briefly, counted, percent
 from ..rows.split import Role
-from .document import Plot, Section, Series
 from .heads import answers_of, tuned_probe
 from .subsets import MAX_TEST_ROWS, plain_split
-from .words import briefly, counted, percent
 
 _TOLERANCE = 3e-3  # of the loss: accuracy settles long before it does
 _LEAST_GAIN = 0.001

@@ -5,13 +5,13 @@ import numpy as np
 from lastlayer.analysis.core.arrays import Ints, rows_by_value
 
 from ..fitted import Fitted
+from ..results.document import ConfusionMatrix, Gallery, Section
+from ..results.words import counted, percent
 from ..rows.split import Role
-from .document import ConfusionMatrix, Gallery, Section
 from .galleries import gallery
 from .subsets import Subset
-from .words import counted, percent
 
-MOST_CLASSES_IN_MATRIX = 15
+_MOST_CLASSES_IN_MATRIX = 15
 _COMMONEST, _COMMONEST_WITH_PHOTOS = 30, 12
 _RIGHT_ANSWERS_SHOWN = 6
 Cells = dict[tuple[int, int], Ints]
@@ -21,9 +21,10 @@ def section(fitted: Fitted) -> Section | None:
     split, names = fitted.split, fitted.split.classes
     if not (reported := Subset.of(fitted.study, Role.TEST, Role.SHIFTED)):
         return None
+    out = Section("mistakes", "Its mistakes", leading=True)
     if not len(wrong := wrong_answers(fitted)):
-        return Section("mistakes", "Its mistakes", f"It got all {counted(len(reported))} right.")
-    out = Section("mistakes", "Its mistakes", unfolded=True)
+        out.say(f"It made no mistake on {counted(len(reported))}.")
+        return out
     out.say(f"It got {len(wrong):,} of {counted(len(reported))} wrong.")
     out.say("Click a count to see its photos.")
     out.galleries = [gallery(fitted, "Wrong answers, surest first", wrong)]
@@ -37,7 +38,7 @@ def section(fitted: Fitted) -> Section | None:
         table.add(label=names[label], taken_for=names[answer], rows=count, share_of_class=share)
     commonest = [_cell_gallery(fitted, cells, *pair) for pair in pairs[:_COMMONEST_WITH_PHOTOS]]
     out.finding = f"The commonest mistake is {commonest[0].title} ({counted(commonest[0].total)})."
-    if len(names) > MOST_CLASSES_IN_MATRIX:
+    if len(names) > _MOST_CLASSES_IN_MATRIX:
         out.closed_galleries = commonest
     else:
         galleries = {pair: _cell_gallery(fitted, cells, *pair) for pair in cells}

@@ -15,12 +15,12 @@ from lastlayer.analysis.statistics.intervals import rate
 from lastlayer.analysis.statistics.significance import Verdict, paired_tests
 
 from ..fitted import Fitted
-from ..rows.names import as_toml
+from ..results.document import Section
+from ..results.words import briefly, paired_cells, points
 from ..settings import FewShot
-from .document import Section
 from .heads import tuned_probe
+from .steps import learn_from
 from .subsets import plain_split
-from .words import briefly, paired_cells, points
 
 _SAMPLE_PENALTY = 0.05  # a large study's own is far too weak for a sample of it
 
@@ -66,18 +66,17 @@ def section(fitted: Fitted) -> Section | None:
         f"{'may be' if verdict == Verdict.TIE else 'is not'} chance. On test photos it goes from "
         f"{briefly(at_home[0])} to {briefly(at_home[most])}."
     )
-    out.notes.append(
+    out.small_print.append(
         "Half of the photos from elsewhere supply these, and the other half is scored. Each counts "
         f"as {asked.shifted_weight:g} training photos. Where they show only some classes, part of "
         "a gain is a tilt towards those, paid for on the rest."
     )
     if data.is_large:
-        out.notes.append("These layers learn from a sample of the training photos.")
-    if verdict == Verdict.ABOVE:
-        sources = ", ".join(map(as_toml, study.cache.rows["source"][data.shifted].unique()))
+        out.small_print.append("These layers learn from a sample of the training photos.")
+    step = learn_from(study, study.cache.rows["source"][data.shifted].unique())
+    if step and verdict == Verdict.ABOVE:
         reason = (
-            f"Up to {most} a class gained {points(tests[-1].difference)} on the rest. In a study "
-            f"file, set learn_from = [{sources}] under [roles]."
+            f"Up to {most} a class gained {points(tests[-1].difference)} on the rest. {step.text}"
         )
         out.advise("Train on some of the photos from elsewhere.", reason)
     return out
@@ -107,7 +106,9 @@ def _mix_in(
         problem.start_from(probe.balanced)
     for shots in sorted({0, *asked.shifted_shots}):
         if not heads or (rank < shots).sum() > (rank < max(heads)).sum():
-            weights = np.append(np.ones(len(labels)), asked.shifted_weight * (rank < shots))
+            weights = np.append(
+                np.ones(len(labels)), np.where(rank < shots, asked.shifted_weight, 0)
+            )
             heads[shots] = probe.refitted(problem.solve(penalty, weights))
 
     def right(head: TunedProbe, rows: Ints) -> Mask:

@@ -10,11 +10,11 @@ from lastlayer.analysis.core.arrays import Floats
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted
+from ..results.document import Plot, Section, Series
+from ..results.words import briefly
 from ..settings import Scale
-from .document import Plot, Section, Series
 from .galleries import gallery
 from .subsets import Subsets
-from .words import briefly
 
 _CLOCK = re.compile(r"([01]?\d|2[0-3])[-_:]([0-5]\d)")
 # A hyphen straight after a letter joins words, as in grade-1. Anywhere else it is a minus sign.
@@ -72,7 +72,7 @@ def section(fitted: Fitted) -> Section | None:
             share = subset.rate(np.isclose(errors, offset))
             spikes.add(rows=subset, offset=offset, share=share)
             examples += subset.where(np.isclose(errors, offset)).rows[:3].tolist()
-            out.warnings.append(
+            out.notes.append(
                 f"{briefly(share)} of {subset} are off by exactly {offset:+g}{axis.unit}: a spike "
                 "that points to a fault in the labels or the photos, not to chance."
             )

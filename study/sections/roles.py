@@ -5,15 +5,15 @@ import pandas as pd
 from lastlayer.analysis.core.arrays import rows_by_value
 
 from ..fitted import Fitted
-from ..rows.names import as_toml
+from ..privacy import public_recipe
+from ..results.document import Row, Section
+from ..results.words import asked_percent, counted, joined, listed
 from ..rows.photo_names import label_names
 from ..rows.split import Role
 from ..rows.study import Study
 from .copies import copy_clusters
-from .document import Row, Section
-from .privacy import public_recipe
+from .steps import learn_from
 from .subsets import photos_of
-from .words import asked_percent, counted, joined, listed
 
 _MANY_LEAKS = 0.05  # a few copies are routine; many mean that the split itself is unsound
 _MEANINGS = {
@@ -32,19 +32,19 @@ _MEANINGS = {
 
 def section(fitted: Fitted) -> Section:
     study, cache = fitted.study, fitted.study.cache
-    out = Section("rows", "How the photos were used", notes=role_notes(study))
+    out = Section("rows", "How the photos were used", small_print=role_notes(study))
     out.say(
         f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
         f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
-        f"{len(study.split.classes):,} classes are those of {study.notes.home}."
+        f"classes, {len(study.split.classes):,} in all, are those of {study.notes.home}."
     )
     out.add_table("roles", "What each photo is for", _counts(study), unfolded=True)
-    out.warnings = _warnings(study)
+    out.notes = _worth_knowing(study)
     if len(cache.skipped):
         absent = int((cache.skipped["reason"] == "absent").sum())
-        out.notes.append(
-            f"Listed but not in the cache: {absent:,} absent and {len(cache.skipped) - absent:,} "
-            "unreadable photos, named in tables/skipped.csv."
+        out.small_print.append(
+            f"Photos that are listed but not in the cache: {absent:,} absent and "
+            f"{len(cache.skipped) - absent:,} unreadable. tables/skipped.csv names them."
         )
     return out
 
@@ -77,7 +77,7 @@ def role_notes(study: Study) -> list[str]:
     ]
     if decided.unsplit_rows:
         notes.append(
-            f"{decided.unsplit_rows:,} photos of {decided.home} have no split, and are trained on."
+            f"It trains on {counted(decided.unsplit_rows)} of {decided.home} without a split."
         )
     if decided.test_may_be_seen:
         notes.append(
@@ -87,7 +87,7 @@ def role_notes(study: Study) -> list[str]:
     notes += _split_notes(study)
     if clusters := copy_clusters(study.split):
         notes.append(
-            f"{sum(map(len, clusters)):,} photos are copies or near copies, in "
+            f"Copies or near copies: {counted(sum(map(len, clusters)))}, in "
             f"{counted(len(clusters), 'cluster')}. Each cluster stays together and counts as about "
             "one photo."
         )
@@ -100,12 +100,11 @@ def role_notes(study: Study) -> list[str]:
     if decided.groups_restart:
         notes.append("Group ids start again in each source, so each source's are taken apart.")
     if decided.corrected_rows:
-        notes.append(
-            f"Corrections label, relabel or leave out {counted(len(decided.corrected_rows))}."
-        )
+        notes.append(f"Corrections relabel or leave out {counted(len(decided.corrected_rows))}.")
     if idle := decided.idle_labels.get(decided.home):
         notes.append(
-            f"Of those labels, {idle:,} train nothing: their photos are kept for measuring."
+            f"Of your labels, {counted(idle, 'trains', 'train')} nothing: those photos are kept "
+            "for measuring."
         )
     return notes + _partial_search(study) + leak_notes(study)
 
@@ -119,24 +118,22 @@ def _partial_search(study: Study) -> list[str]:
     ]
 
 
-def _warnings(study: Study) -> list[str]:
-    notes = study.notes
+def _worth_knowing(study: Study) -> list[str]:
     held_out = study.split.has(Role.VALIDATION, Role.TEST, Role.SHIFTED, Role.LEAKED).sum()
-    warnings = leak_notes(study) if sum(notes.leaked.values()) > _MANY_LEAKS * held_out else []
-    warnings += _partial_search(study) if notes.rows_in_runs else []
-    return warnings + [
-        f"Your corrections label {counted(count)} of {source}, and those train nothing. To learn "
-        f"from that source, set learn_from = [{as_toml(source)}] under [roles] in a study file."
-        for source, count in notes.idle_labels.items()
-        if source != notes.home
-    ]
+    notes = leak_notes(study) if sum(study.notes.leaked.values()) > _MANY_LEAKS * held_out else []
+    for source, count in study.notes.idle_labels.items():
+        if step := learn_from(study, [source]):
+            notes.append(
+                f"You labelled {counted(count)} of {source}, and those train nothing. {step.text}"
+            )
+    return notes
 
 
 def leak_notes(study: Study) -> list[str]:
     return [
-        f"{count:,} {photos_of(role)} are left out: each is a near copy of a photo that the model "
-        "is fitted on, or in its group, and would flatter it. tables/predictions.csv calls them "
-        "leaked."
+        f"Of the {photos_of(role)}, {counted(count, 'is', 'are')} left out: each is a near copy of "
+        "a photo that the model is fitted on, or in its group, and would flatter it. "
+        "tables/predictions.csv calls them leaked."
         for role, count in study.notes.leaked.items()
     ]
 

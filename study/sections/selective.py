@@ -7,9 +7,9 @@ from lastlayer.analysis.statistics.intervals import auroc, rate
 from lastlayer.analysis.statistics.selective import risk_coverage
 
 from ..fitted import Fitted
-from .document import Plot, Section, Series
+from ..results.document import Plot, Section, Series
+from ..results.words import briefly, percent
 from .subsets import Subsets
-from .words import briefly, percent
 
 _POOR_RANKING = 0.65
 
@@ -41,12 +41,14 @@ def section(fitted: Fitted) -> Section | None:
             )
         enough = min(right.sum(), (~right).sum()) >= MIN_OF_EACH_OUTCOME
         if subset in sets.each_source and ranking and enough and ranking.value < _POOR_RANKING:
-            out.warnings.append(
+            out.notes.append(
                 f"On {subset} confidence does not rank right answers above wrong ones: a right one "
                 f"is the surer in {percent(ranking.value, 0)} of pairs, and 50% is chance. A high "
                 "confidence there is no reason for trust."
             )
     title, x_label = "Accuracy against the share answered", "share answered, surest first"
     out.plots = [Plot(title, curves, x_label, "accuracy", x_percent=True)]
-    out.notes = ["A cut-off read from this curve would not hold on new photos: use --max-error."]
+    out.small_print = [
+        "A cut-off read from this curve would not hold on new photos: use --max-error."
+    ]
     return out

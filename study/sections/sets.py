@@ -16,10 +16,10 @@ from lastlayer.analysis.policy.conformal import aps_scores, aps_sizes, lac_sets
 from lastlayer.analysis.policy.thresholds import ClassThresholds, set_threshold
 
 from ..fitted import Fitted, fit_study
+from ..results.document import Section, Term
+from ..results.words import asked_percent, in_words, marked
 from ..rows.split import Role
-from .document import Section, Term
 from .subsets import Subsets, photos_of, sample_of_each
-from .words import asked_percent, in_words, marked
 
 _ABOUT = (
     "The shortest lists (LAC) take every class above one probability. Adaptive ones (APS) add "
@@ -38,7 +38,7 @@ class _Rules(NamedTuple):
 def section(fitted: Fitted) -> Section | None:
     """On a bounded sample: a set's size takes all of a row's logits, whenever a threshold moves."""
     study, sets, asked = fitted.study, Subsets(fitted.study), fitted.classifier.coverage
-    if fitted.source is None or not sets.labelled:
+    if not fitted.calibrated or not sets.labelled:
         return None
     sample = sample_of_each(study, [Role.TEST, Role.SHIFTED], MAX_CALIBRATION_ROWS)
     out = Section("sets", "Shortlists")
@@ -53,9 +53,12 @@ def section(fitted: Fitted) -> Section | None:
     for (source, fit), *both in zip(fits.items(), *found, strict=True):
         lac, aps = marked("LAC", "shortest", fit is fitted), Term("APS", "adaptive")
         for method, covered, sizes in zip((lac, aps), *both, strict=True):
-            covered, sizes = covered & fit.held_out.accepted, sizes * fit.held_out.accepted
+            covered, sizes = (
+                covered & fit.held_out.accepted,
+                np.where(fit.held_out.accepted, sizes, 0),
+            )
             for subset in (one.where(sample) for one in sets.labelled):
-                coverage, size = subset.rate(covered), subset.mean(1.0 * sizes)
+                coverage, size = subset.rate(covered), subset.mean(sizes.astype(float))
                 table.add(
                     method=method,
                     fitted_on=photos_of(source),

@@ -7,10 +7,10 @@ from lastlayer.analysis.core.arrays import Floats, Mask
 from lastlayer.cache.errors import InputError
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import percent
 from ..rows.split import Role
-from .document import Section
 from .subsets import Subset, binned
-from .words import percent
 
 _MAX_VALUES = 200
 _ROLES = (Role.TEST, Role.SHIFTED, Role.OUTSIDE, Role.UNSEEN, Role.UNLABELLED)
@@ -35,7 +35,7 @@ def section(fitted: Fitted) -> Section | None:
                     rows=subset,
                     accuracy=accuracy,
                     ece=known.calibration_error(held_out),
-                    accepted=subset.rate(held_out.accepted) if fitted.source else None,
+                    accepted=subset.rate(held_out.accepted) if fitted.calibrated else None,
                 )
     if accuracies:
         (low, worst), (high, best) = min(accuracies), max(accuracies)

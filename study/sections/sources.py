@@ -9,9 +9,9 @@ from lastlayer.analysis.statistics.intervals import Estimate, difference, effect
 from lastlayer.analysis.statistics.significance import ALPHA, fisher_exact, holm
 
 from ..fitted import Fitted
-from .document import Plot, Section, Series, Term
+from ..results.document import Plot, Section, Series, Term
+from ..results.words import briefly, counted, points
 from .subsets import Subset, Subsets
-from .words import briefly, counted, points
 
 _LARGE_GAP = 0.1
 
@@ -55,7 +55,7 @@ def section(fitted: Fitted) -> Section | None:
         table.add(rows=Term(f"{key} {subset.key}", f"{shown} {subset}"), accuracy=at_home)
         table.add(rows=subset, accuracy=accuracy, gap=gap, p_value=p_value, holm_p_value=holm_p)
         if subset in sets.each_source and gap and gap.value > _LARGE_GAP and holm_p < ALPHA:
-            out.warnings.append(
+            out.notes.append(
                 f"Accuracy drops by {points(gap.value)} on {subset}, to {briefly(accuracy)}. "
                 "Expect that figure on photos like those."
             )

@@ -15,14 +15,14 @@ from lastlayer.analysis.statistics.calibration_error import CalibrationError, ca
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.analysis.statistics.significance import PairedTest, paired_tests
 
+from ..results.document import Term
 from ..rows.split import Role
 from ..rows.study import Study
-from .document import Term
 
 Key = TypeVar("Key")
 MAX_TEST_ROWS = 20_000
 SMALL_BOX = 0.1
-# A figure from fewer photos than this stays in the tables, and leads no sentence or warning.
+# A figure from fewer photos than this stays in the tables, and leads no sentence or note.
 ENOUGH_PHOTOS = 20
 _PHOTOS = {
     Role.TRAIN: "training photos",
@@ -84,6 +84,9 @@ class Subset(Term):
         """With every class counting equally."""
         return rate(outcomes[self.rows], self.groups, 1 / np.bincount(self.labels)[self.labels])
 
+    def automatic_error(self, answers: Outcomes) -> Estimate | None:
+        return self.where(answers.automatic).rate(~answers.correct)
+
     def mean(self, values: Floats) -> Estimate | None:
         return self.study.split.mean(values, self.rows)
 
@@ -103,7 +106,7 @@ class Subsets:
 
     labelled: those whose accuracy is reported. Several shifted sources also come one by one.
     gated: those whose acceptance is reported.
-    each_source: the test rows and each shifted source, where they are enough for a warning.
+    each_source: the test rows and each shifted source, where they are enough to judge by.
     """
 
     def __init__(self, study: Study) -> None:

@@ -1,5 +1,7 @@
 """Labels that are likelier wrong than right."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lastlayer.analysis.checks.suspects import fit_label_noise
@@ -8,55 +10,74 @@ from lastlayer.analysis.heads.fitting import Head
 from lastlayer.analysis.heads.linear import ABSENT_LOGIT
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import counted, listed
 from ..rows.split import Role
-from .document import Section
+from .commands import label_command
 from .galleries import gallery, photo_rows
 from .subsets import Subset
-from .words import counted, listed
 
 _MOST_SHOWN = 300
 _NOISE_ROWS_TIMES_CLASSES = 600_000
 
 
-def section(fitted: Fitted) -> Section | None:
+class Suspects(NamedTuple):
+    """The least believable first. The labels of `harder_sources` are not `checked`."""
+
+    rows: list[int]
+    chances_wrong: list[float]
+    checked: Ints
+    harder_sources: list[str]
+
+
+def find_suspects(fitted: Fitted) -> Suspects:
     study, split, held_out = fitted.study, fitted.split, fitted.held_out
     usable = fitted.head.can_predict_label & ~split.has(Role.LEAKED)
     usable[fitted.head.strays.found] = False
     harder = _harder_sources(fitted, usable)
     checked = np.flatnonzero(usable & ~study.cache.rows["source"].isin(harder).to_numpy())
-    if fitted.source is None and not split.has(Role.TEST)[checked].any():
-        return None
+    if not fitted.calibrated and not split.has(Role.TEST)[checked].any():
+        return Suspects([], [], checked[:0], harder)
     disputed = checked[~held_out.correct[checked]]
     chance = study.memo(_chance_wrong, fitted.head, checked, disputed)
     order = np.argsort(-chance, kind="stable")
     order = order[(chance[order] > 0.5) & ~study.settled[disputed[order]]]
-    suspects = disputed[order].tolist()
+    return Suspects(disputed[order].tolist(), chance[order].tolist(), checked, harder)
+
+
+def section(fitted: Fitted) -> Section | None:
+    study, split, held_out = fitted.study, fitted.split, fitted.held_out
+    suspects, chances, checked, harder = find_suspects(fitted)
+    if not len(checked):
+        return None
     out = Section("labels", "Suspect labels", f"None of {len(checked):,} labels looks wrong.")
     if suspects:
         out.sentence = (
-            f"Of {len(checked):,} labels, {len(suspects):,} seem likelier wrong than right."
+            f"Of {len(checked):,} labels, {counted(len(suspects), 'seems', 'seem')} likelier wrong "
+            "than right."
         )
         out.galleries = [gallery(fitted, "Least believable first", suspects, _MOST_SHOWN)]
         table = out.add_table("suspects", "The suspect labels, as a table")
         table.rows = photo_rows(study, suspects)
-        for cells, row, wrong in zip(table.rows, suspects, chance[order].tolist(), strict=True):
+        for cells, row, wrong in zip(table.rows, suspects, chances, strict=True):
             cells["label"] = split.classes[split.labels[row]]
             cells["looks_like"] = split.classes[held_out.predicted[row]]
             cells["probability_of_label"] = float(held_out.label_probability[row])
             cells["chance_wrong"] = wrong
-        out.notes.append(
+        out.small_print.append(
             "Each is judged by a model that did not learn from that photo, and by how often labels "
             "here seem wrong. A hard photo can be suspect too: look before relabelling."
         )
-        reason = "The model is sure of another class. Look at each, and correct it in report.html."
-        out.advise(f"Check {counted(len(suspects), 'suspect label')}.", reason)
+        action = f"Check {counted(len(suspects), 'suspect label')}."
+        reason = "The model is sure of another class. The label command asks for a second look."
+        out.advise(action, reason, label_command(study))
     if split.training_seen:
-        out.notes.append(
+        out.small_print.append(
             "Your model has probably learnt its training labels, wrong ones too; a cache from a "
             "pretrained backbone would check those."
         )
     if harder:
-        out.notes.append(
+        out.small_print.append(
             f"The labels of {listed(harder)} are not checked: the model does worse there, and "
             "other photos would explain that as well as wrong labels."
         )

@@ -1,6 +1,7 @@
 """Moving the gate's threshold, and what that does to subjects that are small in the frame."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +11,12 @@ from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.policy.fitting import PolicyFit, ScoreTable, Targets
 
 from ..fitted import Fitted
+from ..results.document import Plot, Section, Series, Slider, SliderStop
+from ..results.words import asked_percent, briefly, capitalised, joined, listed, short_of
 from ..settings import Gate
-from .commands import export_command
-from .document import Plot, Section, Series, Slider, SliderStop
+from .commands import ACCEPT, export_option
 from .gates import Cut, accepted_cells, cut_of, recheck_subset, scores_by
-from .promises import short_of
 from .subsets import Subset, Subsets, binned, photos_of
-from .words import asked_percent, briefly, capitalised, joined, listed
 
 _TABLE_LEVELS = (0.95, 0.96, 0.97, 0.975, 0.98, 0.99, 0.995)
 _SLIDER_LEVELS = tuple(sorted((0.8, 0.85, 0.9, 0.92, 0.94, *_TABLE_LEVELS, 0.985, 0.998, 0.999)))
@@ -24,7 +24,7 @@ _LARGE_GROUPS = 2
 
 
 def section(fitted: Fitted) -> Section | None:
-    if fitted.source is None:
+    if not fitted.calibrated:
         return None
     out, sets = Section("sweep", "Refusing more, or less"), Subsets(fitted.study)
     asked, boxes = fitted.study.settings.gate, _by_box_size(sets.test)
@@ -53,17 +53,40 @@ def section(fitted: Fitted) -> Section | None:
         if boxes:
             title = "Test photos accepted, by the subject's share of the frame"
             charts[title] = {name: subset.rate(cut.accepted) for name, subset in boxes.items()}
-        command = export_command(fitted.study, replace(fitted.study.settings, gate=gate))
-        return SliderStop(_stop_in_words(fitted, gate, cut), command, charts)
+        option = export_option(fitted.study, replace(fitted.study.settings, gate=gate), ACCEPT)
+        return SliderStop(_stop_in_words(fitted, gate, cut), option, charts)
 
-    gates = {level: replace(asked, accept=level, max_outside=None) for level in cuts}
-    stops = [stop(gate, cuts[level]) for level, gate in gates.items() if gate != asked]
-    place = sum(level < asked.accept for level in cuts)
-    if asked.max_outside:
-        place = sum(c.thresholds.common.value < fitted.layer.policy.gate for c in cuts.values())
-    stops.insert(place, stop(asked, cut_of(fitted.policy)))
-    out.slider = Slider("threshold", "Least share of photos of its classes to accept", stops, place)
+    served = cut_of(fitted.policy)
+    middle, stricter, looser = stop(asked, served), list[SliderStop](), list[SliderStop]()
+    for level, cut in cuts.items():
+        is_stricter = level < asked.accept
+        if asked.max_outside:
+            is_stricter = cut.thresholds.common.value < served.thresholds.common.value
+        if (gate := replace(asked, accept=level, max_outside=None)) != asked:
+            (stricter if is_stricter else looser).append(stop(gate, cut))
+    below = _moving_one_way(middle, stricter[::-1], operator.le)[::-1]
+    stops, place = [*below, middle, *_moving_one_way(middle, looser, operator.ge)], len(below)
+    out.slider = Slider(ACCEPT, "Least share of photos of its classes to accept", stops, place)
     return out
+
+
+def _moving_one_way(
+    start: SliderStop, stops: list[SliderStop], follows: Callable[[float, float], bool]
+) -> list[SliderStop]:
+    """Without the stops at which a bar would run backwards.
+
+    A class gets a looser threshold only at the levels where it clearly falls short. So a stricter
+    level can accept more photos, and then it is no use to anyone.
+    """
+    kept = [start]
+    for stop in stops:
+        if all(map(follows, _bars(stop), _bars(kept[-1]))):
+            kept.append(stop)
+    return kept[1:]
+
+
+def _bars(stop: SliderStop) -> list[float]:
+    return [rate.value for chart in stop.charts.values() for rate in chart.values() if rate]
 
 
 def _cuts(policy: PolicyFit, levels: Sequence[float]) -> dict[float, Cut]:
@@ -92,8 +115,8 @@ def _stop_in_words(fitted: Fitted, gate: Gate, cut: Cut) -> str:
     text = f"Accept at least {asked_percent(level)}."
     if roomier := [fitted.split.classes[label] for label in cut.thresholds.own]:
         text += (
-            " That must hold for each class, so a looser threshold lifts the total. At this level "
-            f"it is needed for {listed(roomier, 5)}."
+            f" Photos of {listed(roomier, 5)} would be refused clearly more often, so they get a "
+            "looser threshold, which lifts the total."
         )
     if fitted.source == Source.SHIFTED:
         text += (
@@ -114,9 +137,8 @@ def _add_tables(out: Section, fitted: Fitted, sets: Subsets, boxes: dict[str, Su
         set_on[recheck] = [recheck.rows]
     for method, scores in scores_by(fitted, [fitted.gate_method, BASELINE]).items():
         for photos, row_sets in set_on.items():
-            for level, cut in _cuts(
-                fitted.policy.with_gate(scores, row_sets), _TABLE_LEVELS
-            ).items():
+            policy = fitted.policy.with_gate(scores, row_sets)
+            for level, cut in _cuts(policy, _TABLE_LEVELS).items():
                 common = cut.thresholds.common
                 by_level.add(
                     gate=METHODS[method].title,

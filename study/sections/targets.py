@@ -6,13 +6,13 @@ from lastlayer.analysis.policy.fitting import PolicyFit
 from lastlayer.analysis.policy.risk_control import FAILURE_CHANCE, NEVER
 
 from ..fitted import Fitted
+from ..results.document import Section, Slider, SliderStop
+from ..results.words import asked_percent, briefly, counted, percent
 from ..rows.study import Study
 from ..settings import Settings
-from .commands import export_command
-from .document import Section, Slider, SliderStop
-from .promises import RESTS_ON, review_rule, what_a_target_needs
+from .commands import MAX_ERROR, export_command, export_option
+from .served import RESTS_ON, review_rule
 from .subsets import Subset, Subsets
-from .words import asked_percent, briefly, percent
 
 _EXAMPLE_TARGET = 0.05
 _ERROR_TARGETS = (0.01, 0.02, 0.05, 0.1)
@@ -25,7 +25,7 @@ def policies_by_target(fitted: Fitted) -> dict[float, PolicyFit]:
 
 
 def section(fitted: Fitted) -> Section | None:
-    if fitted.source is None or not (sets := Subsets(fitted.study)).labelled:
+    if not fitted.calibrated or not (sets := Subsets(fitted.study)).labelled:
         return None
     asked, plain = fitted.policy.targets.max_error, fitted.policy.another(max_error=None)
     example, policies = asked or _EXAMPLE_TARGET, policies_by_target(fitted)
@@ -36,7 +36,7 @@ def section(fitted: Fitted) -> Section | None:
         automatic, possible = policy.held_out.automatic, cutoff.value != NEVER
         for subset in sets.labelled:
             share = subset.rate(automatic)
-            wrong = subset.where(automatic).rate(~fitted.held_out.correct)
+            wrong = subset.automatic_error(policy.held_out)
             table.add(
                 max_error=target,
                 rows=subset,
@@ -45,7 +45,7 @@ def section(fitted: Fitted) -> Section | None:
                 automatic_error=wrong,
                 outside_automatic=sets.outside.rate(automatic) if possible else None,
                 more_photos=cutoff.more_rows,
-                needs=None if possible or cutoff.more_rows else what_a_target_needs(None),
+                needs=None if possible or cutoff.more_rows else _needs(None),
             )
             if target == example and possible and subset in sets.labelled[:2]:
                 out.say(
@@ -56,9 +56,9 @@ def section(fitted: Fitted) -> Section | None:
         targets = [*policies, None]
         stops = [_stop(fitted, sets, policy) for policy in (*policies.values(), plain)]
         label = "Most wrong answers wanted among automatic ones"
-        out.slider = Slider("max-error", label, stops, targets.index(asked))
+        out.slider = Slider(MAX_ERROR, label, stops, targets.index(asked))
     sure = percent(1 - FAILURE_CHANCE, 0)
-    out.notes = [f"Each cut-off is {sure} sure to keep its target. {RESTS_ON}"]
+    out.small_print = [f"Each cut-off is {sure} sure to keep its target. {RESTS_ON}"]
     if not asked:
         _advise_a_target(out, fitted, policies, sets.main)
     return out
@@ -72,11 +72,10 @@ def _advise_a_target(
     out: Section, fitted: Fitted, policies: dict[float, PolicyFit], subset: Subset
 ) -> None:
     """The loosest target that would cut the error by a quarter, if one can be promised."""
-    wrong = ~fitted.held_out.correct
-    now = subset.where(fitted.held_out.automatic).rate(wrong)
+    now = subset.automatic_error(fitted.held_out)
     for target in reversed(policies):
         automatic = policies[target].held_out.automatic
-        then = subset.where(automatic).rate(wrong)
+        then = subset.automatic_error(policies[target].held_out)
         if now and then and then.value <= target < 0.75 * now.value:
             reason = (
                 f"With a target of {asked_percent(target)}, it answers "
@@ -84,20 +83,23 @@ def _advise_a_target(
                 "those wrongly."
             )
             command = export_command(fitted.study, _settings(fitted.study, target))
-            out.advise("Pass the unsure answers to a person.", reason, command)
+            out.advise("Pass the unsure answers to a person.", reason, str(command or ""))
             return
 
 
 def _rule(policy: PolicyFit) -> str:
     if (target := policy.targets.max_error) is None:
-        guarded = " for its confidence alone" if policy.targets.max_missed else ""
-        return f"No target: no answer goes to a person{guarded}."
+        return f"No target. {review_rule(policy)}"
     cutoff = policy.cutoffs.final_fit
     wanted = f"At most {asked_percent(target)} wrong among automatic answers"
-    if cutoff.value == NEVER:
-        needs = what_a_target_needs(cutoff.more_rows)
-        return f"{wanted} takes {needs}; until then every answer goes to a person."
-    return f"{wanted} can be promised. {review_rule(cutoff.value)}."
+    state = f"takes {_needs(cutoff.more_rows)}" if cutoff.value == NEVER else "can be promised"
+    return f"{wanted} {state}. {review_rule(policy)}"
+
+
+def _needs(more_photos: int | None) -> str:
+    if more_photos is None:
+        return "a more accurate model"
+    return f"about {counted(more_photos, 'more labelled photo')}"
 
 
 def _stop(fitted: Fitted, sets: Subsets, policy: PolicyFit) -> SliderStop:
@@ -107,9 +109,9 @@ def _stop(fitted: Fitted, sets: Subsets, policy: PolicyFit) -> SliderStop:
         "Passed to a person": sets.test.rate(held_out.accepted & ~automatic),
         "Refused": sets.test.rate(~held_out.accepted),
     }
-    errors = {"Wrong among automatic answers": sets.test.where(automatic).rate(~held_out.correct)}
+    errors = {"Wrong among automatic answers": sets.test.automatic_error(held_out)}
     if sets.outside:
         errors["Outside photos answered automatically"] = sets.outside.rate(automatic)
     charts = {"Test photos": decisions, "Errors": errors}
-    command = export_command(fitted.study, _settings(fitted.study, policy.targets.max_error))
-    return SliderStop(_rule(policy), command, charts)
+    wanted = _settings(fitted.study, policy.targets.max_error)
+    return SliderStop(_rule(policy), export_option(fitted.study, wanted, MAX_ERROR), charts)

@@ -6,38 +6,31 @@ from lastlayer.analysis.core.arrays import Ints, rows_by_value
 from lastlayer.analysis.policy.conformal import rows_needed
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import asked_percent, briefly, listed
 from ..rows.names import as_toml
 from ..rows.split import Role
-from .document import Section
-from .words import asked_percent, briefly, counted, listed
 
 _MOST_NAMED = 30
 _LEAST_MISTAKES = 3  # among many classes, some have two by chance
 
 
 def section(fitted: Fitted) -> Section | None:
-    names, warnings = fitted.split.classes, _often_wrong(fitted)
-    for label, more in fitted.policy.reviews.final_fit.rows_short.items():
-        warnings.append(
-            f"The max_missed of {names[label]} takes {counted(more, 'more photo')} of that class. "
-            "Until then every answer of another class goes to a person."
-        )
+    names, notes = fitted.split.classes, _often_wrong(fitted)
     if unlearnt := [names[label] for label in np.flatnonzero(~fitted.head.learnt)]:
-        warnings.append(f"Never predicted, for want of training photos: {listed(unlearnt)}.")
+        notes.append(f"Never predicted, for want of training photos: {listed(unlearnt)}.")
     unmeasured = fitted.split.has(Role.TEST) & ~fitted.head.can_predict_label
     labels = np.unique(fitted.split.labels[unmeasured & fitted.head.learnt[fitted.split.labels]])
     if len(labels):
-        warnings.append(
+        notes.append(
             "These classes are one photo, burst or group each, so they cannot be measured and "
             f"count as wrong: {listed([names[label] for label in labels])}. Add unrelated photos."
         )
-    warnings += small_class_notes(fitted, _MOST_NAMED, only_at_risk=True)
-    if not warnings:
+    notes += small_class_notes(fitted, _MOST_NAMED, only_at_risk=True)
+    if not notes:
         return None
     sentence = "The promises hold on average over the classes, and some classes fare worse."
-    out = Section("weak_classes", "Classes at risk", sentence, notes=warnings, warnings=warnings)
-    out.advise("Add photos of the classes at risk.", "The warnings name them.")
-    return out
+    return Section("weak_classes", "Classes at risk", sentence, small_print=notes, notes=notes)
 
 
 def _often_wrong(fitted: Fitted) -> list[str]:
@@ -62,19 +55,19 @@ def _often_wrong(fitted: Fitted) -> list[str]:
     def named(shares: dict[str, str]) -> str:
         return listed([f"{name} ({share})" for name, share in shares.items()], 5)
 
-    warnings, guarded = [], fitted.classifier.max_missed or {}
+    notes, guarded = [], fitted.classifier.max_missed or {}
     if missed := {k: v for k, v in above_target(test, split.labels).items() if k not in guarded}:
-        warnings.append(
+        notes.append(
             f"Over {asked_percent(target)} of some classes' photos are answered automatically "
             f"as another class: {named(missed)}. For a class that must not be missed, set "
             f"max_missed = {{ {as_toml(next(iter(missed)))} = {target} }} under [confidence]."
         )
     if misnamed := above_target(test[held_out.automatic[test]], held_out.predicted):
-        warnings.append(
+        notes.append(
             f"Over {asked_percent(target)} of the automatic answers that name these classes "
             f"are wrong: {named(misnamed)}."
         )
-    return warnings
+    return notes
 
 
 def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False) -> list[str]:
@@ -82,7 +75,7 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
 
     A class is at risk if it is far rarer than others, or the common thresholds failed it.
     """
-    if fitted.source is None:
+    if not fitted.calibrated:
         return []
     split, settings = fitted.split, fitted.study.settings
     level = max(settings.gate.accept, settings.confidence.coverage)
@@ -92,10 +85,8 @@ def small_class_notes(fitted: Fitted, most: int = 12, only_at_risk: bool = False
     independent = np.bincount(labels, minlength=classes) ** 2 / np.maximum(sizes, 1)
     named = independent < needed
     if only_at_risk:
-        failed = [
-            *fitted.policy.set_thresholds.final_fit.own,
-            *fitted.policy.gate_thresholds.final_fit.own,
-        ]
+        policy = fitted.policy
+        failed = [*policy.set_thresholds.final_fit.own, *policy.gate_thresholds.final_fit.own]
         named &= (independent < independent.max() / 3) | np.isin(range(classes), failed)
     if not (names := [split.classes[label] for label in np.flatnonzero(named)]):
         return []

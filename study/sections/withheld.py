@@ -11,10 +11,10 @@ from lastlayer.analysis.errors import DataError
 from lastlayer.analysis.statistics.intervals import rate
 
 from ..fitted import Fitted
+from ..results.document import Section
+from ..results.words import briefly, in_words
 from ..rows.split import Role
-from .document import Section
 from .targets import policies_by_target
-from .words import briefly, in_words
 
 _TURNS = 3
 _MOST_ROWS = 4000
@@ -23,7 +23,7 @@ _MOST_ROWS = 4000
 def section(fitted: Fitted) -> Section | None:
     """Only where no outside photo can show it, and two classes would be left."""
     split, data = fitted.split, fitted.data
-    if fitted.source is None or split.has(Role.OUTSIDE).any() or data.n_classes < _TURNS:
+    if not fitted.calibrated or split.has(Role.OUTSIDE).any() or data.n_classes < _TURNS:
         return None
     rows = data.sample(split.rows(Role.TRAIN, Role.VALIDATION), _MOST_ROWS)
     accepted, automatic = np.zeros(len(rows), bool), dict[float, Mask]()
@@ -55,7 +55,7 @@ def section(fitted: Fitted) -> Section | None:
     caption = "Photos of a withheld class, without and with a target"
     table = out.add_table("withheld_classes", caption)
     table.rows = [{"max_error": at, "answered_automatically": one} for at, one in rates.items()]
-    out.notes.append(
+    out.small_print.append(
         f"The model was fitted again without a third of the {len(split.classes)} classes, each "
         "third in turn, and shown their photos. Unrelated pictures are far easier to refuse."
     )
@@ -76,7 +76,7 @@ def _refit(fitted: Fitted, rest: Data, kept: Ints) -> Classifier | None:
         fit = classifier.fit_split(rest, names, head_kind=kind, run=fitted.study.memo)
     except DataError:
         return None
-    return classifier if fit.source else None
+    return classifier if fit.calibrated else None
 
 
 def _only(data: Data, rows: Ints, kept: Ints) -> Data:

@@ -11,7 +11,7 @@ from helpers import ROOT, clusters, make_cache, run
 from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.cache import Outputs, from_arrays, write_cache
 from lastlayer.study import fit_study, measure_study, open_study
-from lastlayer.study.sections import build_sections, find_warnings, heads, learning_curve, mistakes
+from lastlayer.study.sections import heads, learning_curve, mistakes
 
 
 def fit(features, labels):
@@ -40,13 +40,14 @@ def test_a_failed_budget_is_told_everywhere_and_fails_strict(tmp_path, capsys, b
         assert failure in text if failure else "Budget not met" not in text
 
 
-def test_serious_findings():
-    def warnings(cache):
-        return " ".join(find_warnings(fit_study(open_study(cache))))
+def test_a_drop_elsewhere_is_a_note_and_guessing_blocks():
+    def measured(cache):
+        return measure_study(fit_study(open_study(cache)))
 
-    assert warnings(make_cache(shifted=50)) == ""
-    assert "Accuracy drops by" in warnings(make_cache(shifted=50, shifted_noise=4))
-    assert "better than guessing" in warnings(make_cache(noise=200))
+    fine = measured(make_cache(shifted=50))
+    assert fine.verdict.ship and fine.notes == []
+    assert "Accuracy drops by" in str(measured(make_cache(shifted=50, shifted_noise=4)).notes)
+    assert "better than guessing" in measured(make_cache(noise=200)).verdict.reason
 
 
 def test_the_confusion_matrix_is_scikit_learns():
@@ -61,7 +62,7 @@ def test_the_confusion_matrix_is_scikit_learns():
 
 def test_a_next_step_is_given_where_its_fault_is_measured():
     def steps(features, labels):
-        sections = build_sections(fit(features, labels))
+        sections = measure_study(fit(features, labels), details=True).sections
         return " ".join(step.action for section in sections for step in section.next_steps)
 
     x, y = clusters(4, 100, noise=0.7)
@@ -111,7 +112,8 @@ def test_it_says_why_the_own_head_is_served():
 
 def test_the_card_names_small_classes_as_text():
     pytest.importorskip("onnx")
-    from lastlayer.export.card import study_card
+    from lastlayer.export.card import results_card
 
-    card = study_card(fit_study(open_study(make_cache(["<b>", "[x](y)"], each=30))), {}, [])
+    fitted = fit_study(open_study(make_cache(["<b>", "[x](y)"], each=30)))
+    card = results_card(measure_study(fitted), fitted.classifier, {}, [])
     assert r"class by class for \<b>, \[x](y)." in card

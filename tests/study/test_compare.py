@@ -170,8 +170,8 @@ def test_gates_break_a_tie_and_the_choice_comes_last_with_its_cost(tmp_path):
     assert [row["verdict"] for row in tables["differences"]] == ["tie"]
     refusing = tables["gate_differences"][0]
     accepted = [fit_study(open_study(cache)).held_out.accepted[-40:] for cache in (blind, keen)]
-    lost = (accepted[0] & ~accepted[1]).sum()
-    assert (refusing["rows_lost"], refusing["verdict"]) == (lost, "worse")
+    won = (accepted[0] & ~accepted[1]).sum()
+    assert (refusing["rows_won"], refusing["verdict"]) == (won, "better")
     choice = written.summary.splitlines()[-1]
     assert choice.startswith("Use keen.h5") and "accepts fewer outside photos" in choice
     assert "111 MB" in choice and "2.5 times the computing" in choice

@@ -20,7 +20,7 @@ from lastlayer.study import (
 )
 from lastlayer.study.memo import Memo
 from lastlayer.study.rows.split import Role
-from lastlayer.study.sections import build_sections, sets
+from lastlayer.study.sections import sets
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 NAMES = ["ant", "bee", "cow", "doe"]
@@ -47,11 +47,13 @@ def test_the_table_of_outcomes_is_the_layers_own_answer():
 def test_another_threshold_takes_the_logits_of_only_a_bounded_sample(tmp_path, monkeypatch):
     cache, asked, logits = make_cache(NAMES, shifted=130, outside=80, own=NAMES), [], Head.logits
     monkeypatch.setattr(sets, "MAX_CALIBRATION_ROWS", 50)
-    build_sections(fit_study(open_study(cache, SPLIT, Memo(tmp_path))))
+    measure_study(fit_study(open_study(cache, SPLIT, Memo(tmp_path))), details=True)
     monkeypatch.setattr(Head, "logits", lambda head, rows: asked.extend(rows) or logits(head, rows))
     other = replace(SPLIT, gate=Gate(accept=0.9), confidence=Confidence(max_error=0.07))
     fitted = fit_study(open_study(cache, other, Memo(tmp_path)))
-    (table,) = next(one for one in build_sections(fitted) if one.key == "sets").tables
+    (table,) = next(
+        one for one in measure_study(fitted, details=True).sections if one.key == "sets"
+    ).tables
     assert (
         len(
             set(asked)

@@ -12,7 +12,6 @@ from lastlayer.cache import write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study import memo as memo_module
 from lastlayer.study.memo import Memo
-from lastlayer.study.sections import build_sections
 from lastlayer.study.settings import Budget
 
 NAMES = ["0", "90", "180", "270"]
@@ -75,7 +74,7 @@ def sections(cache, settings, folder=None):
     return [
         measure_study(fitted).headline,
         fitted.final_fit.confidence.tolist(),
-        *build_sections(fitted),
+        *measure_study(fitted, details=True).sections,
     ]
 
 

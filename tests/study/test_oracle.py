@@ -147,6 +147,8 @@ def test_the_whole_headline(results):
     assert headline.pop("set_coverage") == rate(MEMBERS[TEST, Y[TEST]])
     assert headline.pop("automatic_share") == rate(ACCEPTED[TEST])
     assert headline.pop("automatic_error") == rate(~RIGHT[TEST & ACCEPTED])
+    assert headline.pop("shifted_automatic_share") == rate(ACCEPTED[SHIFTED])
+    assert headline.pop("shifted_automatic_error") == rate(~RIGHT[SHIFTED & ACCEPTED])
     for name, rows in {"test": TEST, "shifted": SHIFTED}.items():
         assert headline.pop(f"{name}_accuracy") == rate(RIGHT[rows])
     rates = {"test": TEST, "small": TEST & (BOXES < 0.1), "shifted": SHIFTED, "outside": OUTSIDE}

@@ -122,7 +122,9 @@ def test_an_ignored_source_is_not_shown_under_another_name_either(photos, tmp_pa
         replace(photos, rows=rows, sources=sources), Settings(roles=Roles(ignore=("private",)))
     )
     written = write_report(study, tmp_path / "r")
-    assert shows_magenta(written) == [False, False] and '"1.jpg"' in written.page.read_text("utf-8")
+    assert shows_magenta(written) == [False, False] and 'home/1.jpg"' in written.page.read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize("model", ["imported", "another"])

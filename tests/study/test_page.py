@@ -52,7 +52,7 @@ def predictions(written):
     table = pd.read_csv(written.page.parent / "tables" / "predictions.csv")
     for name in ("path", "label", "predicted_as_reported"):
         table[name] = table[name].str.replace(r"^'=", "=", regex=True)
-    return table
+    return table.assign(path=table["source"] + "/" + table["path"])
 
 
 def file_names(place):
@@ -71,9 +71,11 @@ def test_the_first_screen_answers_three_questions_and_folds_the_rest(page, writt
     assert "Budget not met" in report.inner_text("#verdict")
     header = report.locator("header").bounding_box()
     assert header["y"] + header["height"] < 800
-    assert report.locator(".section[open] > summary h2").all_inner_texts() == ["Its mistakes"]
-    report.locator("#verdict li", has_text="Budget").locator("a").click()
-    assert report.locator("#table-budgets").is_visible()
+    shown = ["Its mistakes", "What it promises", "Budgets", "More detail"]
+    assert report.locator("main h2:visible").all_inner_texts() == shown
+    report.locator("#findings li", has_text="hardest class").locator("a").click()
+    hardest = report.locator("#accuracy .photos img").first
+    assert hardest.is_visible() and report.locator("#accuracy").evaluate("one => one.open")
     prose = " ".join(report.locator("header, .sentence, th, h2, h3, summary").all_text_contents())
     assert not re.findall(r"(?i)\b(?:rows?|home|shifted|LAC|AURC|ECE|AUROC)\b", prose)
     assert not report.locator("#offsets, #drift, #corrections").count()
@@ -151,6 +153,8 @@ def test_printed_tables_keep_their_headings_and_columns_in_8_points(page, writte
     assert printed.count() == 2 and set(printed.locator("th").all_inner_texts()) == headings
     assert not printed.locator("button").count()  # Chromium paints none in a repeated heading
     assert not page.locator("#table-gates").is_visible()
+    assert page.locator("#mistakes .on-paper").inner_text().startswith("These are the first 6 of ")
+    assert page.locator("#mistakes .on-paper").is_visible()
 
 
 def test_a_matrix_of_long_names_does_not_shrink_the_printed_page(page, tmp_path):
@@ -179,8 +183,7 @@ def test_many_classes_come_worst_first_and_sort_and_photos_fall_back_on_names(pa
     page.get_by_role("button", name="209 taken for 0").click()
     assert file_names(page.locator("dialog")) == ["row 836"] and not page.locator("img").count()
     page.keyboard.press("Escape")
-    page.get_by_role("button", name="mistakes on 209").click()
-    assert sorted(file_names(page.locator("dialog"))) == [f"row {n}" for n in range(836, 840)]
+    assert sorted(file_names(page.locator("#accuracy"))) == [f"row {n}" for n in range(836, 840)]
 
 
 def test_a_notebook_shows_the_page(page, written):

@@ -111,10 +111,9 @@ def test_tiny_case_is_honest(tmp_path):
         is headline["small_accepted"]
         is None
     )
-    assert (
-        "cannot support calibration" in results["warnings"][0]
-        and "accept 95.2%, not the 98% asked for" in results["warnings"][-1]
-    )
+    assert "cannot support calibration" in results["notes"][
+        0
+    ] and "accept 95.2%, not the 98% asked for" in str(results["notes"])
     assert not results["sections"].keys() & {"sources", "budgets", "drift", "offsets", "slices"}
     with (tmp_path / "tables" / "predictions.csv").open() as file:
         assert max(float(row["confidence"]) for row in csv.DictReader(file)) < 0.98
@@ -124,9 +123,9 @@ def test_a_head_that_points_away_from_the_labels_cannot_be_calibrated(tmp_path):
     study = open_study(
         make_cache(["a", "b"], each=400, noise=4, own=["b", "a"]), Settings(head="own")
     )
-    warnings = write_report(study, tmp_path).results["warnings"]
+    notes = write_report(study, tmp_path).results["notes"]
     assert fit_study(study).calibrations.final_fit.right >= 5
-    assert "cannot support calibration: the model scores their labels no higher" in str(warnings)
+    assert "cannot support calibration: the model scores their labels no higher" in str(notes)
 
 
 @pytest.mark.parametrize("each", [2, 3])
@@ -144,13 +143,13 @@ def test_classes_missing_from_a_split_have_n_0(tmp_path):
     results = write_report(open_study(make_cache(split=split)), tmp_path).results
     *_, cow, doe = results["tables"]["classes"]
     assert (cow["test_rows"], cow["test_accuracy"], doe["train_rows"]) == (0, None, 0)
-    assert "Never predicted, for want of training photos: doe." in results["warnings"]
+    assert "Never predicted, for want of training photos: doe." in results["notes"]
 
 
 def test_confidence_that_ranks_nothing_and_a_wrong_class_order_are_called_out(tmp_path):
     cache = make_cache(own=["bee", "ant", "cow", "doe"], shifted=200, shifted_noise=40)
     results = write_report(open_study(cache), tmp_path).results
-    assert any("from elsewhere confidence does not rank" in text for text in results["warnings"])
+    assert any("from elsewhere confidence does not rank" in text for text in results["notes"])
     assert [
         (row["output_named"], row["fits_rows_labelled"]) for row in results["tables"]["class_order"]
     ] == [("ant", "bee"), ("bee", "ant")]

@@ -4,15 +4,17 @@ import argparse
 import shlex
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from helpers import make_cache
-from lastlayer.cache import write_cache
+from helpers import clusters, make_cache
+from lastlayer.cache import from_arrays, write_cache
 from lastlayer.cli.arguments import add_study_arguments
 from lastlayer.cli.study_commands import open_as_asked
-from lastlayer.study import fit_study, open_study
+from lastlayer.study import Settings, fit_study, open_study
 from lastlayer.study.rows.split import Role
 from lastlayer.study.sections import sweep, targets
+from lastlayer.study.sections.commands import export_command
 from lastlayer.study.sections.subsets import Subsets
 
 CACHE = make_cache(each=60, outside=100, noise=1.2)
@@ -25,10 +27,12 @@ STUDIES = {
 }
 
 
-def run_as_shipped(study, stop):
+def run_as_shipped(study, slider, stop):
     parser = argparse.ArgumentParser()
     add_study_arguments(parser)
-    shipped = open_as_asked(parser.parse_known_args(shlex.split(stop.command)[2:])[0])
+    start, options = export_command(study, study.settings)
+    command = " ".join([start, *(options | {slider.key: stop.option}).values()])
+    shipped = open_as_asked(parser.parse_known_args(shlex.split(command)[2:])[0])
     return fit_study(replace(shipped, memo=study.memo))
 
 
@@ -48,7 +52,7 @@ def test_each_accept_stop_equals_a_run(fitted):
     study, slider = fitted.study, sweep.section(fitted).slider
     assert len(slider.stops) > 9
     for place, stop in enumerate(slider.stops):
-        ran = run_as_shipped(study, stop)
+        ran = run_as_shipped(study, slider, stop)
         assert bars(stop) == [one.rate(ran.held_out.accepted) for one in Subsets(study).gated]
         assert (ran.study.settings == study.settings) == (place == slider.served)
 
@@ -57,7 +61,7 @@ def test_each_error_stop_equals_a_run(fitted):
     study, slider = fitted.study, targets.section(fitted).slider
     test, outside = study.split.has(Role.TEST), study.split.has(Role.OUTSIDE)
     for place, stop in enumerate(slider.stops):
-        ran = run_as_shipped(study, stop)
+        ran = run_as_shipped(study, slider, stop)
         judged, rate = ran.held_out, study.split.rate
         assert bars(stop) == [
             rate(judged.automatic, test),
@@ -76,3 +80,12 @@ def test_no_level_is_named_that_the_photos_cannot_reach():
         "Accept at least 95%.",
         "Accept 95.2%, not the 98% asked for, for want of photos.",
     ]
+
+
+def test_the_accept_slider_never_runs_backwards():
+    x, y = clusters(4, 150, noise=1.0)
+    x[y == 2] += 0.5 * np.random.default_rng(1).normal(size=(150, 16))
+    fitted = fit_study(open_study(from_arrays(x, y), Settings(gate={"method": "mahalanobis"})))
+    every = [fitted.policy.another(accept=level).accepted.mean() for level in sweep._SLIDER_LEVELS]
+    shown = [bars(stop)[0].value for stop in sweep.section(fitted).slider.stops]
+    assert every != sorted(every) and shown == sorted(shown) and len(shown) > 5

@@ -8,7 +8,7 @@ from lastlayer.analysis import fit_probe
 from lastlayer.cache import from_arrays, write_cache
 from lastlayer.study import Settings, fit_study, measure_study, open_study
 from lastlayer.study.rows.split import Role
-from lastlayer.study.sections import find_warnings, targets, withheld
+from lastlayer.study.sections import targets, withheld
 from lastlayer.study.settings import Confidence, Gate, Splits
 
 PLAIN = Splits(validation=0.15, test=0.2)
@@ -173,7 +173,7 @@ def test_a_class_mix_must_name_every_class():
 
 
 def test_a_class_with_too_few_photos_is_named():
-    named = [find_warnings(fit(from_arrays(*rare_class(2, rare)))) for rare in (20, 60)]
+    named = [measure_study(fit(from_arrays(*rare_class(2, n)))).every_note for n in (20, 60)]
     assert "class by class for defect." in named[0][-1] and named[1] == []
 
 
@@ -187,7 +187,7 @@ def test_a_target_splits_accepted_photos_into_answer_and_review():
     assert strict.held_out.correct[strict.held_out.automatic].mean() > 0.97
     assert (
         not hopeless.final_fit.automatic.any()
-        and "cannot be promised" in find_warnings(hopeless)[0]
+        and "cannot be promised" in measure_study(hopeless).verdict.reason
     )
     (tried,) = (row for row in targets.section(plain).tables[0].rows if row["max_error"] == 0.05)
     shipped = fit(cache, confidence=Confidence(max_error=0.05))

@@ -8,9 +8,17 @@ import pytest
 
 from helpers import clusters
 from lastlayer.cache import Outputs, from_arrays
-from lastlayer.study import Settings, compare_caches, fit_study, open_study, write_report
-from lastlayer.study.sections import find_warnings, promises, strays, suspects
-from lastlayer.study.sections.drift import reference_rows
+from lastlayer.study import (
+    Settings,
+    compare_caches,
+    fit_study,
+    judge,
+    measure_study,
+    open_study,
+    write_report,
+)
+from lastlayer.study.drift_reference import reference_rows
+from lastlayer.study.sections import promises, strays, suspects
 from lastlayer.study.sections.roles import roles_in_words
 from lastlayer.study.settings import Confidence, Roles
 
@@ -22,6 +30,10 @@ TARGET = Confidence(max_error=0.05)
 
 def fit(cache, **settings):
     return fit_study(open_study(cache, Settings(**settings)))
+
+
+def notes(fitted):
+    return measure_study(fitted).every_note
 
 
 def corrections(folder, *lines):
@@ -51,12 +63,12 @@ def test_corrections_teach_but_do_not_vouch(tmp_path):
     assert table["role"][dropped] == "ignored" and table["label"][wrong[0]] != wrong[0] // 60
 
 
-def test_labels_that_train_nothing_are_a_warning_until_their_source_is_learnt_from(tmp_path):
+def test_labels_that_train_nothing_are_a_note_until_their_source_is_learnt_from(tmp_path):
     cache = with_site(clusters(4, 20, 32, 1.6, seed=1)[0], [""] * 80)
     file = corrections(tmp_path, *(f"row {400 + n},{NAMES[n // 20]},random" for n in range(60)))
-    assert 'learn_from = ["site"]' in find_warnings(fit(cache, corrections=file))[-1]
+    assert 'learn_from = ["site"]' in notes(fit(cache, corrections=file))[-1]
     learnt = fit(cache, corrections=file, roles=Roles(learn_from=("site",)))
-    assert "train nothing" not in str(find_warnings(learnt))
+    assert "train nothing" not in str(notes(learnt))
 
 
 def test_strays_are_shown_and_break_no_promise():
@@ -66,7 +78,7 @@ def test_strays_are_shown_and_break_no_promise():
     shown = {photo.row for photo in strays.section(fitted).galleries[0].photos}
     assert len(shown & set(range(0, 480, 16))) > 20 and (~fitted.held_out.accepted).mean() > 0.05
     assert not any(row["broken"] for row in promises.section(fitted).tables[0].rows)
-    assert "none of the classes" in str(find_warnings(fitted))
+    assert "none of the classes" in str(notes(fitted)) and judge(fitted).ship
     assert not shown & {p.row for g in suspects.section(fitted).galleries for p in g.photos}
 
 
@@ -74,9 +86,9 @@ def test_a_change_of_source_is_not_called_wrong_labels():
     away, labels = clusters(4, 50, 32, 1.0, seed=1)
     fitted = fit(with_site(away + 1.2 * (CENTRES[1] - CENTRES[0]), NAMES[labels]))
     section = suspects.section(fitted)
-    assert (~fitted.held_out.correct[400:]).sum() > 40 and "site are not checked" in section.notes[
-        -1
-    ]
+    assert (
+        ~fitted.held_out.correct[400:]
+    ).sum() > 40 and "site are not checked" in section.small_print[-1]
     assert all(photo.row < 400 for one in section.galleries for photo in one.photos)
 
 
@@ -84,7 +96,7 @@ def test_a_class_that_is_often_missed_is_named_and_max_missed_mends_it():
     x, y = clusters(4, 300, width=32, noise=1.0)
     x[:45] = clusters(4, 45, 32, 1.0, seed=1)[0][45:90] * 0.8 + 0.2 * x[:45]
     cache = from_arrays(x, NAMES[y])
-    assert 'max_missed = { "ant" = 0.05 }' in str(find_warnings(fit(cache, confidence=TARGET)))
+    assert 'max_missed = { "ant" = 0.05 }' in str(notes(fit(cache, confidence=TARGET)))
     guarded = fit(cache, confidence=replace(TARGET, max_missed={"ant": 0.05}))
     section = promises.section(guarded)
     (row,) = (row for row in section.tables[0].rows if "of ant" in row["share_of"])
@@ -93,9 +105,9 @@ def test_a_class_that_is_often_missed_is_named_and_max_missed_mends_it():
         == (guarded.held_out.automatic & ~guarded.held_out.correct)[:300].mean()
     )
     assert row["measured"].value < 0.05 and "5% of the photos of ant" in section.sentence
-    assert "max_missed = " not in str(find_warnings(guarded))
+    assert "max_missed = " not in str(notes(guarded))
     hopeless = fit(cache, confidence=Confidence(max_missed={"ant": 0.001}))
-    assert "more photos of that class" in str(find_warnings(hopeless))
+    assert "more photos of that class" in judge(hopeless).step
 
 
 def test_the_promise_is_checked_in_the_stated_class_mix():
@@ -114,7 +126,7 @@ def test_runs_are_told_and_a_class_of_one_group_is_named():
     assert "lie in runs of like photos" in roles_in_words(open_study(from_arrays(frames, Y)))
     group = np.where(Y == 2, "video", np.arange(400).astype(str))
     fitted = fit(from_arrays(X, NAMES[Y], columns={"group": group}))
-    assert "count as wrong: cow." in str(find_warnings(fitted))
+    assert "count as wrong: cow." in str(notes(fitted))
 
 
 def test_drift_is_measured_against_the_sources_that_were_learnt_from_too():
@@ -136,8 +148,8 @@ SMALLEST = {
         from_arrays(X, ONE_CLASS, columns={"source": np.where(Y == 0, "home", "other")}),
         "misses small defects",
     ),
-    "one class, nothing outside": (from_arrays(X[:100], ONE_CLASS[:100]), "Not known. No outside"),
-    "no labels": (zero_shot([""] * 400), "takes 45 or more labelled photos"),
+    "one class, nothing outside": (from_arrays(X[:100], ONE_CLASS[:100]), "No outside photos show"),
+    "no labels": (zero_shot([""] * 400), "takes 45 or more"),
     "one photo a class": (from_arrays(X[::100], NAMES), "promises nothing"),
     "only picked labels": (zero_shot([""] * 400), "promises nothing"),
 }

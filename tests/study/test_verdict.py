@@ -75,19 +75,22 @@ def test_each_command_ships_what_stands_beside_it(page, tmp_path, monkeypatch):
     assert shipped(page.locator("#verdict code")) == (0.05, pytest.approx(served["threshold"]))
     page.locator("#max-error").press("End")
     assert "No target" in page.inner_text("#targets .stop")
-    assert shipped(page.locator("#targets .view code")) == (
+    assert shipped(page.locator("#targets .ship code")) == (
         None,
         pytest.approx(served["threshold"]),
     )
+    assert not page.locator("#targets .both-moved").is_visible()
     page.locator("#threshold").press("Home")
-    target, threshold = shipped(page.locator("#sweep .view code"))
-    assert target == 0.05 and threshold < served["threshold"]
+    target, threshold = shipped(page.locator("#sweep .ship code"))
+    assert target is None and threshold < served["threshold"]
+    assert page.inner_text("#targets .ship code") == page.inner_text("#sweep .ship code")
+    assert page.locator(".both-moved:visible").count() == 2
 
 
 def test_no_command_is_shown_for_settings_that_no_file_holds():
     write_cache(make_cache(each=30), "c.h5")
     written = write_report(open_study("c.h5", Settings(gate=Gate("knn"))), "report")
-    assert "<code>" not in written.page.read_text("utf-8")
+    assert "lastlayer export" not in written.page.read_text("utf-8")
 
 
 def test_real_photos_another_backbone_and_a_moved_folder(page, tiny):
@@ -128,7 +131,12 @@ FAULTS = {
         with_source(HARDER, np.where(np.arange(400) % 3, LABELS, LABELS[::-1]), "site"),
         ("--max-error", 0.05),
     ),
-    "of them are refused, against at most 2%": (with_source(-HARDER, LABELS, "site"), ()),
+    "of them are refused, against at most 2%": (
+        with_source(
+            HARDER + 3 * np.random.default_rng(3).normal(size=HARDER.shape), LABELS, "site"
+        ),
+        (),
+    ),
 }
 
 
@@ -152,7 +160,7 @@ def test_one_relabelled_outside_photo_makes_no_headline(page):
     Path("c.fixes.csv").write_text("path,label,chosen\nrow 800,0,picked\n")
     assert run("report", "c.h5") == 0
     show(page)
-    assert "those train nothing" in results()["warnings"][-1]
+    assert "those train nothing" in results()["notes"][-1]
     assert "elsewhere" not in page.inner_text("header")
 
 
@@ -164,7 +172,7 @@ def test_the_slider_says_what_holds_acceptance_above_its_level(page):
     page.locator("#threshold").press("Home")
     assert float(page.inner_text("#sweep .bar strong").rstrip("%")) > 85
     text = page.inner_text("#sweep .stop")
-    assert text.startswith("Accept at least 80%.") and text.endswith("it is needed for 2.")
+    assert text.startswith("Accept at least 80%.") and "Photos of 2 would be refused" in text
 
 
 def test_copies_are_told_from_look_alikes(page):

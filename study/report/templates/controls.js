@@ -1,11 +1,18 @@
 // Sliders, sorting, links and printing. Every figure is already in the page; nothing is computed here.
-for (const slider of document.querySelectorAll(".slider")) {
+const sliders = document.querySelectorAll(".slider");
+const isMoved = (slider) => !slider.querySelector(".view mark");
+for (const slider of sliders) {
   const [input, view] = [slider.querySelector("input"), slider.querySelector(".view")];
   const stops = slider.querySelectorAll("template");
   const describe = () => input.setAttribute("aria-valuetext", view.querySelector(".stop").textContent);
   input.addEventListener("input", () => {
     view.replaceChildren(stops[input.value].content.cloneNode(true));
     describe();
+    const option = stops[input.value].dataset.option;
+    for (const part of document.querySelectorAll(`[data-set-by="${input.id}"]`)) part.textContent = option && ` ${option}`;
+    for (const note of document.querySelectorAll(".both-moved")) {
+      note.hidden = ![...sliders].some((other) => !other.contains(note) && isMoved(other));
+    }
   });
   describe();
 }
@@ -29,7 +36,11 @@ for (const heading of document.querySelectorAll(".sortable th")) {
 }
 
 for (const link of document.querySelectorAll('a[href^="#"]')) {
-  link.addEventListener("click", () => (document.getElementById(link.getAttribute("href").slice(1)).open = true));
+  link.addEventListener("click", () => {
+    const section = document.getElementById(link.getAttribute("href").slice(1));
+    section.open = true;
+    section.closest("#more")?.setAttribute("open", "");
+  });
 }
 
 // Paper cannot scroll, so a wide table is printed in parts. Each repeats the columns that name a row.

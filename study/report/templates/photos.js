@@ -44,6 +44,7 @@ for (const place of document.querySelectorAll("[data-gallery]")) {
   const gallery = data.galleries[place.dataset.gallery];
   fill(place, gallery, SHOWN_IN_PAGE);
   if (gallery.total > SHOWN_IN_PAGE) {
+    place.append(element("p", { className: "note on-paper" }, `These are the first ${SHOWN_IN_PAGE} of ${gallery.total}.`));
     const text = gallery.photos.length < gallery.total ? `Show ${gallery.photos.length} of` : "Show all";
     place.append(element("button", { className: "more", onclick: () => open(gallery) }, `${text} ${gallery.total}`));
   }

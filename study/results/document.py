@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 
 from lastlayer.analysis.statistics.intervals import Estimate
 
-from ..rows.study import Study
-
 
 @dataclass(frozen=True)
 class Term:
@@ -41,7 +39,9 @@ class Table:
     most_in_page: int = 200
 
     def add(self, **cells: Cell) -> None:
-        self.rows.append(cells)
+        """Of a `Term` only the names are kept, so a table holds nothing but plain values."""
+        terms = {k: Term(one.key, one.shown) for k, one in cells.items() if isinstance(one, Term)}
+        self.rows.append(cells | terms)
 
     @property
     def columns(self) -> list[str]:
@@ -76,21 +76,18 @@ class Plot:
 
 
 class Photo(NamedTuple):
-    """`suggested` is a class that the reader can give it with one click."""
-
     row: int
     caption: str
-    suggested: int | None = None
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """The first of `total` photos, which are rows of `study`."""
+    """The first of `total` photos, which are rows of a cache: in a comparison, of the nth."""
 
     title: str
     photos: list[Photo]
     total: int
-    study: Study = field(compare=False)
+    cache: int = 0
 
 
 class ConfusionMatrix(NamedTuple):
@@ -102,10 +99,10 @@ class ConfusionMatrix(NamedTuple):
 
 
 class SliderStop(NamedTuple):
-    """`charts` holds each chart's bars by title. `command` exports the model of this stop."""
+    """`charts` holds each chart's bars by title. `option` asks an export for this stop."""
 
     text: str
-    command: str
+    option: str
     charts: dict[str, dict[str, Estimate | None]]
 
 
@@ -118,6 +115,20 @@ class Slider(NamedTuple):
     served: int
 
 
+class Step(NamedTuple):
+    text: str
+    command: str = ""
+
+
+class Blocker(NamedTuple):
+    """A reason not to ship, the one step that would clear it, and the key of its section."""
+
+    reason: str
+    step: str
+    command: str
+    section: str
+
+
 class NextStep(NamedTuple):
     action: str
     reason: str
@@ -128,14 +139,15 @@ class NextStep(NamedTuple):
 class Section:
     """`galleries` are shown at once, and `closed_galleries` behind a button each.
 
-    The top of the page gathers the `warnings`, which are reasons not to ship, the `finding`, which
-    says what the model will get wrong, and the `next_steps`. `printed` goes to the terminal.
+    The top of the page gathers the `blockers`, the `notes`, which are worth knowing but do not
+    decide, the `finding`, which says what the model will get wrong, and the `next_steps`. `printed`
+    goes to the terminal. A section that is not `leading` lies under the page's one folded heading.
     """
 
     key: str
     title: str
     sentence: str = ""
-    unfolded: bool = False
+    leading: bool = False
     finding: str = ""
     slider: Slider | None = None
     plots: list[Plot] = field(default_factory=list)
@@ -143,14 +155,19 @@ class Section:
     closed_galleries: list[Gallery] = field(default_factory=list)
     galleries: list[Gallery] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    small_print: list[str] = field(default_factory=list)
+    blockers: list[Blocker] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     next_steps: list[NextStep] = field(default_factory=list)
     printed: list[str] = field(default_factory=list)
 
     def say(self, text: str) -> None:
         """Add to the `sentence`, which is read without unfolding the section."""
         self.sentence = f"{self.sentence} {text}".lstrip()
+
+    def block(self, reason: str, step: Step) -> None:
+        self.blockers.append(Blocker(reason, step.text, step.command, self.key))
+        self.leading = True
 
     def advise(self, action: str, reason: str, *commands: str) -> None:
         """Add a next step. An empty command is left out."""

@@ -1,5 +1,7 @@
 """Figures as words and as table cells."""
 
+import math
+
 from lastlayer.analysis.statistics.calibration_error import CalibrationError
 from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.analysis.statistics.significance import PairedTest, Verdict
@@ -17,6 +19,12 @@ def percent(value: float, digits: int = 1) -> str:
 def asked_percent(value: float) -> str:
     """A setting, with the digits that it was given."""
     return f"{100 * value:g}%"
+
+
+def short_of(promised: float, asked: float) -> str:
+    """Rounded down, so that it never reads as the figure that was asked for."""
+    shown = percent(math.floor(1000 * promised) / 1000)
+    return f"{shown}, not the {asked_percent(asked)} asked for"
 
 
 def points(difference: float) -> str:

@@ -2,17 +2,19 @@
 
 from .words import capitalised
 
+# Of the headline. Each names the photos that it was measured on.
 TITLES = {
-    # The headline
     "test_accuracy": "Right on test photos",
     "shifted_accuracy": "Right on photos from elsewhere",
-    "balanced_accuracy": "Right, averaged class by class",
-    "automatic_share": "Answered automatically",
-    "automatic_error": "Wrong among automatic answers",
+    "balanced_accuracy": "Right on test photos, averaged by class",
+    "automatic_share": "Test photos answered automatically",
+    "automatic_error": "Automatic answers wrong, on test photos",
+    "shifted_automatic_share": "Photos from elsewhere answered automatically",
+    "shifted_automatic_error": "Automatic answers wrong, on photos from elsewhere",
     "outside_accepted": "Outside photos accepted",
-    "set_coverage": "Shortlists that hold the right class",
-    "test_ece_served": "Gap between confidence and accuracy",
-    "shifted_ece": "Gap between confidence and accuracy, elsewhere",
+    "set_coverage": "Test photos whose shortlist holds their class",
+    "test_ece_served": "Confidence gap on test photos",
+    "shifted_ece": "Confidence gap on photos from elsewhere",
     "test_accepted": "Test photos accepted",
     "shifted_accepted": "Photos from elsewhere accepted",
     "small_accepted": "Small subjects accepted",
@@ -20,8 +22,12 @@ TITLES = {
     "unlabelled_accepted": "Unlabelled photos accepted",
     "shared_accuracy": "Right on test photos, in the class mix from elsewhere",
     "source_gap": "Drop in accuracy on photos from elsewhere",
-    "test_ece": "Confidence gap if corrected on validation photos",
-    "test_ece_raw": "Confidence gap if not corrected",
+    "test_ece": "Confidence gap on test photos, if corrected on validation photos",
+    "test_ece_raw": "Confidence gap on test photos, if not corrected",
+}
+_HEADINGS = TITLES | {
+    "automatic_share": "Answered automatically",
+    "automatic_error": "Wrong among automatic answers",
     # Photos and labels
     "rows": "Photos",
     "n": "Photos",
@@ -97,4 +103,5 @@ EXPLANATIONS = {
 
 
 def heading(column: str) -> str:
-    return TITLES.get(column) or capitalised(column.replace("shifted: ", "from ").replace("_", " "))
+    plain = capitalised(column.replace("shifted: ", "from ").replace("_", " "))
+    return _HEADINGS.get(column, plain)

@@ -1,0 +1,85 @@
+"""What a user can do to clear a "Not yet"."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from lastlayer.analysis.policy.risk_control import NEVER
+from lastlayer.analysis.policy.verdict import ErrorShortfall, MissedShortfall, Shortfall
+
+from ..fitted import Fitted
+from ..results.document import Step
+from ..results.words import counted
+from ..rows.names import as_toml
+from ..rows.second_looks import due_for_another_look
+from ..rows.split import Role
+from ..rows.study import Study
+from .commands import label_command
+from .subsets import Subset, Subsets
+from .suspects import find_suspects
+
+BETTER_MODEL = Step("Extract the photos with another backbone, such as --model dinov2.")
+
+
+def in_study_file(line: str, table: str, then: str = "") -> Step:
+    return Step(f"In a study file, set {line} under [{table}]. {then}".rstrip())
+
+
+def more_labels(study: Study, how_many: str = "") -> Step:
+    """how_many: a sentence, which the step then follows."""
+    if study.split.has(Role.UNLABELLED).any():
+        return Step(f"{how_many} Label more photos.".lstrip(), label_command(study))
+    return Step(f"{how_many} Add photos with labels, and extract again.".lstrip())
+
+
+def learn_from(study: Study, sources: Iterable[str]) -> Step | None:
+    """None if the model learns from all of `sources` already."""
+    if not (new := [name for name in sources if name not in study.training_sources]):
+        return None
+    names = ", ".join(map(as_toml, [*study.settings.roles.learn_from, *new]))
+    return in_study_file(f"learn_from = [{names}]", "roles")
+
+
+def for_broken_promise(subset: Subset, sets: Subsets) -> Step:
+    """The thresholds were set on photos that are unlike those of `subset`."""
+    study = subset.study
+    if subset == sets.outside:
+        return Step("Add outside photos of more kinds, and extract again.")
+    if subset == sets.test and not study.split.cross_validated:
+        return in_study_file("remake = true", "splits", "That mixes them with the other photos.")
+    return learn_from(study, subset.by_source()) or more_labels(study)
+
+
+def for_shortfall(fitted: Fitted, shortfall: Shortfall) -> Step:
+    study = fitted.study
+    if isinstance(shortfall, MissedShortfall) and shortfall.provable:
+        classes, asked = fitted.split.classes, fitted.policy.targets.max_missed
+        limits = asked | {shortfall.label: shortfall.provable}
+        line = ", ".join(f"{as_toml(classes[label])} = {at:g}" for label, at in limits.items())
+        setting = in_study_file(f"max_missed = {{ {line} }}", "confidence")
+        return Step(f"{shortfall.step} {setting.text}")
+    if isinstance(shortfall, ErrorShortfall):
+        if step := _second_look(fitted):
+            return step
+        if shortfall.related and study.notes.rows_in_runs:
+            return Step(f"{shortfall.step} {in_study_file('near_copies = false', 'splits').text}")
+    if not fitted.calibrated and study.split.has(Role.TEST).any():
+        return in_study_file("remake = true", "splits", "Some test photos then set its thresholds.")
+    if fitted.calibrated and shortfall.more_rows is None:
+        return Step(f"{shortfall.step} {BETTER_MODEL.text}")
+    return Step(shortfall.step, more_labels(study).command)
+
+
+def _second_look(fitted: Fitted) -> Step | None:
+    """If the error target could be promised but for suspect labels that `label` will ask about."""
+    held_out = fitted.held_out
+    due = due_for_another_look(fitted.study, held_out.predicted, held_out.confidence)
+    if not len(due) or not len(suspects := np.intersect1d(find_suspects(fitted).rows, due)):
+        return None
+    if fitted.policy.cutoff_if_right(suspects).value == NEVER:
+        return None
+    text = (
+        f"Wrong labels look like the cause: {counted(len(suspects), 'seems', 'seem')} likelier "
+        "wrong than right. Take a second look with `lastlayer label`."
+    )
+    return Step(text, label_command(fitted.study))
