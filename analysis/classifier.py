@@ -38,7 +38,7 @@ from .heads.fitting import Head, HeadKind, fit_heads, without_credit_for_correct
 from .last_layer import Answers, LastLayer
 from .policy.fitting import PolicyFit, ScoreTable, Targets
 from .policy.held_out import Outcomes, predict_all
-from .policy.verdict import judge
+from .policy.verdict import Verdict, judge
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,9 @@ class Classifier(Estimator):
     and `fit` warns of them. An export is verified on rows that are generated from `class_means_`
     and the features' `std_`.
     """
+
+    held_out_: Outcomes
+    verdict_: Verdict
 
     def __init__(
         self,

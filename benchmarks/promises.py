@@ -38,7 +38,7 @@ class World:
         """Features and labels of `groups` of `size` rows, with the classes in their shares."""
         places = (np.arange(groups) + 0.5) / groups
         labels = np.repeat(np.searchsorted(self.shares.cumsum(), places), size)
-        common = np.repeat(self.random.normal(size=(groups, WIDTH)), size, axis=0)
+        common = np.repeat(self.random.normal(size=(groups, self.centres.shape[1])), size, axis=0)
         own = self.random.normal(size=common.shape)
         noise = np.sqrt(self.clumping) * common + np.sqrt(1 - self.clumping) * own
         return self.centres[labels] + self.spreads[labels, None] * noise, labels
@@ -48,10 +48,12 @@ class World:
         return pd.DataFrame({"x": list(x), "label": labels, "unit": np.arange(len(x)) // size})
 
 
-def world(seed: int, shares: list[float], apart: float, **more: object) -> World:
+def world(
+    seed: int, shares: list[float], apart: float, width: int = WIDTH, **more: object
+) -> World:
     random = np.random.default_rng(seed)
-    centres = np.linalg.qr(random.normal(size=(WIDTH, len(shares))))[0].T * apart / np.sqrt(2)
-    offset = random.normal(size=WIDTH)  # as real features have
+    centres = np.linalg.qr(random.normal(size=(width, len(shares))))[0].T * apart / np.sqrt(2)
+    offset = random.normal(size=width)  # as real features have
     made = World(random, centres + offset, np.array(shares) / sum(shares), np.ones(len(shares)))
     return replace(made, **more)
 
@@ -96,6 +98,12 @@ SCENARIOS = {
     "split across groups": Scenario(FOUR, 4.5, split_across_groups, {"clumping": 0.5}),
     "groups": Scenario(
         FOUR, 4.5, lambda w: w.draw(60, 20).rename(columns={"unit": "group"}), {"clumping": 0.5}
+    ),
+    "groups, weak model": Scenario(
+        [1.0] * 3,
+        1.5,
+        lambda w: w.draw(75, 14).rename(columns={"unit": "group"}),
+        {"clumping": 0.85, "width": 24},
     ),
     "rare, 5%": Scenario([19.0, 1.0], 2.5, lambda w: w.draw(2000)),
     "rare, 1:200": Scenario([200.0, 1.0], 3.0, lambda w: w.draw(6030)),

@@ -67,13 +67,24 @@ def effective_rows(values: Floats, groups: Ints | None, weights: Floats | None =
 
 
 def rate(
-    outcomes: ArrayLike, groups: Ints | None = None, weights: Floats | None = None
+    outcomes: ArrayLike,
+    groups: Ints | None = None,
+    weights: Floats | None = None,
+    *,
+    cross_validated: bool = False,
 ) -> Estimate | None:
-    """The (weighted) share of true values, or None where there are none to count."""
+    """The (weighted) share of true values, or None where there are none to count.
+
+    cross_validated: each row also taught the fits that answered the others, so the outcomes are
+    correlated (Bates, Hastie and Tibshirani, 2021). That doubles the variance for a model that
+    guesses, and fades as it becomes reliable; the factor between is linear in the rarer outcome.
+    """
     if not len(hits := np.asarray(outcomes, float)):
         return None
     share = float(np.average(hits, weights=weights).clip(0, 1))
     n = effective_rows(hits, groups, weights)
+    if cross_validated:
+        n /= 1 + 2 * min(share, 1 - share)
     return Estimate(share, *wilson_interval(share * n, n), len(hits))
 
 
