@@ -73,9 +73,6 @@ def promised_rows(head: Head, source: Source | None) -> list[Ints]:
     return [first, *apart, *([source_rows(head, source)] if source == Source.SHIFTED else [])]
 
 
-threshold_rows = promised_rows
-
-
 def choose_source(head: Head, asked: Source | None, run: Run) -> Source | None:
     """The shifted rows, if they are many and their temperature suits the calibration rows too.
 

@@ -97,7 +97,7 @@ def _promises(fitted: Fitted, sets: Subsets) -> Iterator[_Promise]:
     wrong, max_outside = ~held_out.correct, settings.gate.max_outside
     accept_asked = settings.gate.accept != Gate.accept
     coverage_asked = settings.confidence.coverage != Confidence.coverage
-    kept = ~np.isin(split.all_rows, fitted.head.strays.found)
+    kept = ~np.isin(split.all_rows, fitted.head.strays.suspected)
     for subset in sets.each_source:
         share = partial(_share_in_use, fitted, subset.where(kept), subset == sets.test)
         if target := settings.confidence.max_error:

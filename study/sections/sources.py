@@ -28,8 +28,8 @@ def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
     home, away = test.in_classes_of(shifted), shifted.in_classes_of(test)
     weights = np.bincount(away.labels)[home.labels] / np.bincount(home.labels)[home.labels]
     sides = [
-        (1.0 * correct[home.rows], home.groups, weights),
-        (1.0 * correct[away.rows], away.groups, None),
+        (correct[home.rows].astype(float), home.groups, weights),
+        (correct[away.rows].astype(float), away.groups, None),
     ]
     at_home, there = estimates = [rate(*side) for side in sides]
     counts = []
@@ -37,7 +37,9 @@ def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
         n = round(effective_rows(*side)) if one else 0
         counts += [round(one.value * n) if one else 0, n]
     gap = difference(at_home, there)
-    return SourceGap(at_home, shifted.rate(correct), gap, fisher_exact(*counts))
+    # Remembered, because the test imports scipy.stats, which would slow every rerun.
+    p_value = test.study.memo(fisher_exact, *counts) if gap else 1.0
+    return SourceGap(at_home, shifted.rate(correct), gap, p_value)
 
 
 def section(fitted: Fitted) -> Section | None:

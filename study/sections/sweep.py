@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lastlayer.analysis.calibration.fitting import Source, possible_sources, threshold_rows
+from lastlayer.analysis.calibration.fitting import Source, possible_sources, promised_rows
 from lastlayer.analysis.gates import BASELINE, METHODS
 from lastlayer.analysis.policy.fitting import PolicyFit, ScoreTable, Targets
 
@@ -132,7 +132,7 @@ def _add_tables(out: Section, fitted: Fitted, sets: Subsets, boxes: dict[str, Su
     by_box = out.add_table("boxes", "Test photos by how much of the frame the subject fills")
     by_level = out.add_table("sweep", "Each level in figures")
     sources = possible_sources(fitted.head)
-    set_on = {photos_of(source): threshold_rows(fitted.head, source) for source in sources}
+    set_on = {photos_of(source): promised_rows(fitted.head, source) for source in sources}
     if recheck := recheck_subset(fitted):
         set_on[recheck] = [recheck.rows]
     for method, scores in scores_by(fitted, [fitted.gate_method, BASELINE]).items():

@@ -38,7 +38,7 @@ def _often_wrong(fitted: Fitted) -> list[str]:
     split, held_out, target = fitted.split, fitted.held_out, fitted.classifier.max_error
     if target is None:
         return []
-    test = np.setdiff1d(split.rows(Role.TEST), fitted.head.strays.found)
+    test = np.setdiff1d(split.rows(Role.TEST), fitted.head.strays.suspected)
     wrong = held_out.automatic & ~held_out.correct
 
     def above_target(rows: Ints, classes: Ints) -> dict[str, str]:

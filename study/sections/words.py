@@ -1,0 +1,1 @@
+from ..results.words import *  # noqa: F403
