@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from .label_store import Chosen, Kind, Record
 
 NO_CLASS = "(none of these)"
-_MOST_LOOKS, _MOST_SKIPS = 3, 2
+_MOST_LOOKS, _MOST_SKIPS = 4, 2
 
 
 def labels_in_force(records: Iterable[Record]) -> dict[str, Record]:

@@ -12,12 +12,17 @@ def random_keys(names: pd.Series, seed: int) -> NDArray[np.uint64]:
     return pd.util.hash_array(names.to_numpy(object), hash_key=f"{seed:016d}", categorize=False)
 
 
+def drawing_keys(digests: pd.Series) -> NDArray[np.uint64]:
+    """Each photo's place in `drawing_order`, whatever the other photos are."""
+    return random_keys(digests, _DRAWING_SEED)
+
+
 def drawing_order(digests: pd.Series) -> NDArray[np.intp]:
     """The one shuffled order in which a person is asked about photos, fixed by their content.
 
     Any unbroken start of it is a uniform sample, however photos are named, sorted or added.
     """
-    return np.argsort(random_keys(digests, _DRAWING_SEED), kind="stable")
+    return np.argsort(drawing_keys(digests), kind="stable")
 
 
 def stratified_sample(strata: ArrayLike, keys: NDArray[np.uint64], most: int) -> NDArray[np.intp]:

@@ -1,15 +1,21 @@
 """The `label` command."""
 
+import io
 from argparse import Namespace
 from pathlib import Path
 
 from lastlayer.cache.errors import InputError
 from lastlayer.extract.class_names import prompts_in
 from lastlayer.review.label_tables import LineFinder, export_labels, import_labels
+from lastlayer.review.adding import add_answers
+from lastlayer.cache.tables import read_text
+from lastlayer.serve_min.answer_table import read_header
+from lastlayer.study.sections.words import in_words
 from lastlayer.review.pile import Pile
 from lastlayer.study import open_study, read_settings
 from lastlayer.study.rows.names import as_toml
 
+from .folder_labelling import extracting
 from .label_arguments import DEFAULT_LABEL_COUNT
 from .page_command import serve_page
 from .sheet_command import run_sheet
@@ -21,9 +27,17 @@ def label(arguments: Namespace) -> None:
     if arguments.count is not None and (arguments.count < 1 or not arguments.csv):
         raise InputError("--count goes with --csv FILE, and must be at least 1")
     names = list(prompts_in(arguments.names)) if arguments.names else []
-    pile = Pile(_study_file(arguments.study), names)
+    if not arguments.study.is_dir():
+        _work_on(Pile(_study_file(arguments.study), names), arguments)
+        return
+    in_background = not (arguments.csv or arguments.export or arguments.add)
+    with extracting(arguments.study, in_background) as extraction:
+        _work_on(Pile(_study_file(extraction.cache), names, lambda: extraction.left), arguments)
+
+
+def _work_on(pile: Pile, arguments: Namespace) -> None:
     for file in arguments.add:
-        print(f"Took {import_labels(pile, file):,} new labels from {file} into {pile.store.file}.")
+        _add(pile, file)
     if arguments.csv:
         _run_sheet(pile, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT)
     if arguments.export:
@@ -50,6 +64,22 @@ def _study_file(given: Path) -> Path:
     file.write_text(text, encoding="utf-8")
     print(f"Started the study {file}, with an error target of {_DEFAULT_TARGET:.0%}.")
     return file
+
+
+def _add(pile: Pile, file: Path) -> None:
+    if read_header(io.StringIO(read_text(file))) is None:
+        print(f"Took {import_labels(pile, file):,} new labels from {file} into {pile.store.file}.")
+    elif versions := add_answers(pile, file, print):
+        print("On those of its photos that were checked, with the next version held out:")
+        for name, one in {"Last version": versions.last, "Next version": versions.next}.items():
+            rates = {"right": one.accuracy, "automatic": one.automatic, "wrong among those": one.wrong}
+            print(f"  {name}", *(f"    {title:<20}{in_words(rate)}" for title, rate in rates.items() if rate), sep="\n")
+        test = versions.test
+        outcome = "a tie" if not test.verdict else "the next is " + ("better" if test.verdict > 0 else "worse")
+        print(
+            f"Only the next is right on {test.rows_won:,}, and only the last on {test.rows_lost:,}: "
+            f"{outcome} (p = {test.p_value:.2g})."
+        )
 
 
 def _run_sheet(pile: Pile, sheet: Path, count: int) -> None:

@@ -81,7 +81,7 @@ def _among_decoys(now: Snapshot, doubted: Ints, free: Mask, count: int) -> Ints:
 
 def _picks(now: Snapshot, progress: _Progress, queue: Ints, taken: Mask, room: int) -> Ints:
     study, split = now.study, now.study.split
-    teachable = study.cache.rows["source"].isin(study.training_sources).to_numpy()
+    teachable = study.cache.rows["source"].isin(study.notes.training_sources).to_numpy()
     # The head of the queue is left to the draw, and a photo that has a label needs no pick.
     pool = queue[room:][
         (teachable & (split.corrected_labels < 0) & ~progress.skipped)[queue[room:]]

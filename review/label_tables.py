@@ -1,5 +1,6 @@
 """A study's labels to and from a plain `path,label,chosen` table."""
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -56,6 +57,11 @@ class LineFinder:
         except InputError as error:
             raise InputError(f"{line.place}: {error}") from error
 
+    def row_of_path(self, path: str) -> int | None:
+        with contextlib.suppress(InputError):
+            return self._finder.find(path, self._folder)
+        return None
+
     def digest(self, line: Line) -> str:
         return str(self._digests.iat[self.row(line)])
 
@@ -78,9 +84,18 @@ def import_labels(pile: Pile, file: Path) -> int:
 def add_new(pile: Pile, records: Iterable[Record]) -> int:
     """Store those that the store lacks, so that adding a file twice changes nothing."""
 
-    def said(record: Record) -> tuple[object, ...]:
-        return record.digest, record.kind, record.label
-
-    stored = {said(record) for record in pile.store.read() if record.kind != Kind.SKIP}
-    new = [one for one in records if one.kind != Kind.SKIP and said(one) not in stored]
+    stored, drawn = set(), set()
+    for one in pile.store.read():
+        # A line of a file has no time, and is known by what it says.
+        stored |= {(one.digest, one.kind, one.label, time) for time in (one.time, "")}
+        drawn |= {one.digest} if one.chosen == Chosen.RANDOM else set()
+    new = [
+        one
+        for one in records
+        if one.kind != Kind.SKIP
+        and (
+            (one.digest, one.kind, one.label, one.time) not in stored
+            or (one.chosen == Chosen.RANDOM and one.digest not in drawn)
+        )
+    ]
     return len(pile.store.add(new))

@@ -1,7 +1,6 @@
 """A study's photos as a queue to label, and as shelves to mend."""
 
-import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from lastlayer.analysis.checks.label_selection import side_by_side
 from lastlayer.analysis.core.arrays import Floats, Ints, Matrix, take
 from lastlayer.cache import Cache, read_cache
+from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.label_history import NO_CLASS
 from lastlayer.study import Settings, Study, read_settings
 from lastlayer.study.memo import Memo
@@ -18,6 +18,7 @@ from lastlayer.study.rows.photo_names import unique_paths
 from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.study import load_if_small, make_study, named_cache
 
+from .answer_files import file_digest
 from .choosing import choose
 from .progress import study_status
 from .queue import MOST_CLASSES_TO_SHOW, Batch, Photo, Question, Shelf
@@ -31,13 +32,14 @@ class Pile:
     """A `Queue`. The cache may grow, and the study file may change, while it is in use.
 
     names: classes to offer before any photo has them.
+    photos_to_come: gives how many are still being extracted.
     """
 
     takes_new_classes = True
     can_rename_classes = True
 
-    def __init__(self, study_file: Path, names: Sequence[str] = ()) -> None:
-        self.study_file, self._names = study_file, names
+    def __init__(self, study_file: Path, names: Sequence[str] = (), photos_to_come: Callable[[], int] = lambda: 0) -> None:
+        self.study_file, self._names, self._photos_to_come = study_file, names, photos_to_come
         self.store = label_store(study_file, read_settings(study_file))
         if not self.store.file.exists() and read_settings(study_file).labels:
             self.store.file.touch()  # a study does not open without the store that it names
@@ -68,6 +70,12 @@ class Pile:
             self._loaded = version, cache, load_if_small(cache.head_inputs)
         return self._loaded[1:]
 
+    def close(self) -> None:
+        """Let go of the cache's file, which Windows cannot replace while it is open."""
+        if self._loaded:
+            close_cache(self._loaded[1])
+        self._loaded = self._studied = None
+
     def snapshot(self) -> Snapshot:
         study = self.study()
         if self._snapshot is None or self._snapshot.study is not study:
@@ -89,7 +97,7 @@ class Pile:
             Question(photo.digest, photo.path, chosen[row], _shortlist(probabilities, classes))
             for photo, row, probabilities in zip(photos, rows, now.probabilities(rows), strict=True)
         ]
-        return Batch(questions, self.classes(), study_status(now))
+        return Batch(questions, self.classes(), study_status(now, self._photos_to_come()))
 
     def shelves(self) -> list[Shelf]:
         now = self.snapshot()
@@ -115,17 +123,10 @@ class Pile:
         cache, row = found
         source = next(one for one in cache.sources if one.name == cache.rows["source"].iat[row])
         file = source.file(cache.rows["path"].iat[row])
-        return file if source.root and _has_content(file, digest, cache) else None
-
-
-def _has_content(file: Path, digest: str, cache: Cache) -> bool:
-    """A new photo under an old name must not be shown, or its label would go to the old photo."""
-    try:
-        with file.open("rb") as opened:
-            is_same = hashlib.file_digest(opened, "sha256").hexdigest() == digest
-    except (OSError, ValueError):
-        return False
-    return is_same or not cache.provenance.recipe.from_photos
+        # A new photo under an old name must not be shown, or its label would go to the old photo.
+        content = source.root and file_digest(file)
+        is_imported = not cache.provenance.recipe.from_photos
+        return file if content and (content == digest or is_imported) else None
 
 
 def _photos(study: Study, rows: Ints) -> list[Photo]:

@@ -12,11 +12,11 @@ from .snapshot import Snapshot
 _NEARLY_ALL = 0.9
 
 
-def study_status(now: Snapshot) -> Status:
+def study_status(now: Snapshot, photos_to_come: int) -> Status:
     study, fitted = now.study, now.fitted
     has_label = study.split.corrected_labels >= 0
     has_label[[row for row, one in study.notes.standings.items() if one.label]] = True
-    left = int((study.notes.pile & ~has_label & ~study.hidden).sum())
+    left = photos_to_come + int((study.notes.pile & ~has_label & ~study.hidden).sum())
     figures = [Figure("Labelled", f"{has_label.sum():,}", f"{left:,} left")]
     notes = [*study.notices, *_idle_sources(now)]
     if fitted is None or now.verdict is None:
@@ -43,7 +43,7 @@ def study_status(now: Snapshot) -> Status:
 
 def _idle_sources(now: Snapshot) -> list[str]:
     sources = now.study.cache.rows["source"][now.study.notes.pile]
-    if not (idle := sorted(set(sources) - set(now.study.training_sources))):
+    if not (idle := sorted(set(sources) - set(now.study.notes.training_sources))):
         return []
     names = ", ".join(map(as_toml, idle))
     return [

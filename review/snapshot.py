@@ -23,7 +23,7 @@ class Snapshot:
 
     fitted: the study's own fit, on its labelled rows and a few others. None while there can be
         none, and then `problem` may say why.
-    predicted, confidence: the held-out answers of the labelled rows.
+    predicted, confidence, accepted, automatic: the held-out answers of the labelled rows.
     """
 
     def __init__(self, study: Study) -> None:
@@ -34,13 +34,15 @@ class Snapshot:
         self.fitted: Fitted | None = None
         self.problem = ""
         self.predicted, self.confidence = np.full(len(in_fit), -1), np.zeros(len(in_fit))
+        self.accepted, self.automatic = np.zeros((2, len(in_fit)), bool)
         try:
             self.fitted = fit_study(study if in_fit.all() else study.select(np.flatnonzero(in_fit)))
         except (InputError, DataError) as error:  # such as a setting that names a class to come
             self.problem = str(error) if (study.split.train_labels >= 0).any() else ""
         else:
-            self.predicted[in_fit] = self.fitted.held_out.predicted
-            self.confidence[in_fit] = self.fitted.held_out.confidence
+            answers = self.fitted.held_out
+            self.predicted[in_fit], self.confidence[in_fit] = answers.predicted, answers.confidence
+            self.accepted[in_fit], self.automatic[in_fit] = answers.accepted, answers.automatic
 
     def probabilities(self, rows: Ints) -> Floats:
         """(rows, classes), by the model as it would ship. No columns without a fit."""

@@ -4,7 +4,7 @@ import re
 
 from lastlayer.cache.label_store import Kind
 
-from .names import ClassIndex, as_displayed, is_placeholder, key
+from .names import ClassIndex, as_displayed, is_placeholder, key, placeholders
 
 _NO_CLASS_WORDS = re.compile(r"\W*(none of (these|them|those|the (above|classes))|no class)\W*")
 _SKIP_WORDS = re.compile(r"\W*(skip(ped)?|unsure|not sure|(do ?n.?t|cannot|can.?t) (know|tell))\W*")
@@ -28,6 +28,7 @@ def read_label(cell: str, classes: ClassIndex) -> tuple[Kind, str]:
     if _NO_CLASS_WORDS.fullmatch(key(plain)):
         return Kind.NO_CLASS, ""
     is_skip = _SKIP_WORDS.fullmatch(key(plain)) or _ONLY_PUNCTUATION.fullmatch(typed)
-    if not plain or is_skip or is_placeholder(plain):
+    is_minus_one = plain.startswith("-1") and plain in placeholders([plain, *classes.names])
+    if not plain or is_skip or is_minus_one or is_placeholder(plain):
         return Kind.SKIP, ""
     return Kind.LABEL, plain

@@ -12,6 +12,7 @@ from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.label_history import NO_CLASS, Standing
 from lastlayer.cache.label_store import Chosen
+from lastlayer.cache.records import ADDED
 from lastlayer.cache.sampling import drawing_order
 
 from ..memo import Memo
@@ -32,7 +33,9 @@ def assign_roles(
     notes = SplitNotes(settings.roles.home or cache.sources[0].name)
     split = label_rows(cache, settings, Testimony(cache, settings), notes)
     notes.pile = split.roles == Role.UNLABELLED
-    may_train = rows["source"].isin([notes.home, *settings.roles.learn_from]).to_numpy()
+    added = [source.name for source in cache.sources if source.layout == ADDED]
+    notes.training_sources = [notes.home, *settings.roles.learn_from, *added]
+    may_train = rows["source"].isin(notes.training_sources).to_numpy()
     relabelled = _apply_standings(split, rows, may_train, notes) if notes.standings else []
     split = with_groups(split, rows, without_middle(features, cache.n_middle), asked, notes, memo)
 
@@ -70,7 +73,8 @@ def _apply_standings(
 ) -> list[int]:
     """Change the arrays of `split` in place. Returns the rows whose class is not the given one.
 
-    The label in force teaches. Only a blind label on a photo of the random sample measures.
+    The label in force teaches. Only a blind label on a photo of the random sample measures. A
+    photo whose looks differ does neither, until another look decides.
     """
     roles, labels, given = split.roles, split.labels, split.labels.copy()
     numbers = {label: number for number, label in enumerate(split.class_labels)}
@@ -88,6 +92,9 @@ def _apply_standings(
         if one.is_dropped or one.label != one.looks[0] or 0 <= given[row] != taught:
             notes.corrected_rows.append(row)
 
+        if one.is_disputed and not (one.is_dropped or one.is_given_up):
+            roles[row], labels[row], split.train_labels[row] = Role.UNLABELLED, -1, -1
+            continue
         in_sample = one.is_blind and (one.chosen == Chosen.RANDOM or reached[row])
         if in_sample and one.blind_label in own:
             continue

@@ -93,6 +93,7 @@ class SplitNotes:
     """What was decided about the rows, which the user should be told.
 
     home: the name of the source that gives the classes.
+    training_sources: the sources whose labels may teach.
     pile: for each row, whether it came without a label.
     foreign_classes: a role, a source, and that source's labels that got the role.
     made_splits: a role that was drawn, its share, and the role that it was drawn from.
@@ -106,6 +107,7 @@ class SplitNotes:
 
     home: str
     home_has_labels: bool = True
+    training_sources: list[str] = field(default_factory=list)
     pile: Mask = field(default_factory=lambda: np.zeros(0, bool))
     foreign_classes: list[tuple[Role, str, list[str]]] = field(default_factory=list)
     made_splits: list[tuple[Role, float, Role]] = field(default_factory=list)

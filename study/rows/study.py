@@ -55,10 +55,6 @@ class Study:
     def penultimate(self) -> Matrix:
         return without_middle(self.features, self.cache.n_middle)
 
-    @property
-    def training_sources(self) -> list[str]:
-        return [self.notes.home, *self.settings.roles.learn_from]
-
     def select(self, rows: Ints) -> "Study":
         """Only `rows`, with the roles and folds that they have here."""
         features = load_if_small(subset(self.features, rows))
@@ -104,6 +100,11 @@ class Study:
             lines.append(
                 f"The figures leave out {len(passed_over):,} of the photos that were asked about, "
                 "as they were skipped. If those are hard ones, the model is worse than it looks."
+            )
+        if disputed := sum(one.is_disputed and not one.is_given_up for one in notes.standings.values()):
+            lines.append(
+                f"The figures leave out {disputed:,} of the photos, as they were given two "
+                "different labels. `lastlayer label` asks about them once more."
             )
         for rare, meant in notes.misspelt.items():
             lines.append(f"If {rare!r} is {meant!r} misspelt, merge them on the labelling page.")

@@ -153,13 +153,13 @@ def test_second_looks_mend_wrong_labels_for_everything(tmp_path):
 
 @pytest.mark.parametrize(
     ("looks", "label", "is_asked_again"),
-    [(["1"], "0", True), (["0"], "0", False), (["1", "1"], "1", False), (["1", "2"], "0", False)],
+    [(["1"], None, True), (["0"], "0", False), (["1", "1"], "1", False), (["1", "2"], None, True), (["1", "2", "3"], "0", False)],
 )
 def test_only_a_majority_changes_a_label(tmp_path, looks, label, is_asked_again):
     pile = noisy_study(tmp_path, wrong=0)[0]
     pile.store.add(Record(Kind.LABEL, digest_of(pile, "row 0"), one, Chosen.AGAIN) for one in looks)
     split = pile.study().split
-    assert split.classes[split.labels[0]] == split.classes[split.train_labels[0]] == label
+    assert [*split.classes, None][split.labels[0]] == label and split.train_labels[0] == split.labels[0]
     assert ("row 0" in {one.path for one in pile.next_batch(48).questions}) == is_asked_again
 
 
