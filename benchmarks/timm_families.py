@@ -9,6 +9,7 @@ import contextlib
 import io
 import math
 import multiprocessing
+import os
 import re
 import sys
 import tempfile
@@ -91,6 +92,7 @@ def outcome(family: str) -> tuple[str, str]:
     """The member that was tried, and why it failed, if it did."""
     name = smallest(family)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["LASTLAYER_HOME"] = folder  # these graphs are of no further use
         write_photos(Path("photos"))
         save_random_weights(name, Path("weights.safetensors"))
         for command in (

@@ -27,7 +27,8 @@ def trained(name=TINY_MODEL, seed=0, **options):
 
 def assert_runs_as(backbone, model):
     batch = torch.randn(2, 3, backbone.spec.height, backbone.spec.width)
-    logits = backbone.features(batch.numpy()) @ backbone.outputs.weight.T + backbone.outputs.bias
+    features = backbone.parts(backbone.features(batch.numpy()))[0]
+    logits = features @ backbone.outputs.weight.T + backbone.outputs.bias
     assert logits == pytest.approx(model(batch).detach().numpy(), abs=1e-5)
 
 
