@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy.stats import binom, norm
-from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from lastlayer.analysis import conformal_threshold
 from lastlayer.analysis.heads.class_mix import fit_mix
@@ -133,18 +131,23 @@ def test_the_class_mix_of_two_classes_is_logistic_regression():
 
 
 def test_the_interval_of_cross_validated_accuracy_allows_for_its_folds():
-    """Against scikit-learn's cross-validation of a weak model, on 75 groups of 14 rows."""
-    random, centres = RANDOM(0), 1.06 * np.eye(24)[:3]
-    fresh_y = np.arange(9000) % 3
-    fresh = centres[fresh_y] + random.normal(size=(9000, 24))
+    """Ten folds of a weak nearest-mean model, on 75 groups of 14 rows."""
+    random, centres = RANDOM(0), 0.7 * np.eye(24)[:3]
+    fresh_y = np.arange(6000) % 3
+    fresh = centres[fresh_y] + random.normal(size=(6000, 24))
     groups, covered = np.repeat(np.arange(75), 14), []
-    for _ in range(200):
-        y, shared = groups % 3, random.normal(size=(75, 24))[groups]
+    y, folds = groups % 3, groups // 3 % 10
+
+    def predict(x, rows, new):
+        means = np.stack([x[rows & (y == label)].mean(axis=0) for label in range(3)])
+        return (new @ means.T - np.square(means).sum(axis=1) / 2).argmax(axis=1)
+
+    for _ in range(400):
+        shared = random.normal(size=(75, 24))[groups]
         x = centres[y] + 0.92 * shared + 0.39 * random.normal(size=shared.shape)
-        folds = PredefinedSplit(groups // 3 % 5)
-        correct = cross_val_predict(RidgeClassifier(1000), x, y, cv=folds) == y
-        true = RidgeClassifier(1000).fit(x, y).score(fresh, fresh_y)
+        correct = np.choose(folds, [predict(x, folds != k, x) for k in range(10)]) == y
+        true = np.mean(predict(x, folds >= 0, fresh) == fresh_y)
         both = (rate(correct, groups, cross_validated=flag) for flag in (False, True))
         covered.append([one.low <= true <= one.high for one in both])
     plain, widened = np.mean(covered, axis=0)
-    assert plain < 0.9 and 0.92 <= widened < 0.99
+    assert plain < 0.92 <= widened < 0.99
