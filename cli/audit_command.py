@@ -56,7 +56,9 @@ def _drift(answers: ModelAnswers) -> tuple[dict[str, Any] | None, str]:
     """The verdict for JSON, and in words."""
     if not answers.is_recorded:
         return None, "No drift verdict: the answers that this model was measured on are lost."
-    cells = answers.order[_DRIFT_COLUMNS].dropna().itertuples(index=False, name=None)
+    if answers.order[["gate_score", "top_probability"]].isna().any(axis=None):
+        return None, "No drift verdict: some gate_score or top_probability is not a number."
+    cells = answers.order[_DRIFT_COLUMNS].itertuples(index=False, name=None)
     rows = (dict(zip(_DRIFT_COLUMNS, row, strict=True)) for row in cells)
     try:
         drift, _ = drift_of_rows(answers.exported.metadata, rows)

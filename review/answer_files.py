@@ -18,6 +18,7 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.sampling import _DRAWING_SEED, random_keys
 from lastlayer.serve_min.answer_table import COLUMNS, Header, read_header
 from lastlayer.serve_min.model import Decision
+from lastlayer.study.sections.words import counted
 
 from .exports import photo_numbers
 
@@ -152,9 +153,8 @@ def _records(file: Path, notes: list[str]) -> Iterator[list[Any]]:
                 f"{file} is not a CSV file, or a quote is not closed: {error}"
             ) from error
     if damaged:
-        notes.append(
-            f"Left out {len(damaged):,} damaged rows of {file}, such as line {damaged[0]}."
-        )
+        count = counted(len(damaged), "damaged row")
+        notes.append(f"Left out {count} of {file}, from line {damaged[0]}.")
 
 
 def _checked(header: Header | None, file: Path, notes: list[str]) -> Header:

@@ -203,7 +203,7 @@ def test_a_row_that_a_full_disk_cut_short_costs_at_most_the_next_one(audit, answ
     lines = answers.assign(path="a.jpg").to_csv(index=False).splitlines(keepends=True)
     lines[300] = lines[300][:kept]
     printed = audit("".join(lines), flags=())
-    assert re.search("Left out 1 damaged rows of .*0.csv, such as line 301", printed) or kept == 5
+    assert re.search("Left out 1 damaged row of .*0.csv, from line 301", printed) or kept == 5
     assert re.search("n = 59[89]", printed)
 
 
@@ -375,3 +375,5 @@ def test_memory_grows_by_little_more_than_each_rows_path_and_digest(shipped, tmp
 def test_drift_comes_from_the_same_file(audit, answers):
     assert audit(answers[:150])["drift"]["drifted"] is True  # all of one class
     assert "No drift verdict" in audit(answers.drop(columns="top_label"), flags=())
+    bracketed = answers.replace({"gate_score": {r"^-(.*)": r"(\1)"}}, regex=True)
+    assert "No drift verdict" in audit(bracketed, flags=())
