@@ -15,9 +15,11 @@ from .calibration.temperature import Temperature
 from .core.covariance import LowRank, Triangular
 from .errors import DataError
 from .gates.blend import NearestMean
+from .gates.columns import FirstColumns
 from .gates.energy import Energy
 from .gates.hybrid import DistanceAndAngle, TopLogit
 from .gates.knn import Neighbour
+from .gates.length import Length
 from .gates.log_odds import LogOdds
 from .gates.mahalanobis import Mahalanobis
 from .gates.max_softmax import MaxSoftmax
@@ -59,7 +61,9 @@ _KINDS = {
     "max_softmax": _Kind(MaxSoftmax, ("head",)),
     "top_logit": _Kind(TopLogit, ("head",)),
     "log_odds": _Kind(LogOdds, ("unused", "used", "softening")),
-    "weighted_sum": _Kind(WeightedSum, ("parts", "scales", "offset")),
+    "weighted_sum": _Kind(WeightedSum, ("parts", "scales", "offset", "floor")),
+    "first_columns": _Kind(FirstColumns, ("gate", "width")),
+    "length": _Kind(Length, ("shortest", "longest")),
 }
 # Format 1 gave a class's name in version 0.4.0, and its fields by position.
 _FORMAT_1_KINDS = {
@@ -137,4 +141,6 @@ def _build(layout: Any, arrays: Any) -> Any:
         cls, parts = _KINDS[_FORMAT_1_KINDS[layout["class"]]]
         return cls(*_build(layout["parts"][: len(parts)], arrays))
     cls, parts = _KINDS[layout["kind"]]
-    return cls(*(_build(layout[part], arrays) for part in parts))
+    # A part that was added later is absent from earlier files, and its field has a default.
+    names = {part: field.name for part, field in zip(parts, fields(cls), strict=True)}
+    return cls(**{names[part]: _build(layout[part], arrays) for part in parts if part in layout})

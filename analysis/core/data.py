@@ -18,6 +18,14 @@ _ROW_ARRAYS = (
 )
 
 
+def without_middle(features: Matrix, n_middle: int) -> Matrix:
+    """All but the last `n_middle` columns, read on demand."""
+    if not n_middle:
+        return features
+    shape = features.shape[0], features.shape[1] - n_middle
+    return Computed(shape, lambda rows: features[rows][:, :-n_middle])
+
+
 @dataclass(frozen=True)
 class OwnHead:
     """The backbone's own last layer. `columns[c]` is its output for class c, or -1 for none."""

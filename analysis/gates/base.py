@@ -47,7 +47,8 @@ class Gate(ABC):
 class GateInputs:
     """What a gate is fitted from.
 
-    bank: a bounded sample of `train`. outside: only for a method that lists it among its needs.
+    train: the training rows, without the `n_middle` columns from the middle layers.
+    bank: a bounded sample of them, whole. outside: only for a method that lists it among its needs.
     own, unused: the backbone's outputs for the classes, and the rest. Both are empty unless it has
         an output for every class.
     """
@@ -60,6 +61,7 @@ class GateInputs:
     head: LinearHead
     own: LinearHead
     unused: LinearHead
+    n_middle: int = 0
     shared: dict[object, Any] = field(default_factory=dict)
 
     def once(self, fit: Callable[..., Result], *options: object) -> Result:
@@ -71,7 +73,6 @@ class GateInputs:
 
 class Need(Enum):
     TRAINING = "training rows"
-    CLASSES = "two classes"
     UNUSED_OUTPUTS = "a backbone with an output for every class, and further ones"
     CALIBRATION = "10 held-out rows"
     OUTSIDE = "20 outside photos"
@@ -86,7 +87,6 @@ class Method:
     def lacks(self, inputs: GateInputs) -> list[Need]:
         present = {
             Need.TRAINING: len(inputs.labels) > 0,
-            Need.CLASSES: len(inputs.head.bias) > 1,
             Need.UNUSED_OUTPUTS: len(inputs.unused.bias) > 0,
             Need.CALIBRATION: inputs.calibration_rows >= 10,
             Need.OUTSIDE: inputs.outside.shape[0] >= 20,

@@ -8,6 +8,7 @@ from ..core.arrays import Floats, Ints, unit_rows
 from ..core.covariance import class_means
 from ..core.nodes import AddNode, across, unit_length
 from .base import Gate, GateInputs, Method, Need
+from .columns import skipping_middle
 from .log_odds import LogOdds
 from .weighted_sum import WeightedSum
 
@@ -41,7 +42,8 @@ class NearestMean(Gate):
 
 def fit(given: GateInputs) -> WeightedSum:
     nearest = NearestMean(unit_rows(class_means(given.train, given.labels, normalize=True)))
-    return WeightedSum([LogOdds(given.unused, given.own, SOFTENING), nearest], [*WEIGHTS])
+    odds = LogOdds(given.unused, given.own, SOFTENING)
+    return WeightedSum([odds, skipping_middle(nearest, given)], [*WEIGHTS])
 
 
 METHOD = Method(

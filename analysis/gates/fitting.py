@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Computed, Floats, Ints, Matrix, Rows, each_block, take
 from ..core.cross_fitting import NO_FOLD, CrossFit, combine, cross_fit
-from ..core.data import FOLDS, Data
+from ..core.data import FOLDS, Data, without_middle
 from ..errors import DataError
 from ..heads.fitting import Head
 from ..heads.probe_tuning import TunedProbe
@@ -31,7 +31,7 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
     rows = rows[~np.isin(rows, head.strays.doubtful)]
     train, outside = rows[data.train[rows]], rows[data.outside_classes[rows] >= 0]
     return GateInputs(
-        train=Rows(data.features, train),
+        train=without_middle(Rows(data.features, train), data.n_middle),
         labels=data.train_labels[train],
         bank=_sample(data, train),
         outside=_sample(data, outside),
@@ -39,6 +39,7 @@ def gate_inputs(head: Head, rows: Ints | None = None, fold: int = NO_FOLD) -> Ga
         head=linear,
         own=own,
         unused=unused,
+        n_middle=data.n_middle,
     )
 
 
@@ -72,21 +73,22 @@ def fit_gates(head: Head, method: str) -> CrossFit[Gate]:
         return gates
     inside = np.setdiff1d(np.flatnonzero(data.calibration), head.strays.doubtful)
     inside = data.sample(inside, BANK_ROWS)
-    terms = np.empty((len(data), len(gates.final_fit.scales)))
+    summed = len(gates.final_fit.scales)
+    terms = np.empty((len(data), summed))
     for gate, places in gates.by_fold(inside):
-        terms[inside[places]] = _terms(head, cast(WeightedSum, gate), inside[places])
+        terms[inside[places]] = _terms(head, cast(WeightedSum, gate), inside[places])[:, :summed]
     held_out_terms = cross_fit(lambda kept, fold: terms[kept], inside, data.folds)
     return combine(WeightedSum.standardised, gates, held_out_terms)
 
 
 def _terms(head: Head, gate: WeightedSum, rows: Ints) -> Floats:
-    """`gate.unscaled`, where a part that several sums share scores each row only once."""
+    """What `gate.total` takes. A part that several sums share scores each row only once."""
     features, tables = Rows(head.data.features, rows), head.gate_terms
-    for part in gate.parts:
+    for part in gate.parts_and_floor:
         if id(part) not in tables:
             shape = len(head.data), len(part.terms(features[:1]))
             tables[id(part)] = part, np.full(shape, np.nan, np.float32)
-    known = [tables[id(part)] for part in gate.parts]
+    known = [tables[id(part)] for part in gate.parts_and_floor]
 
     def fill(at: slice, block: Floats) -> None:
         for part, table in known:

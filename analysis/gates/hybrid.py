@@ -18,15 +18,23 @@ from ..heads.probe import standardiser
 from . import blend
 from .base import Gate, GateInputs, Method, Need
 from .blend import NearestMean
+from .columns import skipping_middle
+from .length import fit_length
 from .mahalanobis import Mahalanobis, of_training_rows
 from .weighted_sum import WeightedSum
 
 
 @dataclass(frozen=True)
-class DistanceAndAngle:
-    """Both from one whitening and one product with the class means."""
+class DistanceAndAngle(Gate):
+    """Two terms from one whitening and one product with the class means. Alone, the distance."""
 
     space: Mahalanobis
+
+    def apply(self, x: Floats) -> Floats:
+        return self.space.apply(x)
+
+    def nodes(self, add: AddNode, x: str) -> str:
+        return self.space.nodes(add, x)
 
     @cached_property
     def _angle(self) -> NearestMean:
@@ -56,20 +64,22 @@ class TopLogit(Gate):
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    distance = given.once(of_training_rows, True)
+    distance, bank = given.once(of_training_rows, True), loaded(given.bank)
+    if len(given.head.bias) == 1:  # there is no angle to take, and no logit to compare
+        return WeightedSum([skipping_middle(distance, given)], [1.0], floor=fit_length(bank))
     # Equal lengths in standardised features, or a class with long weights would always seem near.
-    lengths = np.linalg.norm(given.head.weight * standardiser(loaded(given.bank))[1], axis=1)
+    lengths = np.linalg.norm(given.head.weight * standardiser(bank, given.n_middle)[1], axis=1)
     lengths = np.where(lengths > 0, lengths, 1)
     margins = LinearHead(given.head.weight / lengths[:, None], given.head.bias / lengths)
-    gate = WeightedSum([DistanceAndAngle(distance), TopLogit(margins)], [1 / 3] * 3)
+    parts = [skipping_middle(DistanceAndAngle(distance), given), TopLogit(margins)]
+    gate = WeightedSum(parts, [1 / 3] * 3, floor=fit_length(bank))
     if blend.METHOD.lacks(given):
         return gate
     unused_share = len(given.unused.bias) / (len(given.unused.bias) + len(given.own.bias))
-    predicted = by_blocks(lambda block: given.own.apply(block).argmax(axis=1), given.train)
+    own = LinearHead(given.own.weight[:, : given.train.shape[1]], given.own.bias)
+    predicted = by_blocks(lambda block: own.apply(block).argmax(axis=1), given.train)
     own_skill = skill(predicted, given.labels, len(given.own.bias))
     return gate.plus(given.once(blend.fit), unused_share * own_skill)
 
 
-METHOD = Method(
-    "Hybrid", lambda given: given.once(fit), (Need.TRAINING, Need.CLASSES, Need.CALIBRATION)
-)
+METHOD = Method("Hybrid", lambda given: given.once(fit), (Need.TRAINING, Need.CALIBRATION))

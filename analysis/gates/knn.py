@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Floats, loaded, unit_rows
+from ..core.data import without_middle
 from ..core.nodes import AddNode, across, unit_length
-from .base import Gate, Method
+from .base import Gate, GateInputs, Method
+from .columns import skipping_middle
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,9 @@ class Neighbour(Gate):
         return add("Sqrt", add("Relu", add("Sub", 2.0, add("Mul", cosine, 2.0))))
 
 
-METHOD = Method(
-    "kNN", lambda given: Neighbour(unit_rows(loaded(given.bank)), min(10, given.bank.shape[0]))
-)
+def fit(given: GateInputs) -> Gate:
+    bank = unit_rows(loaded(without_middle(given.bank, given.n_middle)))
+    return skipping_middle(Neighbour(bank, min(10, len(bank))), given)
+
+
+METHOD = Method("kNN", fit)

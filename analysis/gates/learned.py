@@ -17,7 +17,10 @@ _WEIGHT = 0.3
 def fit(given: GateInputs) -> WeightedSum:
     sides = [side[:: -(-side.shape[0] // ROWS_A_SIDE)] for side in (given.bank, given.outside)]
     labels = np.repeat([0, 1], [*map(len, sides)])
-    probe = ProbeProblem(np.concatenate(sides), labels, 2).solve(_PENALTY, tolerance=_TOLERANCE)
+    problem = ProbeProblem(
+        np.concatenate(sides), labels, 2, n_middle=given.n_middle, read_middle=False, smoothing=0
+    )
+    probe = problem.solve(_PENALTY, tolerance=_TOLERANCE)
     inside = LinearHead(probe.weight[:1] - probe.weight[1:], probe.bias[:1] - probe.bias[1:])
     return given.once(hybrid.fit).plus(WeightedSum([hybrid.TopLogit(inside)], [1.0]), _WEIGHT)
 

@@ -1,6 +1,7 @@
 """Distance to the nearest class mean."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from ..core.covariance import Whitening, class_means, tied_whitening
 from ..core.nodes import AddNode, across, unit_length
 from ..heads.linear import LinearHead
 from .base import Gate, GateInputs, Method
+from .columns import skipping_middle
 
 
 @dataclass(frozen=True)
@@ -71,5 +73,9 @@ def of_training_rows(given: GateInputs, normalize: bool) -> Mahalanobis:
     return fit_mahalanobis(given.train, given.labels, normalize)
 
 
-METHOD = Method("Mahalanobis", lambda given: given.once(of_training_rows, False))
-NORMALIZED = Method("Mahalanobis++", lambda given: given.once(of_training_rows, True))
+def fit(given: GateInputs, normalize: bool) -> Gate:
+    return skipping_middle(given.once(of_training_rows, normalize), given)
+
+
+METHOD = Method("Mahalanobis", partial(fit, normalize=False))
+NORMALIZED = Method("Mahalanobis++", partial(fit, normalize=True))

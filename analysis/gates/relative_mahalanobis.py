@@ -7,6 +7,7 @@ import numpy as np
 from ..core.arrays import Floats
 from ..core.nodes import AddNode, across
 from .base import Gate, GateInputs, Method
+from .columns import skipping_middle
 from .mahalanobis import Mahalanobis, of_training_rows
 
 
@@ -45,7 +46,8 @@ def fit(given: GateInputs) -> Gate:
     centre, dtype = shares @ classes.means, classes.means.dtype
     _, spread, axes = np.linalg.svd(np.sqrt(shares)[:, None] * (classes.means - centre), False)
     background = axes.T * (spread / np.sqrt(1 + spread**2))
-    return RelativeMahalanobis(classes, centre.astype(dtype), background.astype(dtype))
+    gate = RelativeMahalanobis(classes, centre.astype(dtype), background.astype(dtype))
+    return skipping_middle(gate, given)
 
 
 METHOD = Method("Relative Mahalanobis", fit)

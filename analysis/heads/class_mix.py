@@ -41,7 +41,8 @@ def fit_mix(
     """
     spread = float(logits.std(axis=1).mean()) or 1.0
     z = (logits - logits.max(axis=1, keepdims=True)) / spread
-    log_shares = np.log(shares, dtype=logits.dtype)
+    # Centred, or with thousands of classes float32's rounding would swamp the power's gradient.
+    log_shares = (np.log(shares) - np.log(shares).mean()).astype(logits.dtype)
     w, own = np.ones(len(labels)) if weights is None else weights, (np.arange(len(labels)), labels)
 
     def evaluate(at: Floats) -> tuple[float, Floats]:

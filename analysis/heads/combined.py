@@ -43,7 +43,7 @@ class _Parts:
     def summed(self, share: float) -> Probe:
         weight = (1 - share) * self.probe.weight + share * self.own.weight
         bias = (1 - share) * self.probe.bias + share * self.own.bias
-        return Probe(weight, bias, self.probe.penalty)
+        return replace(self.probe, weight=weight, bias=bias)
 
 
 def _parts(data: Data, own_head: OwnHead, probe: TunedProbe, rows: Ints) -> _Parts:
@@ -61,7 +61,12 @@ def _parts(data: Data, own_head: OwnHead, probe: TunedProbe, rows: Ints) -> _Par
     # A class without photos gets no say from the probe, and is left to the own head.
     bias = np.where(learnt, factor * balanced.bias, np.where(own_head.known, 0, ABSENT_LOGIT))
     return _Parts(
-        Probe(factor * balanced.weight, bias.astype(np.float32), probe.penalty),
+        Probe(
+            factor * balanced.weight,
+            bias.astype(np.float32),
+            probe.penalty,
+            middle_share=probe.middle_share,
+        ),
         LinearHead(own.weight, np.where(learnt | own_head.known, own.bias - offsets, ABSENT_LOGIT)),
         skill(logits.argmax(axis=1), labels, data.n_classes),
     )

@@ -12,7 +12,7 @@ from ..core.arrays import Computed, Floats, Ints, Mask, Matrix, by_blocks, loade
 from ..core.cross_fitting import CrossFit, single_fit
 from ..core.data import Data
 from ..core.threads import Run
-from ..gates.weighted_sum import Part
+from ..gates.base import Gate
 from .combined import fit_combined_head
 from .linear import ABSENT_LOGIT, LinearHead
 from .probe_tuning import TunedProbe, cross_fit_probe, tune_probe, tuning_rows
@@ -52,7 +52,7 @@ class Head:
         return {}
 
     @cached_property
-    def gate_terms(self) -> dict[int, tuple[Part, Floats]]:
+    def gate_terms(self) -> dict[int, tuple[Gate, Floats]]:
         """By its id, a part of a gate and its (rows, terms) scores: NaN until they are needed."""
         return {}
 
@@ -101,7 +101,9 @@ def without_credit_for_corrections(head: Head, run: Run) -> Head:
     fits = [fit.times(now / then) for fit in before.fits.fits[:-1]]
     wrong = by_blocks(lambda z: z.argmax(axis=1), before.logits(data.all_rows)) != data.labels
     *folds, final = head.fits.fits
-    fold_of = head.fits.fold_of + len(folds) * (wrong & data.calibration)
+    # The fits from before the corrections follow those from after them, fold for fold.
+    fold_before = head.fits.fold_of + len(folds)
+    fold_of = np.where(wrong & data.calibration, fold_before, head.fits.fold_of)
     return replace(head, fits=CrossFit([*folds, *fits, final], fold_of))
 
 

@@ -59,12 +59,14 @@ class WhitenedHead:
         return gradient
 
 
-def fit_discriminant(features: Matrix, labels: Ints, classes: int) -> WhitenedHead:
+def fit_discriminant(
+    features: Matrix, labels: Ints, classes: int, n_middle: int = 0
+) -> WhitenedHead:
     """Linear discriminant analysis with equal priors, from class sums and one scatter matrix."""
     present, numbers = np.unique(labels, return_inverse=True)
     means = class_means(features, labels, normalize=False)
     covariance = within_class_scatter(features, numbers, means, normalize=False)[0].astype(float)
-    scale = floored(np.sqrt(covariance.diagonal() + means.var(axis=0)))
+    scale = floored(np.sqrt(covariance.diagonal() + means.var(axis=0)), n_middle)
     within, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
     centre, axes = means.mean(axis=0), vectors / scale[:, None]
     rotated = (means - centre) @ axes

@@ -37,6 +37,12 @@ class LinearHead:
         bias = np.where(self.bias > ABSENT_LOGIT / 2, factor * self.bias, self.bias)
         return replace(self, weight=factor * self.weight, bias=bias)
 
+    def padded(self, width: int) -> Self:
+        """For rows of `width` columns, of which it reads only the first."""
+        return replace(
+            self, weight=np.pad(self.weight, [(0, 0), (0, width - self.weight.shape[1])])
+        )
+
     def rows(self, index: Ints) -> "LinearHead":
         return LinearHead(self.weight[index], self.bias[index])
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import entr
 
 from ..core.arrays import Floats, Ints, Mask, exp_in_place
 from ..core.threads import spread, stripes
@@ -47,10 +48,19 @@ class ProbeLoss:
 
     weights: (probes, 1, rows). ridge: (probes, 1, width + 1), the penalty on each parameter.
     learnt: (probes, classes, 1), false for a class of which the probe has no rows.
+    smoothing: the share of each label that is spread evenly over the classes that are learnt.
     """
 
-    def __init__(self, rows: ProbeRows, weights: Floats, ridge: Floats, learnt: Mask) -> None:
+    def __init__(
+        self, rows: ProbeRows, weights: Floats, ridge: Floats, learnt: Mask, smoothing: float
+    ) -> None:
         self._rows, self._weights, self._ridge, self._learnt = rows, weights, ridge, learnt
+        classes = learnt.sum(axis=1, keepdims=True).clip(1).astype(np.float32)
+        self._even = learnt / classes
+        self._own_target, self._base_target = 1 - smoothing, smoothing * self._even
+        # Taken off the loss, so that a perfect fit has none and the tolerance stays a share of it.
+        each = smoothing / classes
+        self._entropy = entr(self._own_target + each) + (classes - 1) * entr(each)
         self._stripes = stripes(len(rows.z), max(_STRIPE_VALUES // learnt.size, 256))
         self._p: dict[int, Floats] = {}
 
@@ -63,12 +73,13 @@ class ProbeLoss:
             own = np.s_[:, self._rows.labels[run], np.arange(len(z))]
             p = self._p[run.start] = _times(masked, z.T)
             p -= p.max(axis=1, keepdims=True)
-            own_logits = p[own][:, None]
+            target_logits = self._own_target * p[own][:, None] + self._base_target.mT @ p
             totals = exp_in_place(p).sum(axis=1, keepdims=True)
             p /= totals
-            residuals = p * weights
-            residuals[own] -= weights[:, 0]
-            losses = weights * (np.log(totals) - own_logits)
+            residuals = p - self._base_target
+            residuals[own] -= self._own_target
+            residuals *= weights
+            losses = weights * (np.log(totals) - target_logits - self._entropy)
             return losses.sum(axis=2, keepdims=True, dtype=np.float64), _times(residuals, z)
 
         loss, gradient = self._summed(terms)
@@ -93,7 +104,6 @@ class ProbeLoss:
         second[..., :-1] -= mass * np.square(_times(mean, axes))
         inverse = 1 / (second.clip(0) + np.median(self._ridge, axis=2, keepdims=True))
         elsewhere, on_axes = inverse[..., -1:], inverse[..., :-1] - inverse[..., -1:]
-        shares = self._learnt / self._learnt.sum(axis=1, keepdims=True).clip(1).astype(np.float32)
 
         def apply(gradient: Floats) -> Floats:
             centred = gradient[..., :-1] - mean * gradient[..., -1:]
@@ -101,7 +111,7 @@ class ProbeLoss:
             bias = gradient[..., -1:] / mass - np.vecdot(mean, weight)[..., None]
             step = np.concatenate([weight, bias], axis=2)
             # Adding one vector to every class changes no probability, so the optimum has none.
-            step -= shares.mT @ step
+            step -= self._even.mT @ step
             step *= self._learnt
             return step
 

@@ -1,18 +1,17 @@
 """Choose the probe's penalty and follow the class mix, on rows that the probe did not see."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import astuple, dataclass, replace
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
 
-from ..calibration.temperature import can_calibrate
-from ..core.arrays import Floats, Ints, take
+from ..core.arrays import Floats, Ints, Mask, Matrix, softmax, take
 from ..core.cross_fitting import NO_FOLD, CrossFit, cross_fit, single_fit
-from ..core.data import Data
+from ..core.data import Data, without_middle
 from .class_mix import MixFit, fit_mix
-from .large_probe import descend, fit_discriminant
+from .large_probe import WhitenedHead, descend, fit_discriminant
 from .linear import ABSENT_LOGIT, LinearHead
 from .probe import PENALTIES, Probe, ProbeProblem
 
@@ -22,6 +21,8 @@ _LEAST_PENALTY_TIMES_ROWS = 0.5
 # With so many rows the penalty matters little, and trying several would cost as many fits.
 _LARGE_PENALTY_TIMES_ROWS = 40
 _UNTUNED_PENALTY = 0.05  # for when no row can be held out
+# From 300 rows, a probe whose loss is 0.01 higher gets under half as much weight.
+_WEIGHING_RATE = 5.0
 _SHARES_OF_DESCENT = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 _ROWS_TO_VISIT, _LARGE_PASSES = 1_700_000, (2, 12)  # it is the number of steps that counts
 
@@ -55,45 +56,67 @@ class TunedProbe(Probe):
 
 @dataclass(frozen=True)
 class _Trial:
-    """One fold's probe at one penalty, calibrated on the held-out logits of the other folds."""
+    """One fold's probe at one penalty, calibrated on the held-out logits of the other folds.
+
+    evidence: how many independent rows those logits are of.
+    """
 
     probe: Probe
     mix: MixFit
-    enough_mistakes: bool
+    evidence: float
 
 
 def tune_probe(data: Data) -> CrossFit[TunedProbe]:
-    """One probe for each fold if the training rows also calibrate; otherwise only the final one."""
+    """A weighted mean of the probes at several penalties, with and without the middle layers.
+
+    One for each fold if the training rows also calibrate; otherwise only the final one.
+    """
     train = np.flatnonzero(data.in_folds)
     if data.is_large:
         return single_fit(_large_probe(data, train, 1), len(data))
     if not data.calibration.any():
-        probe = ProbeProblem(*data.training_set(train), data.n_classes).solve(_UNTUNED_PENALTY)
-        return single_fit(with_class_mix(data, probe, MixFit(1, 1, 0)), len(data))
-    path = []
-    for trials in _trials_by_penalty(data, train):
-        path.append(trials.fits)
-        best = [_best(of_fold) for of_fold in zip(*path, strict=True)]
-        if max(best) < len(path) - 1:
+        problem = probe_problem(data, *data.training_set(train), middle_share=0)
+        probe = with_class_mix(data, problem.solve(_UNTUNED_PENALTY), MixFit(1, 1, 0))
+        return single_fit(probe, len(data))
+    paths = [_search(data, train, share) for share in ([0, 1] if data.n_middle else [0])]
+    by_fold = zip(*(path.fits for path in paths), strict=True)
+    means = [_weighted_mean([*chain(*of_fold)]) for of_fold in by_fold]
+    # All folds share one temperature, so all are brought to the scale of the final one.
+    scale = means[NO_FOLD][1].scale
+    fits = [
+        with_class_mix(data, probe.times(mix.scale / scale), replace(mix, scale=scale))
+        for probe, mix in means
+    ]
+    return CrossFit(fits, paths[0].fold_of)
+
+
+def probe_problem(
+    data: Data, features: Matrix, labels: Ints, middle_share: float, subsets: Mask | None = None
+) -> ProbeProblem:
+    """For rows like those of `data`. It reads the middle layers if their share is over a half."""
+    read = middle_share > 0.5
+    return ProbeProblem(
+        features, labels, data.n_classes, subsets, n_middle=data.n_middle, read_middle=read
+    )
+
+
+def _search(data: Data, train: Ints, middle_share: float) -> CrossFit[Sequence[_Trial]]:
+    """Each fold's trials, as far as its own search goes."""
+    steps = []
+    for trials in _trials_by_penalty(data, train, middle_share):
+        steps.append(trials.fits)
+        paths = list(zip(*steps, strict=True))
+        if all(map(_end_of_search, paths)):
             break
-
-    def tuned(own: _Trial, at_final_penalty: _Trial) -> TunedProbe:
-        # All folds share one temperature, so a fold that prefers another penalty is brought to the
-        # scale of the final one.
-        scale = at_final_penalty.mix.scale
-        probe = own.probe.times(own.mix.scale / scale)
-        return with_class_mix(data, probe, replace(own.mix, scale=scale))
-
-    fits = [tuned(path[step][k], path[best[NO_FOLD]][k]) for k, step in enumerate(best)]
-    return CrossFit(fits, trials.fold_of)
+    return CrossFit([path[: _end_of_search(path)] for path in paths], trials.fold_of)
 
 
-def _trials_by_penalty(data: Data, train: Ints) -> Iterator[CrossFit[_Trial]]:
+def _trials_by_penalty(data: Data, train: Ints, middle_share: float) -> Iterator[CrossFit[_Trial]]:
     """From the strongest penalty to the weakest."""
     folds = data.folds if data.cross_validated else np.full(len(data), NO_FOLD)
     kept, origins = cross_fit(lambda rows, fold: rows, train, folds), data.origins(train)
     subsets = np.array([np.isin(origins, rows) for rows in kept.fits])
-    problem = ProbeProblem(*data.training_set(train), data.n_classes, subsets)
+    problem = probe_problem(data, *data.training_set(train), middle_share, subsets)
     tuning = tuning_rows(data)
     features, labels = take(data.features, tuning), data.labels[tuning]
 
@@ -101,13 +124,12 @@ def _trials_by_penalty(data: Data, train: Ints) -> Iterator[CrossFit[_Trial]]:
         logits = np.empty((len(tuning), data.n_classes), np.float32)
         for probe, places in probes.by_fold(tuning):
             logits[places] = probe.apply(features[places])
-        right, final = logits.argmax(axis=1) == labels, fit_class_mix(data, logits, labels)
+        final = fit_class_mix(data, logits, labels)
 
         def trial(rows: Ints, fold: int) -> _Trial:
             at = (folds[tuning] != fold) | (fold == NO_FOLD)
             mix = final if at.all() else fit_class_mix(data, logits[at], labels[at], final)
-            enough = can_calibrate(int(right[at].sum()), int((~right[at]).sum()))
-            return _Trial(probes.without(fold), mix, enough)
+            return _Trial(probes.without(fold), mix, data.independent(tuning[at]))
 
         return cross_fit(trial, train, folds)
 
@@ -116,16 +138,31 @@ def _trials_by_penalty(data: Data, train: Ints) -> Iterator[CrossFit[_Trial]]:
             yield trials(CrossFit(problem.solve_subsets(penalty), kept.fold_of))
 
 
-def _best(path: Sequence[_Trial]) -> int:
-    """The step after which the loss first rises, or else the last.
+def _end_of_search(path: Sequence[_Trial]) -> int | None:
+    """The number of steps up to and with the first that does not lower the loss."""
+    for steps, (stronger, weaker) in enumerate(pairwise(path), 2):
+        if weaker.mix.loss >= stronger.mix.loss:
+            return steps
+    return None
 
-    While there are too few mistakes to fit a temperature the search goes on, because only a weaker
-    penalty can then make the probe confident.
+
+def _weighted_mean(trials: Sequence[_Trial]) -> tuple[Probe, MixFit]:
+    """Of the calibrated logits, with weights exp(-rate sqrt(n) loss) (Freund and Schapire, 1997).
+
+    Taking only the best would jump between two that tie, on a change to a few labels.
     """
-    for step, (this, weaker) in enumerate(pairwise(path)):
-        if weaker.mix.loss >= this.mix.loss and this.enough_mistakes:
-            return step
-    return len(path) - 1
+    calibrations = np.array([astuple(trial.mix) for trial in trials])
+    scales, _, losses = calibrations.T
+    weights = softmax(-_WEIGHING_RATE * np.sqrt(trials[0].evidence) * losses[None])[0]
+    mix, probes = MixFit(*(weights @ calibrations).tolist()), [trial.probe for trial in trials]
+    factors = (weights * scales / mix.scale).astype(np.float32)
+    mean = Probe(
+        weight=np.tensordot(factors, [probe.weight for probe in probes], 1),
+        bias=factors @ [probe.bias for probe in probes],
+        penalty=float(np.exp(weights @ np.log([probe.penalty for probe in probes]))),
+        middle_share=float(weights @ [probe.middle_share for probe in probes]),
+    )
+    return mean, mix
 
 
 def cross_fit_probe(data: Data, tuned: CrossFit[TunedProbe]) -> CrossFit[TunedProbe]:
@@ -137,7 +174,7 @@ def cross_fit_probe(data: Data, tuned: CrossFit[TunedProbe]) -> CrossFit[TunedPr
             return probe
         if data.is_large:  # these only check the labels, so a quarter of the passes will do
             return _large_probe(data, rows, 0.25)
-        problem = ProbeProblem(*data.training_set(rows), data.n_classes)
+        problem = probe_problem(data, *data.training_set(rows), probe.middle_share)
         return probe.refitted(problem.solve(probe.penalty))
 
     return cross_fit(fit, np.flatnonzero(data.in_folds), data.folds)
@@ -158,20 +195,30 @@ def _large_probe(data: Data, rows: Ints, effort: float) -> TunedProbe:
     penalty = _LARGE_PENALTY_TIMES_ROWS / len(rows)
     held_out = take(data.features, tuning)
 
+    def as_probe(head: WhitenedHead) -> Probe:
+        return head.probe(penalty).padded(features.shape[1])
+
     def mix_of(probe: Probe) -> MixFit:
         return fit_class_mix(data, probe.logits(held_out), data.labels[tuning])
 
-    start = fit_discriminant(features, labels, data.n_classes)
-    start = replace(start, w=start.w * mix_of(start.probe(penalty)).scale)
+    # The discriminant shows whether the middle layers help, so that only one descent is needed.
+    columns, middle_share = without_middle(features, data.n_middle), 0.0
+    start = fit_discriminant(columns, labels, data.n_classes)
+    if data.n_middle:
+        wider = fit_discriminant(features, labels, data.n_classes, data.n_middle)
+        if mix_of(as_probe(wider)).loss < mix_of(as_probe(start)).loss:
+            start, columns, middle_share = wider, features, 1.0
+    start = replace(start, w=start.w * mix_of(as_probe(start)).scale)
     passes = np.clip(_ROWS_TO_VISIT / len(labels), *_LARGE_PASSES)
-    end = descend(start, features, labels, penalty, max(round(effort * passes), 1))
+    end = descend(start, columns, labels, penalty, max(round(effort * passes), 1))
     # Where the classes are nearly Gaussian the discriminant is the better, and descent overfits.
     between = [
-        replace(start, w=start.w + share * (end.w - start.w)).probe(penalty)
+        as_probe(replace(start, w=start.w + share * (end.w - start.w)))
         for share in _SHARES_OF_DESCENT
     ]
     probe, mix = min(((one, mix_of(one)) for one in between), key=lambda pair: pair[1].loss)
-    return with_class_mix(data, probe.times(mix.scale), replace(mix, scale=1.0))
+    probe = replace(probe.times(mix.scale), middle_share=middle_share)
+    return with_class_mix(data, probe, replace(mix, scale=1.0))
 
 
 def fit_class_mix(data: Data, logits: Floats, labels: Ints, start: MixFit | None = None) -> MixFit:
@@ -191,4 +238,5 @@ def with_class_mix(data: Data, probe: Probe, fit: MixFit) -> TunedProbe:
         in_use = max(fit.power - 1, 0) * log_shares + np.log(data.class_mix)
     shifts = np.stack([in_use, in_use - in_training]) / fit.scale
     shift, away = (shifts - shifts.max(axis=1, keepdims=True)).astype(np.float32)
-    return TunedProbe(probe.weight, probe.bias + shift, probe.penalty, -shift, -away)
+    shifted = replace(probe, bias=probe.bias + shift)
+    return TunedProbe(**vars(shifted), to_balanced=-shift, to_training_mix=-away)

@@ -44,7 +44,10 @@ def held_out(fits, answer):
 def probe(rows, penalty):
     scaler, weights = StandardScaler().fit(X[rows]), 1 / np.bincount(Y[rows])[Y[rows]] / 3
     fit = LogisticRegression(C=1 / penalty, tol=1e-8, max_iter=999)
-    fit.fit(scaler.transform(X[rows].astype(float)), Y[rows], weights)
+    # A smoothed label is the row once for each class, weighted by that class's target.
+    targets = 0.99 * np.eye(3)[Y[rows]] + 0.01 / 3
+    x = np.repeat(scaler.transform(X[rows].astype(float)), 3, axis=0)
+    fit.fit(x, np.tile(range(3), len(targets)), (weights[:, None] * targets).ravel())
     weight = fit.coef_ / scaler.scale_
     return weight, fit.intercept_ - weight @ scaler.mean_
 
@@ -74,18 +77,22 @@ def fit_heads():
     paths = [[probe(outside(fold), penalty) for fold in range(11)] for penalty in PENALTIES]
     path_logits = [held_out(path, logits) for path in paths]
 
-    def choose(rows):
-        mixes = [class_mix(z[rows], Y[rows]) for z in path_logits]
-        step = next((n for n in range(4) if mixes[n + 1][2] >= mixes[n][2]), 4)
-        return step, *mixes[step][:2]
+    def weighted_mean(fold):
+        """The calibrated head, its scale and its power."""
+        rows = outside(fold)
+        mixes = np.array([class_mix(z[rows], Y[rows]) for z in path_logits])
+        steps = next((n + 1 for n in range(1, 5) if mixes[n, 2] >= mixes[n - 1, 2]), 5)
+        scales, powers, losses = mixes[:steps].T
+        shares = softmax(-5 * losses / np.sqrt(rows.sum()))
+        parts = zip(*(path[fold] for path in paths[:steps]), strict=True)
+        head = [np.tensordot(shares * scales, part, 1) for part in parts]
+        return *head, shares @ scales, shares @ powers
 
-    final_step, balanced, served = choose(outside(FINAL))[0], [], []
+    common, balanced, served = weighted_mean(FINAL)[2], [], []
     for fold in range(11):
-        step, scale, power = choose(rows := outside(fold))
-        common = class_mix(path_logits[final_step][rows], Y[rows])[0]
-        weight, bias = (part * scale / common for part in paths[step][fold])
-        balanced.append((weight, bias))
-        served.append((weight, bias + power * LOG_SHARES / common))
+        weight, bias, _, power = weighted_mean(fold)
+        balanced.append((weight / common, bias / common))
+        served.append((weight / common, (bias + power * LOG_SHARES) / common))
     return balanced, served
 
 

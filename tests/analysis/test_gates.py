@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
 from helpers import clusters
-from lastlayer.analysis import auroc, fit_mahalanobis, fit_probe
+from lastlayer.analysis import Classifier, auroc, fit_mahalanobis, fit_probe
 from lastlayer.analysis.core.covariance import inverse_root
 from lastlayer.analysis.gates import METHODS, default_method
 from lastlayer.analysis.gates.base import GateInputs
@@ -66,6 +66,11 @@ def naive_relative(queries):
     return naive_mahalanobis(X, Y, queries) ** 2 - to_all**2
 
 
+def naive_length(queries):
+    seen, lengths = np.linalg.norm(X, axis=1), np.linalg.norm(queries, axis=1)
+    return 10 * np.log2(np.maximum(seen.min() / 2 / lengths, lengths / 2 / seen.max()))
+
+
 def naive_hybrid(queries):
     x, q = normalize(X), normalize(queries)
     root, means = np.linalg.cholesky(np.linalg.inv(within(x))), means_of(x, Y)
@@ -97,8 +102,8 @@ NAIVE = {
     "energy": lambda q: -logsumexp(HEAD.logits(q), axis=1),
     "log_odds": odds,
     "blend": naive_blend,
-    "hybrid": naive_hybrid,
-    "learned": naive_learned,
+    "hybrid": lambda q: np.maximum(naive_hybrid(q), naive_length(q)),
+    "learned": lambda q: np.maximum(naive_learned(q), naive_length(q)),
 }
 
 
@@ -116,6 +121,18 @@ def test_default_needs_neither_outside_rows_nor_the_backbones_head():
     assert default_method(probed) == "hybrid"
     gate = METHODS["mahalanobis++"].fit(probed)
     assert auroc(gate.score(HELD_OUT), gate.score(QUERIES)).value > 0.85
+
+
+@pytest.mark.parametrize("classes", [1, 4])
+@pytest.mark.parametrize(
+    ("fitted", "asked"),
+    [(normalize, np.asarray), (np.asarray, normalize), (np.asarray, lambda x: 100 * x)],
+)
+def test_the_default_gate_refuses_features_that_were_scaled_otherwise(classes, fitted, asked):
+    (x, y), fresh = clusters(classes, 60, 64), clusters(classes, 50, 64, seed=1)[0]
+    classifier = Classifier().fit(fitted(x), y)
+    assert classifier.answer(fitted(fresh)).accepted.mean() > 0.9
+    assert not classifier.answer(asked(fresh)).accepted.any()
 
 
 AWKWARD = {
@@ -165,8 +182,12 @@ def test_wrong_width_quotes_both():
 
 def test_a_sum_is_standardised_part_by_part():
     gate = METHODS["hybrid"].fit(GateInputs(X, Y, X, X[:0], 10, HEAD, NO_ROWS, NO_ROWS))
-    inside, asked = (gate.unscaled(x) for x in (HELD_OUT, QUERIES))
+    inside, asked = (
+        np.transpose([term for part in gate.parts for term in part.terms(x)])
+        for x in (HELD_OUT, QUERIES)
+    )
     expected = ((asked - inside.mean(axis=0)) / inside.std(axis=0)).mean(axis=1)
+    expected = np.maximum(expected, naive_length(QUERIES))
     assert gate.standardised(inside).score(QUERIES) == pytest.approx(expected)
 
 

@@ -9,11 +9,14 @@ from lastlayer.analysis import fit_probe, fit_ridge, probe_path
 from lastlayer.analysis.heads.probe import PENALTIES, ProbeProblem
 
 
-def oracle(x, y, penalty):
-    model = LogisticRegression(
-        C=1 / (penalty * len(y)), class_weight="balanced", tol=1e-9, max_iter=5000
-    )
-    return model.fit(scale(x), y).predict_proba(scale(x))
+def oracle(x, y, penalty, smoothing=0.0):
+    """A smoothed label is the row once for each class, weighted by that class's target."""
+    y, k = np.unique(y, return_inverse=True)[1], len(np.unique(y))
+    targets = (1 - smoothing) * np.eye(k)[y] + smoothing / k
+    weights = targets / (k * np.bincount(y)[y, None])
+    model = LogisticRegression(C=1 / penalty, tol=1e-9, max_iter=5000)
+    model.fit(np.repeat(scale(x), k, axis=0), np.tile(range(k), len(y)), weights.ravel())
+    return model.predict_proba(scale(x))
 
 
 @pytest.mark.parametrize(("each", "width"), [(80, 12), (8, 100)])
@@ -27,7 +30,7 @@ def test_path_reaches_scikit_learns_optimum_on_unbalanced_classes(each, width):
 def test_weights_and_warm_starts():
     x, y = clusters(noise=3)
     weights = (np.arange(len(y)) % 3 > 0).astype(float)
-    problem = ProbeProblem(x, y, None)
+    problem = ProbeProblem(x, y, None, smoothing=0)
     problem.start_from(fit_probe(x, y, 1.0))
     warm = softmax(problem.solve(1e-4, weights, tolerance=1e-4).logits(x), axis=1)
     without = softmax(fit_probe(x[weights > 0], y[weights > 0], 1e-4).logits(x), axis=1)
@@ -41,12 +44,12 @@ def test_a_subsets_probe_is_that_of_its_rows_alone(outlier):
     x[y == 3] *= np.linspace(1, 6, 20)
     x[-1] *= outlier
     subsets = np.array([y < 3, np.arange(len(y)) % 2 == 0])
-    problem = ProbeProblem(x, y, None, subsets)
+    problem = ProbeProblem(x, y, None, subsets, smoothing=0.1)
     for penalty in PENALTIES[:4]:
         probes = problem.solve_subsets(penalty, tolerance=1e-7)
         for rows, probe in zip(subsets, probes, strict=True):
             p = softmax(probe.logits(x[rows]), axis=1)[:, np.unique(y[rows])]
-            assert p == pytest.approx(oracle(x[rows], y[rows], penalty), abs=0.003)
+            assert p == pytest.approx(oracle(x[rows], y[rows], penalty, 0.1), abs=0.003)
 
 
 def test_a_subsets_probe_learns_nothing_from_the_labels_outside_it():
