@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lastlayer.analysis.classifier import Classifier
+from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.study.results import Results
 from lastlayer.study.results.columns import TITLES
@@ -26,7 +27,8 @@ def training_data_in_words(classifier: Classifier) -> str:
         "The folder holds no photo and no file name. Of the training data it holds the class "
         "names, the head's weights, any class means and covariance of the gate, and the scores of "
         "a sample of photos, for `drift`. The mean of a class with very few photos is close to "
-        "those photos' own features."
+        "those photos' own features. For `audit`, exports/ may hold a short digest of each "
+        "training photo. It tells whether a given file was among them, and serving does not need it."
     )
     if stored := classifier.layer_.gate.stored_rows:
         text += (
@@ -66,11 +68,15 @@ def classifier_card(
     """metadata: the graph's. It names a `model` if the graph takes photos."""
     answers, metadata = classifier.held_out_, metadata or {}
     scored, automatic = ~np.isnan(answers.gate_score), answers.automatic
+
+    def share(outcomes: Mask, rows: Mask) -> Estimate | None:
+        return rate(outcomes[rows], answers.groups[rows], cross_validated=True)
+
     rates = {
-        TITLES["test_accuracy"]: rate(answers.correct[scored], answers.groups[scored]),
-        TITLES["automatic_share"]: rate(automatic[scored], answers.groups[scored]),
-        TITLES["automatic_error"]: rate(~answers.correct[automatic], answers.groups[automatic]),
-        TITLES["test_accepted"]: rate(answers.accepted[scored], answers.groups[scored]),
+        TITLES["test_accuracy"]: share(answers.correct, scored),
+        TITLES["automatic_share"]: share(automatic, scored),
+        TITLES["automatic_error"]: share(~answers.correct, automatic),
+        TITLES["test_accepted"]: share(answers.accepted, scored),
     }
     problems = [f"Warning: {shortfall}" for shortfall in classifier.verdict_.shortfalls]
     takes, origin = f"rows of {classifier.n_features_in_} features", {"fit": repr(classifier)}

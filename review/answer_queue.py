@@ -18,8 +18,8 @@ from lastlayer.cache.errors import InputError
 from lastlayer.cache.label_history import NO_CLASS, labels_in_force
 from lastlayer.cache.label_store import Chosen, Kind, LabelStore, Record
 from lastlayer.serve_min.model import Model, graph_file
+from lastlayer.study.results.words import counted
 from lastlayer.study.rows.names import ClassIndex, in_natural_order
-from lastlayer.study.sections.words import counted
 from lastlayer.study.shell import command_line
 
 from .answer_files import as_written, read_answers

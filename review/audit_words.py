@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lastlayer.study.sections.words import asked_percent, counted
+from lastlayer.study.results.words import asked_percent, counted
 
 from .audit import Audit, ModelAnswers, Rate, Verdict
 

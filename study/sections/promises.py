@@ -9,6 +9,7 @@ import numpy as np
 from lastlayer.analysis.calibration.temperature import MIN_OF_EACH_OUTCOME
 from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.policy.conformal import rows_needed
+from lastlayer.analysis.policy.risk_control import NEVER
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 
 from ..fitted import Fitted
@@ -95,12 +96,13 @@ def _promises(fitted: Fitted, sets: Subsets) -> Iterator[_Promise]:
     refusals = 1 - fitted.policy.gate_thresholds.final_fit.common.level
     misses = 1 - fitted.policy.set_thresholds.final_fit.common.level
     wrong, max_outside = ~held_out.correct, settings.gate.max_outside
+    has_cutoff = fitted.layer.policy.min_confidence != NEVER
     accept_asked = settings.gate.accept != Gate.accept
     coverage_asked = settings.confidence.coverage != Confidence.coverage
     kept = ~np.isin(split.all_rows, fitted.head.strays.suspected)
     for subset in sets.each_source:
         share = partial(_share_in_use, fitted, subset.where(kept), subset == sets.test)
-        if target := settings.confidence.max_error:
+        if (target := settings.confidence.max_error) and has_cutoff:
             measured = share(wrong, held_out.automatic)
             yield _Promise(subset, "the automatic answers are wrong", target, measured)
         for name, limit in (fitted.classifier.max_missed or {}).items():

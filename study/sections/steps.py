@@ -9,7 +9,6 @@ from lastlayer.analysis.policy.verdict import ErrorShortfall, MissedShortfall, S
 
 from ..fitted import Fitted
 from ..results.document import Step
-from ..results.words import counted
 from ..rows.names import as_toml
 from ..rows.second_looks import due_for_another_look
 from ..rows.split import Role
@@ -78,8 +77,5 @@ def _second_look(fitted: Fitted) -> Step | None:
         return None
     if fitted.policy.cutoff_if_right(suspects).value == NEVER:
         return None
-    text = (
-        f"Wrong labels look like the cause: {counted(len(suspects), 'seems', 'seem')} likelier "
-        "wrong than right. Take a second look with `lastlayer label`."
-    )
+    text = "Wrong labels look like the cause. The label command asks for a second look at them."
     return Step(text, label_command(fitted.study))

@@ -78,7 +78,7 @@ class Subset(Term):
         }
 
     def rate(self, outcomes: Mask) -> Estimate | None:
-        return rate(outcomes[self.rows], self.groups)
+        return self.study.split.rate(outcomes, self.rows)
 
     def balanced_rate(self, outcomes: Mask) -> Estimate | None:
         """With every class counting equally."""
