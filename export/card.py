@@ -129,9 +129,3 @@ def _card(
         *(f"    {' '.join(str(name).split())}" for name in classifier.classes_),
     ]
     return "\n".join(lines) + "\n"
-
-
-def study_card(fitted: Any, metadata: dict[str, Any], checks: list[str]) -> str:
-    from lastlayer.study import measure_study
-
-    return results_card(measure_study(fitted), fitted.classifier, metadata, checks)

@@ -23,7 +23,7 @@ def check_last_layer(model: Model, layer: LastLayer, features: Floats, what: str
     trial = Trial(f"one of the {what}", features)
     found = Comparison(layer, [(trial, model.run(features), features)])
     found.check_equal(_LOGIT_TOLERANCE, found.expected.gate_score)
-    return f"The last layer was held against the analysis on {len(features):,} {what}: {found}."
+    return f"The last layer matches the analysis on {len(features):,} {what}: {found}."
 
 
 def check_backbone(
@@ -51,7 +51,7 @@ def check_backbone(
     if not (results := list(in_parallel(run, trials, usable_cpus(), ahead=2 * usable_cpus()))):
         raise InputError("none of the photos to verify on could be read")
     found = Comparison(layer, results)
-    said = f"The {served_in} graph was held against the analysis on {len(results):,} {what}"
+    said = f"The {served_in} graph matches the analysis on {len(results):,} {what}"
     lines = [f"{said}: {found}."]
     if served_in == "int8":
         if len(found.same_answers) < INT8_MIN_PHOTOS:

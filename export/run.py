@@ -23,14 +23,12 @@ from lastlayer.review.exports import record_export
 from lastlayer.serve_min.integrity import seal
 from lastlayer.serve_min.model import FORMAT_VERSION, GRAPH_NAME, Model
 from lastlayer.serve_min.outputs import writing_folder
-from lastlayer.study import Study, fit_study, open_study
-from lastlayer.study.sections import find_warnings
-from lastlayer.study.sections.drift import drift_reference, reference_rows
-from lastlayer.study.sections.privacy import public_recipe
-from lastlayer.study.sections.promises import served_in_words
+from lastlayer.study import Study, fit_study, measure_study, open_study
+from lastlayer.study.drift_reference import drift_reference, reference_rows
+from lastlayer.study.privacy import public_recipe
 
 from . import trials
-from .card import CARD_NAME, classifier_card, study_card, training_data_in_words
+from .card import CARD_NAME, classifier_card, results_card, training_data_in_words
 from .checks import check_backbone, check_last_layer
 from .folder import write_companions
 from .graph import compose, reorder_gelu
@@ -120,7 +118,7 @@ def _write_classifier(
     if backbone:
         model, more = _with_backbone(backbone, classifier, None, metadata, folder, lines.append)
         checks += more
-    (folder / CARD_NAME).write_text(classifier_card(classifier, checks), "utf-8")
+    (folder / CARD_NAME).write_text(classifier_card(classifier, checks, metadata), "utf-8")
     return model, [*lines, training_data_in_words(classifier), *checks]
 
 
@@ -133,7 +131,8 @@ def _write_study(study: Study, backbone: _Backbone | None, folder: Path) -> tupl
             'give them. Set head = "probe" in a STUDY.toml, with remake = true under [splits] '
             "if there are no training rows"
         )
-    lines = [*(f"Warning: {warning}" for warning in find_warnings(fitted)), served_in_words(fitted)]
+    results = measure_study(fitted)
+    lines = results.verdict_in_words()
     classifier = fitted.classifier
     metadata = _metadata(classifier, reference_rows(fitted.split))
     metadata |= _recipe_metadata(study.cache.provenance.recipe)
@@ -144,7 +143,8 @@ def _write_study(study: Study, backbone: _Backbone | None, folder: Path) -> tupl
     if backbone:
         model, more = _with_backbone(backbone, classifier, study, metadata, folder, lines.append)
         checks += more
-    (folder / CARD_NAME).write_text(study_card(fitted, metadata, checks), "utf-8")
+    card = results_card(results, fitted.classifier, metadata, checks)
+    (folder / CARD_NAME).write_text(card, "utf-8")
     return model, [*lines, training_data_in_words(classifier), *checks]
 
 

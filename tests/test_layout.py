@@ -52,6 +52,10 @@ def sibling_imports(path):
     return {(node.module or node.names[0].name).split(".")[0] for node in found}
 
 
+def test_an_export_imports_no_section_of_the_report():
+    assert not [name for name in imports("export") if ".sections" in name or ".report" in name]
+
+
 def test_results_are_formatted_without_the_study_or_its_fit():
     for path in (ROOT / "study" / "results").glob("*.py"):
         assert not sibling_imports(path), path

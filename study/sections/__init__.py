@@ -134,7 +134,3 @@ def _build(fitted: Fitted, builders: Sequence[Builder]) -> list[Section]:
     slow = [build for build in _SLOWEST if build in builders]
     first, second = threaded(spread, build_each, [slow, [b for b in builders if b not in slow]])
     return [section for build in builders if (section := (first | second)[build])]
-
-
-def find_warnings(fitted: Fitted) -> list[str]:
-    return [blocker.reason for blocker in judge(fitted).blockers]

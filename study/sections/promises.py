@@ -170,6 +170,3 @@ def _note_too_few_photos(out: Section, fitted: Fitted) -> None:
             f": the held-out photos count as {level / (1 - level):.0f} unrelated ones."
         )
         falls_short(text, asked.accept, Gate.accept)
-
-
-served_in_words = served.in_words

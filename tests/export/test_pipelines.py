@@ -88,6 +88,8 @@ def test_a_pipeline_ships_as_a_model_that_takes_photos(tmp_path, options, paths)
     assert pipeline[-1].feature_names_in_[-1].startswith("middle")
     assert "on 6 generated images" in export_model(pipeline, tmp_path / "m").summary
     assert "on 60 photos" in export_model(pipeline, tmp_path / "m", photos=paths).summary
+    card = (tmp_path / "m" / "MODEL_CARD.md").read_text()
+    assert "It takes photos" in card and pipeline[0].provenance_.recipe.weights_digest in card
     fresh = [picture(colour, seed) for colour in ("red", "green", "blue") for seed in (70, 71)]
     served = Model(tmp_path / "m").answer(fresh)
     expected = pipeline[-1].answer(pipeline[0].transform(fresh))

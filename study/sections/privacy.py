@@ -1,3 +1,0 @@
-from ..privacy import public_recipe
-
-__all__ = ["public_recipe"]
