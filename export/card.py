@@ -28,7 +28,7 @@ def training_data_in_words(classifier: Classifier) -> str:
         "names, the head's weights, any class means and covariance of the gate, and the scores of "
         "a sample of photos, for `drift`. The mean of a class with very few photos is close to "
         "those photos' own features. For `audit`, exports/ may hold a short digest of each "
-        "training photo. It tells whether a given file was among them, and serving does not need it."
+        "training photo, which tells whether a given file was among them. Serving does not need it."
     )
     if stored := classifier.layer_.gate.stored_rows:
         text += (

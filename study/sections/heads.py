@@ -60,6 +60,9 @@ def section(fitted: Fitted) -> Section:
         out.small_print.append(
             f"The probe's weight penalty, {tuned_probe(trained).penalty:.2g}, {how}."
         )
+        if trained.data.n_middle:
+            share = tuned_probe(trained).middle_share
+            out.small_print.append(f"The version that reads the middle layers counts {share:.0%}.")
         if views := sum(len(view.rows) for view in trained.data.augmentations):
             out.small_print.append(f"It also learnt from {views:,} altered views of them.")
     _advise_another_backbone(out, fitted)
@@ -68,13 +71,12 @@ def section(fitted: Fitted) -> Section:
 
 def middle_notice(study: Study) -> list[str]:
     """For a cache that could be extracted again with middle layers."""
-    cache, recipe = study.cache, study.cache.provenance.recipe
-    has_photos = recipe.from_photos and study.path != EXAMPLE_STUDY
-    if cache.middle is not None or not has_photos or recipe.model.casefold().endswith(".onnx"):
+    has_layers = {"timm", "transformers"} & study.cache.provenance.versions.keys()
+    if study.cache.n_middle or not has_layers or study.path == EXAMPLE_STUDY:
         return []
     return [
-        "This cache has no middle layers. Extract again with --overwrite to add them: on textures, "
-        "cells and defects they have gained about three points of accuracy."
+        "This cache has no middle layers. `extract --overwrite` adds them, for about three points "
+        "of accuracy on photos unlike everyday objects."
     ]
 
 

@@ -3,13 +3,12 @@
 import numpy as np
 
 from lastlayer.analysis.core.arrays import Ints, Mask, take
-from lastlayer.analysis.core.data import FEW_TRAINING_ROWS, Data
+from lastlayer.analysis.core.data import FEW_TRAINING_ROWS, Data, without_middle
 from lastlayer.analysis.core.splitting import Keys, rank_within
 from lastlayer.analysis.core.threads import spread
 from lastlayer.analysis.heads.few_shot import RIDGE_PENALTY, fit_ridge
 from lastlayer.analysis.heads.fitting import Head, HeadKind
-from lastlayer.analysis.heads.probe import ProbeProblem
-from lastlayer.analysis.heads.probe_tuning import TunedProbe
+from lastlayer.analysis.heads.probe_tuning import TunedProbe, probe_problem
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.cache.sampling import random_keys
 
@@ -102,7 +101,7 @@ def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
             rows = train[part_of[train] == part]
             if len(np.unique(data.train_labels[rows])) < 2:
                 continue
-            problem = ProbeProblem(*data.training_set(rows), len(probe.bias))
+            problem = probe_problem(data, *data.training_set(rows), probe.middle_share)
             if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
                 problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
             fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
@@ -152,11 +151,12 @@ def _ridge_right(
     data: Data, train: Ints, keys: list[Keys], counts: list[int], test: Ints
 ) -> dict[int, Mask]:
     """By photos a class, (draws, test rows): which are right. Each of `keys` makes one draw."""
-    features = take(data.features, test)
+    last_layer = without_middle(data.features, data.n_middle)
+    features = take(last_layer, test)
     ranks = [rank_within(data.labels[train], draw) for draw in keys]
 
     def right_after(rows: Ints) -> Mask:
-        head = fit_ridge(take(data.features, rows), data.train_labels[rows], data.n_classes)
+        head = fit_ridge(take(last_layer, rows), data.train_labels[rows], data.n_classes)
         return np.asarray(head.apply(features).argmax(axis=1) == data.labels[test])
 
     return {n: np.stack(spread(right_after, [train[rank < n] for rank in ranks])) for n in counts}

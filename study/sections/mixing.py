@@ -9,8 +9,7 @@ from lastlayer.analysis.core.arrays import Ints, Mask, take
 from lastlayer.analysis.core.data import Data
 from lastlayer.analysis.core.splitting import rank_within
 from lastlayer.analysis.heads.fitting import HeadKind
-from lastlayer.analysis.heads.probe import ProbeProblem
-from lastlayer.analysis.heads.probe_tuning import TunedProbe
+from lastlayer.analysis.heads.probe_tuning import TunedProbe, probe_problem
 from lastlayer.analysis.statistics.intervals import rate
 from lastlayer.analysis.statistics.significance import Verdict, paired_tests
 
@@ -98,7 +97,7 @@ def _mix_in(
     supply, rank = supply[rank < max(asked.shifted_shots)], rank[rank < max(asked.shifted_shots)]
     features = np.concatenate([features[:], take(data.features, supply)])
     every_label = np.append(labels, data.labels[supply])
-    problem = ProbeProblem(features, every_label, data.n_classes)
+    problem = probe_problem(data, features, every_label, probe.middle_share)
     # The served probe is the baseline only if it learnt from just these rows.
     heads = {} if data.train.sum() > len(train) or data.is_large else {0: probe}
     penalty = _SAMPLE_PENALTY if data.is_large else probe.penalty

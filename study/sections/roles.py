@@ -35,7 +35,7 @@ def section(fitted: Fitted) -> Section:
     out = Section("rows", "How the photos were used", small_print=role_notes(study))
     out.say(
         f"The backbone ({public_recipe(cache.provenance.recipe).model}) turned each of "
-        f"{counted(len(cache.rows))} into {cache.features.shape[1]:,} numbers. The "
+        f"{counted(len(cache.rows))} into {study.features.shape[1]:,} numbers. The "
         f"classes, {len(study.split.classes):,} in all, are those of {study.notes.home}."
     )
     out.add_table("roles", "What each photo is for", _counts(study), unfolded=True)

@@ -105,8 +105,7 @@ def test_strict_and_results_follow_the_verdict_and_notices_are_notes(tmp_path, c
 
 def test_a_cache_from_photos_without_middle_layers_is_told_so():
     cache = from_arrays(X, Y)
-    recipe = replace(cache.provenance.recipe, preprocessing={"height": 32, "width": 32})
-    photos = replace(cache, provenance=replace(cache.provenance, recipe=recipe))
+    photos = replace(cache, provenance=replace(cache.provenance, versions={"timm": "1.0"}))
     caches = cache, photos, replace(photos, middle=X[:, :2].astype(np.float32))
     told = ["middle layers" in str(measure_study(fit(one)).notices) for one in caches]
     assert told == [False, True, False]
