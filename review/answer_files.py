@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.sampling import _DRAWING_SEED, random_keys
+from lastlayer.cache.sampling import drawing_keys
 from lastlayer.serve_min.answer_table import COLUMNS, Header, read_header
 from lastlayer.serve_min.model import Decision
-from lastlayer.study.sections.words import counted
+from lastlayer.study.results.words import counted
 
 from .exports import photo_numbers
 
@@ -217,7 +217,7 @@ def _table(records: list[list[Any]]) -> pd.DataFrame:
         time=times.as_unit("ms"),
         line=np.array(cells["line"], np.int32),
         has_digest=columns["digest"] != "",
-        draw=random_keys(columns["digest"], _DRAWING_SEED),
+        draw=drawing_keys(columns["digest"]),
     )
 
 

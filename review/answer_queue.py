@@ -81,6 +81,7 @@ class AnswerQueue:
         wants_checks = self._wants_checks(found, unasked)
         drawn = self._first_found((one for one in unasked if one not in taken), count)
         picked = self._first_found((one for one in doubtful if one not in taken), count)
+        # Half of a batch is doubtful while such photos last, and all of it after the verdict.
         most_checks = max(count - count // 2, count - len(picked)) if wants_checks else 0
         checks = np.cumsum(self._photos["decision"][drawn].to_numpy() != "review")
         drawn = drawn[: int((checks <= most_checks).sum())]

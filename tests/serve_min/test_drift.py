@@ -14,8 +14,8 @@ from lastlayer.serve_min.answer_table import drift_of_rows
 from lastlayer.serve_min.drift import Readings, Reference, detect_drift
 from lastlayer.serve_min.model import Model
 from lastlayer.study import open_study
+from lastlayer.study.drift_reference import drift_reference, reference_rows
 from lastlayer.study.fitted import fit_study
-from lastlayer.study.sections.drift import drift_reference, reference_rows
 from lastlayer.study.sections.drift import section as drift_section
 
 CLASSES = ["ant", "bee", "cow", "doe"]
