@@ -33,7 +33,7 @@ def more_labels(study: Study, how_many: str = "") -> Step:
 
 def learn_from(study: Study, sources: Iterable[str]) -> Step | None:
     """None if the model learns from all of `sources` already."""
-    if not (new := [name for name in sources if name not in study.training_sources]):
+    if not (new := [name for name in sources if name not in study.notes.training_sources]):
         return None
     names = ", ".join(map(as_toml, [*study.settings.roles.learn_from, *new]))
     return in_study_file(f"learn_from = [{names}]", "roles")
