@@ -7,7 +7,7 @@ import numpy as np
 from ..checks.strays import NO_STRAYS, Strays, find_strays
 from ..core.arrays import Ints, Rows, rows_by_value
 from ..core.cross_fitting import CrossFit, cross_fit, single_fit
-from ..core.data import Data
+from ..core.data import Data, without_middle
 from ..core.threads import Run
 from ..errors import DataError
 from ..heads.fitting import Head
@@ -48,7 +48,7 @@ def stray_rows(head: Head) -> Strays:
         return NO_STRAYS
     logits, labels = plain.logits(rows)[:], data.labels[rows]
     p = calibrate(logits, labels).calibrator.probabilities(logits)[np.arange(len(rows)), labels]
-    strays = find_strays(Rows(data.features, rows), labels, p)
+    strays = find_strays(without_middle(Rows(data.features, rows), data.n_middle), labels, p)
     return Strays(rows[strays.found], rows[strays.suspected], rows[strays.doubtful])
 
 

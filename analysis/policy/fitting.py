@@ -14,11 +14,14 @@ from ..core.data import Data
 from ..core.threads import Run, directly
 from ..heads.fitting import Head
 from . import thresholds
+from .conformal import failed_classes
 from .held_out import Outcomes, Predictions, apply_policies, predict_all
 from .reviews import NOT_GUARDED, Reviews, fit_reviews
 from .risk_control import NEVER, Cutoff, choose_cutoff, default_min_confidence
 from .rule import Policy, has_rival
 from .thresholds import CalibrationRows, ClassThresholds
+
+_ENOUGH_TO_PROVE = 500  # a source with so many rows loses little by proving the target alone
 
 
 @dataclass(frozen=True)
@@ -133,17 +136,15 @@ class PolicyFit:
     def cutoffs(self) -> CrossFit[Cutoff]:
         if not self.table.row_sets:
             return single_fit(Cutoff(NEVER), len(self._data))
-        if self.targets.max_error is None:
-            return single_fit(Cutoff(self.targets.floor), len(self._data))
         return self._cutoffs_on(self._data, self.calibration_rows)
 
     def cutoff_if_independent(self) -> Cutoff:
-        """Under `max_error`, if no rows were related. To name a cause, never to be served."""
+        """If no rows were related. To name a cause, never to be served."""
         data = replace(self._data, groups=self._data.all_rows)
         return self._cutoffs_on(data, self.calibration_rows).final_fit
 
     def cutoff_if_right(self, rows: Ints) -> Cutoff:
-        """Under `max_error`, if the answers to `rows` were right. Only to name a cause, too."""
+        """If the answers to `rows` were right. Only to name a cause, too."""
         given = self.calibration_rows
         excused, folds = np.isin(given.rows, rows), given.predictions
         fits = [replace(fit, rank=np.where(excused, 0, fit.rank)) for fit in folds.fits]
@@ -151,7 +152,8 @@ class PolicyFit:
         return self._cutoffs_on(self._data, given).final_fit
 
     def _cutoffs_on(self, data: Data, given: CalibrationRows) -> CrossFit[Cutoff]:
-        assert self.targets.max_error is not None
+        if self.targets.max_error is None:
+            return single_fit(Cutoff(self.targets.floor), len(data))
         limits = self.targets.max_error, self.targets.floor
         return self.run(_fit_cutoffs, data, given, self.accepted, self.reviews, *limits)
 
@@ -201,7 +203,8 @@ def _fit_cutoffs(
         eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, guards)
         # A fold stands in for the final fit, which can prove more from its greater number of rows.
         growth, cutoffs = len(rows) / len(kept), []
-        for part in thresholds.without_fold(data, row_sets, fold) or [kept]:
+        parts = thresholds.without_fold(data, row_sets, fold) or [kept]
+        for part in _pooled_if_no_worse(data, parts, rows[~one.correct], target):
             at, weights = np.searchsorted(rows, part), data.weights(part)
             weights = None if weights is None else weights[eligible[at]]
             at = at[eligible[at]]
@@ -210,3 +213,20 @@ def _fit_cutoffs(
         return max(cutoffs, key=lambda cutoff: cutoff.value)
 
     return cross_fit(fit, rows, data.folds)
+
+
+def _pooled_if_no_worse(data: Data, row_sets: list[Ints], wrong: Ints, target: float) -> list[Ints]:
+    """A small later source joins the first, unless its rows are `wrong` significantly more often.
+
+    Alone, one mistake among a day's checked answers would leave nothing automatic.
+    """
+    first, *later = row_sets
+    trained = [rows for rows in later if data.calibration[rows].all()]
+    if not (small := [rows for rows in trained if data.independent(rows) < _ENOUGH_TO_PROVE]):
+        return row_sets
+    rows, source = np.concatenate(small), np.repeat(range(len(small)), [*map(len, small)])
+    # Beside a flawless first source, an error rate far under the target is no reason to part them.
+    accuracy = 1 - max(float(np.isin(first, wrong).mean()), target / 2)
+    worse = failed_classes(np.isin(rows, wrong), source, data.group_sizes(rows), accuracy)
+    pooled = thresholds.joined([first, rows[~np.isin(source, worse)]])
+    return [pooled, *(rows for rows in later if rows[0] not in pooled)]

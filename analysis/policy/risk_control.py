@@ -12,6 +12,9 @@ from ..statistics.intervals import effective_rows
 FAILURE_CHANCE = 0.1
 NEVER = 2.0  # a cut-off that no confidence reaches
 _STEPS = 200
+# Mistakes that no confidence foretells, such as wrong labels, as a share of the target. Without
+# them the search would start among the few surest answers, where one wrong label ends it.
+_SURPRISES = 0.2
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def choose_cutoff(
     sizes *= growth
     passes = _p_value(mistakes, sizes, target) <= FAILURE_CHANCE
     allowed = allowed_failures(sizes, target)
-    chance_to_pass = pdtr(allowed.clip(0), sizes * expected)
+    chance_to_pass = pdtr(allowed.clip(0), sizes * (expected + _SURPRISES * target))
     if (step := _last_step_passed(passes, allowed, chance_to_pass)) is None:
         return Cutoff(NEVER, _more_rows(errors, sizes, target, len(confidence)))
     return Cutoff(floor if step == len(values) - 1 else float(values[step]))

@@ -123,7 +123,8 @@ def learn_then_test(confidence, correct):
     allowed = [(binom.cdf(range(99), one.sum(), TARGET) <= 0.1).sum() - 1 for one in above]
     checkpoints = [allowed.index(most) for most in sorted(set(allowed) - {-1})]
     start = max(
-        checkpoints, key=lambda n: poisson.cdf(allowed[n], (1 - confidence[above[n]]).sum())
+        checkpoints,
+        key=lambda n: poisson.cdf(allowed[n], (1 - confidence[above[n]] + TARGET / 5).sum()),
     )
     cutoff = 2
     for n in range(start, len(steps)):

@@ -118,3 +118,14 @@ def test_wrong_labels_can_be_tried_as_the_cause():
     y[wrong] = (y[wrong] + 1) % 3
     policy = fit(x, y, max_error=0.05)[1]
     assert policy.cutoff_if_right(wrong).value < NEVER == policy.cutoff_if_right(wrong + 1).value
+
+
+@pytest.mark.parametrize(("mistakes", "promised"), [(0, True), (2, True), (8, False)])
+def test_a_small_later_source_proves_the_target_alone_only_if_it_is_worse(mistakes, promised):
+    x, y = clusters(3, 160, noise=0.5)
+    later = np.arange(480) % 8 == 0
+    wrong = np.flatnonzero(later)[::7][:mistakes]
+    y[wrong] = (y[wrong] + 1) % 3
+    data = replace(split_rows(x.astype("f4"), y, None, 0), sources=1 * later)
+    policy = Classifier(max_error=0.05).fit_split(data, np.arange(3)).policy
+    assert len(policy.table.row_sets) == 2 and (policy.served.min_confidence < 0.9) == promised
