@@ -70,8 +70,9 @@ class Split:
     def rows(self, *roles: Role) -> Ints:
         return np.flatnonzero(self.has(*roles))
 
-    def rate(self, outcomes: Mask, rows: Ints | Mask) -> Estimate | None:
-        return rate(outcomes[rows], self.groups[rows])
+    def rate(self, outcomes: Mask, rows: Ints | Mask, weights: Floats | None = None) -> Estimate | None:
+        in_folds = bool(self.cross_validated and (self.roles[rows] == Role.TRAIN).all())
+        return rate(outcomes[rows], self.groups[rows], weights, cross_validated=in_folds)
 
     def mean(self, values: Floats, rows: Ints | Mask) -> Estimate | None:
         return mean(values[rows], self.groups[rows])
