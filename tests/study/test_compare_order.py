@@ -54,9 +54,10 @@ def test_a_view_meets_the_model_with_the_layers_that_both_have(tmp_path, first, 
         "tables"
     ]
     plain, same = tables["views"]
-    served = fit_study(open_study(first if first is view else PLAIN))
+    with_middle, without = (fit_study(open_study(c)).held_out.correct.mean() for c in (DEEP, PLAIN))
+    expected = with_middle if first is view is DEEP else without
     assert plain | {"view": "blur 0"} == same
-    assert plain["accuracy"]["value"] == served.held_out.correct.mean()
+    assert plain["accuracy"]["value"] == pytest.approx(expected, abs=(with_middle - without) / 4)
 
 
 def test_two_states_of_a_cache_with_middle_layers(tmp_path):

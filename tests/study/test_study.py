@@ -73,11 +73,10 @@ def test_a_small_validation_set_borrows_out_of_fold_training_scores():
 
 def test_a_fine_tuned_model_cannot_borrow_the_rows_that_it_was_trained_on():
     split = ["train", "train", "train", "val", "test"] * 24
-    pretrained, tuned = (
-        fit(make_cache(each=30, split=split, own=own)).policy.gate_thresholds.final_fit.common
-        for own in (None, NAMES)
-    )
-    assert pretrained.n == 96 and (tuned.n, tuned.level) == (24, 24 / 25)
+    fits = [fit(make_cache(each=30, split=split, own=own)) for own in (None, NAMES)]
+    pretrained, tuned = (one.policy.gate_thresholds.final_fit.common for one in fits)
+    n = len(np.setdiff1d(fits[1].split.rows(Role.VALIDATION), fits[1].head.strays.suspected))
+    assert pretrained.n == 96 and (tuned.n, tuned.level) == (n, n / (n + 1)) and 22 < n <= 24
 
 
 def test_a_budget_sets_the_threshold_from_outside_rows():

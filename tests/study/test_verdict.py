@@ -132,9 +132,7 @@ FAULTS = {
         ("--max-error", 0.05),
     ),
     "of them are refused, against at most 2%": (
-        with_source(
-            HARDER + 3 * np.random.default_rng(3).normal(size=HARDER.shape), LABELS, "site"
-        ),
+        with_source(-HARDER, np.arange(400) % 4, "site"),
         (),
     ),
 }
