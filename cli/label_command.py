@@ -10,13 +10,13 @@ from lastlayer.review.label_tables import LineFinder, export_labels, import_labe
 from lastlayer.review.adding import add_answers
 from lastlayer.cache.tables import read_text
 from lastlayer.serve_min.answer_table import read_header
-from lastlayer.study.sections.words import in_words
+from lastlayer.study.results.words import in_words
 from lastlayer.review.pile import Pile
 from lastlayer.study import open_study, read_settings
 from lastlayer.study.rows.names import as_toml
 
 from .folder_labelling import extracting
-from .label_arguments import DEFAULT_LABEL_COUNT
+from .label_arguments import sheet_rows
 from .page_command import serve_page
 from .sheet_command import run_sheet
 
@@ -24,22 +24,21 @@ _DEFAULT_TARGET = 0.05
 
 
 def label(arguments: Namespace) -> None:
-    if arguments.count is not None and (arguments.count < 1 or not arguments.csv):
-        raise InputError("--count goes with --csv FILE, and must be at least 1")
+    count = sheet_rows(arguments)
     names = list(prompts_in(arguments.names)) if arguments.names else []
     if not arguments.study.is_dir():
-        _work_on(Pile(_study_file(arguments.study), names), arguments)
+        _work_on(Pile(_study_file(arguments.study), names), count, arguments)
         return
     in_background = not (arguments.csv or arguments.export or arguments.add)
     with extracting(arguments.study, in_background) as extraction:
-        _work_on(Pile(_study_file(extraction.cache), names, lambda: extraction.left), arguments)
+        _work_on(Pile(_study_file(extraction.cache), names, lambda: extraction.left), count, arguments)
 
 
-def _work_on(pile: Pile, arguments: Namespace) -> None:
+def _work_on(pile: Pile, count: int, arguments: Namespace) -> None:
     for file in arguments.add:
         _add(pile, file)
     if arguments.csv:
-        _run_sheet(pile, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT)
+        _run_sheet(pile, arguments.csv, count)
     if arguments.export:
         count = export_labels(pile.study(), arguments.export)
         print(f"Wrote {count:,} labels to {arguments.export}.", *pile.study().notices, sep="\n")

@@ -6,17 +6,16 @@ from lastlayer.cache.errors import InputError
 from lastlayer.review.answer_queue import AnswerQueue
 from lastlayer.review.final_labels import SUFFIX, write_final_labels
 
-from .label_arguments import DEFAULT_LABEL_COUNT
+from .label_arguments import sheet_rows
 from .page_command import serve_page
 from .sheet_command import run_sheet
 
 
 def review(arguments: Namespace) -> None:
-    if arguments.count is not None and (arguments.count < 1 or not arguments.csv):
-        raise InputError("--count goes with --csv FILE, and must be at least 1")
+    count = sheet_rows(arguments)
     queue = AnswerQueue(arguments.model, arguments.answers)
     if arguments.csv:
-        run_sheet(queue, arguments.csv, arguments.count or DEFAULT_LABEL_COUNT, queue.classes())
+        run_sheet(queue, arguments.csv, count, queue.classes())
     elif not arguments.export:
         serve_page(queue, arguments)
     file = arguments.export or arguments.answers[0].with_suffix(SUFFIX)

@@ -20,7 +20,7 @@ from .snapshot import Snapshot
 _OPENING_PICKS, _OPENING_PICKS_A_CLASS, _MOST_OPENING_SHARE = 16, 1.5, 2 / 3
 # A class is rare below this share of the average class's labels, until it has enough of them.
 _RARE_SHARE, _ENOUGH_FOR_A_RARE_CLASS, _MOST_RARE_SHARE = 0.4, 8, 0.1
-_DOUBTED_FOR_EACH_DECOY = 5
+_DOUBTED_FOR_EACH_DECOY = 8
 _POOL_ROWS = 2500  # picks are made in a sample of this size, whatever the size of the pile
 
 

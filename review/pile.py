@@ -87,6 +87,7 @@ class Pile:
         return in_natural_order(spellings.values())
 
     def next_batch(self, count: int, taken: Collection[str] = ()) -> Batch:
+        to_come = self._photos_to_come()  # read first: the cache can only have grown since
         now = self.snapshot()
         chosen = choose(now, count, now.digests.isin(list(taken)).to_numpy())
         rows = np.array(sorted(chosen, key=now.digests.iat.__getitem__), int)
@@ -97,7 +98,7 @@ class Pile:
             Question(photo.digest, photo.path, chosen[row], _shortlist(probabilities, classes))
             for photo, row, probabilities in zip(photos, rows, now.probabilities(rows), strict=True)
         ]
-        return Batch(questions, self.classes(), study_status(now, self._photos_to_come()))
+        return Batch(questions, self.classes(), study_status(now, to_come), to_come > 0)
 
     def shelves(self) -> list[Shelf]:
         now = self.snapshot()

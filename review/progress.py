@@ -2,7 +2,7 @@
 
 from lastlayer.study import measure_headline
 from lastlayer.study.results.words import value_and_range
-from lastlayer.study.rows.names import as_toml
+from lastlayer.study.sections.steps import learn_from
 from lastlayer.study.rows.second_looks import due_for_another_look
 from lastlayer.study.shell import command_line
 
@@ -43,10 +43,6 @@ def study_status(now: Snapshot, photos_to_come: int) -> Status:
 
 def _idle_sources(now: Snapshot) -> list[str]:
     sources = now.study.cache.rows["source"][now.study.notes.pile]
-    if not (idle := sorted(set(sources) - set(now.study.notes.training_sources))):
+    if not (step := learn_from(now.study, sources.unique())):
         return []
-    names = ", ".join(map(as_toml, idle))
-    return [
-        f"Labels on {names} measure the model but do not train it. To train on them, add "
-        f"learn_from = [{names}] under [roles] in the study file."
-    ]
+    return [f"Labels on some sources measure the model, but do not train it. {step.text}"]

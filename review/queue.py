@@ -61,11 +61,15 @@ class Status:
 
 @dataclass(frozen=True)
 class Batch:
-    """Alike photos lie side by side in `questions`. There are none when nothing is left to ask."""
+    """Alike photos lie side by side in `questions`. There are none when nothing is left to ask.
+
+    more_to_come: photos are still being extracted.
+    """
 
     questions: list[Question]
     classes: list[str]
     status: Status
+    more_to_come: bool = False
 
 
 class Queue(Protocol):

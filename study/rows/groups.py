@@ -18,16 +18,6 @@ from .split import Role, Split, SplitNotes
 _MAX_SEARCHED_ROWS = 50_000  # of a cache that does not fit in memory
 
 
-def without_middle(features: Matrix, n_middle: int) -> Matrix:
-    """The penultimate features, by which photos are alike or not."""
-    if not n_middle:
-        return features
-    width = features.shape[1] - n_middle
-    if isinstance(features, np.ndarray):
-        return features[:, :width]
-    return Computed((features.shape[0], width), lambda rows: features[rows][:, :width])
-
-
 def with_groups(
     split: Split, rows: pd.DataFrame, features: Matrix, asked: Splits, notes: SplitNotes, memo: Memo
 ) -> Split:

@@ -17,7 +17,8 @@ from lastlayer.cache.sampling import drawing_order
 
 from ..memo import Memo
 from ..settings import Settings, unknown
-from .groups import with_groups, without_middle
+from .groups import with_groups
+from lastlayer.analysis.core.data import without_middle
 from .home_splits import given_splits, leave_out_leaks, with_missing_splits
 from .labels import label_rows
 from .split import Role, Split, SplitNotes

@@ -22,7 +22,7 @@ from ..memo import Memo
 from ..settings import Settings, read_settings
 from ..threads import threaded
 from .corrections import read_lines
-from .groups import without_middle
+from lastlayer.analysis.core.data import without_middle
 from .label_files import UnusedFile, unused_files, with_label_files
 from .names import alias_lines, as_toml, key, match_outputs
 from .photo_names import public_paths

@@ -1,1 +1,0 @@
-from ..results.words import *  # noqa: F403
