@@ -11,6 +11,7 @@ from lastlayer.cache.label_store import Kind, Record
 from .queue import Batch, Queue, Shelf, Status
 
 HOLD_SECONDS = 45  # a tab that is silent for this long gives up its photos
+FRESH_SECONDS = 10  # more than the store can change: a cache grows, and a study file is edited
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Desk:
         self._last_save: dict[str, tuple[int, list[int]]] = {}  # by tab: its number, and the ids
         self._saves = 0
         self._store_state: object = None
+        self._fresh_until = 0.0
         self._batch: Batch | None = None
         self._shelves: list[Shelf] | None = None
         self._none_left_beside: set[str] | None = None
@@ -39,8 +41,6 @@ class Desk:
     def deal(self, tab: str, holding: Collection[str], count: int) -> Deal:
         """Keep the photos that a tab is `holding` from all others, and give it `count` more."""
         with self._queue_lock:
-            if tab not in self._holds:  # a reload also shows edits to the queue's other files
-                self._store_state = None
             lost = [one for one in holding if self._last_holder.get(one, tab) != tab]
             held = set(holding).difference(lost)
             held_by_others = {
@@ -65,7 +65,7 @@ class Desk:
 
     def shelves(self) -> list[Shelf]:
         with self._queue_lock:
-            self._forget_if_the_store_changed()
+            self._forget_if_out_of_date()
             if self._shelves is None:
                 self._shelves = self.queue.shelves()
             return self._shelves
@@ -88,7 +88,7 @@ class Desk:
 
     def _next_batch(self, count: int, taken: set[str]) -> Batch:
         """Tabs ask every few seconds, so the queue refits only if its answer could be new."""
-        self._forget_if_the_store_changed()
+        self._forget_if_out_of_date()
         if self._batch is not None and (count == 0 or taken == self._none_left_beside):
             return replace(self._batch, questions=[])
         self._batch = self.queue.next_batch(count, taken)
@@ -96,10 +96,10 @@ class Desk:
             self._none_left_beside = taken
         return self._batch
 
-    def _forget_if_the_store_changed(self) -> None:
+    def _forget_if_out_of_date(self) -> None:
         # The file's time shows other processes' saves, but may be too coarse for our own.
         file = self.queue.store.file
         state = self._saves, file.stat().st_mtime_ns if file.exists() else None
-        if state != self._store_state:
-            self._store_state = state
+        if state != self._store_state or time.monotonic() > self._fresh_until:
+            self._store_state, self._fresh_until = state, time.monotonic() + FRESH_SECONDS
             self._batch = self._shelves = self._none_left_beside = None

@@ -16,6 +16,7 @@ class FakeQueue:
     """
 
     takes_new_classes = can_rename_classes = True
+    more_to_come = False
 
     def __init__(self, folder, count=60, classes=("green", "red"), given=(), again=(), enough=30):
         self.store, self.classes = LabelStore(folder / "pile.labels.db"), list(classes)
@@ -49,7 +50,7 @@ class FakeQueue:
         verdict = "It can ship." if can_stop else "Not yet."
         status = Status(verdict, can_stop, [figure], ["A <b>note</b>."], "lastlayer export p.toml")
         classes = sorted({*self.classes, *(shelf.title for shelf in self.shelves())})
-        return Batch(questions[:count], classes, status)
+        return Batch(questions[:count], classes, status, self.more_to_come)
 
     def shelves(self):
         photos = {}

@@ -31,6 +31,7 @@ function notice() {
     return { text: shelf.headings.length ? "No photos here." : "No photo has a label yet." };
   }
   if (whyNone === "fetching") return { text: "Choosing photos…" };
+  if (whyNone === "extracting") return { text: "Waiting for more photos to be extracted…" };
   if (whyNone === "elsewhere") return { text: "The last photos are open in another tab.", ...BROWSE };
   return { text: "Nothing is left to ask.", command: status.next_command, ...BROWSE };
 }

@@ -12,7 +12,7 @@ const SYNC_MILLISECONDS = 2000;
 const IDLE_MILLISECONDS = 180_000; // after this long without input, others may have the photos
 
 export let status = null;
-// Why there is no screenful: "fetching", "elsewhere" if other tabs have the rest, or "finished".
+// Why there is no screenful: "fetching", "extracting", "elsewhere" if other tabs have the rest, or "finished".
 export let whyNone = "fetching";
 
 let screenfuls = [];
@@ -62,6 +62,11 @@ function forget(digests) {
   screenfuls = screenfuls.filter(({ photos }) => photos.some((photo) => !photo.answer));
 }
 
+function reasonForNone(moreToCome, othersAreWorking) {
+  if (moreToCome) return "extracting";
+  return othersAreWorking ? "elsewhere" : "finished";
+}
+
 // Tells the server which photos this tab holds, and gets the verdict and any more photos.
 async function sync() {
   const holding = isIdle() ? [] : [...heldPhotos().map((photo) => photo.digest), ...unreadable];
@@ -78,7 +83,7 @@ async function sync() {
   const held = new Set(heldPhotos().map((photo) => photo.digest));
   const fresh = batch.questions.filter((question) => !held.has(question.digest));
   if (fresh.length) screenfuls.push({ photos: fresh.map(loadPhoto) });
-  else if (hadNone && wants_more) whyNone = others_are_working ? "elsewhere" : "finished";
+  else if (hadNone && wants_more) whyNone = reasonForNone(batch.more_to_come, others_are_working);
   if (fresh.length && screenfuls.length < SCREENFULS_TO_HOLD) syncSoon();
 
   const hasChanged = losesShownPhoto || (screenfuls.length && state.view !== screenfuls[0]);

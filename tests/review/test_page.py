@@ -6,6 +6,7 @@ import pytest
 
 from fake_queue import FakeQueue, serving
 from lastlayer.cache.label_store import Chosen, Kind, Record
+from lastlayer.review import desk
 from lastlayer.review import server as server_module
 from lastlayer.review.queue import Photo, Shelf
 
@@ -135,6 +136,15 @@ def test_the_next_screenful_is_there_before_it_is_needed(server, open_tab):
     press(tab, "Control+a", "1")
     assert shown(tab, "p24") == digests(*range(24, 48))
     assert tab.locator("[data-picture=shown]").count() == 24
+
+
+def test_photos_that_are_extracted_later_come_by_themselves(server, queue, open_tab, monkeypatch):
+    monkeypatch.setattr(desk, "FRESH_SECONDS", 0.5)
+    files, queue.files, queue.more_to_come = queue.files, {}, True
+    tab = open_tab(server)
+    assert "to be extracted" in tab.inner_text("#notice")
+    queue.files = files
+    assert shown(tab) == digests(*range(24))
 
 
 def test_the_verdict_the_count_and_the_next_command_are_current(server, queue, open_tab):
