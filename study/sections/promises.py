@@ -10,7 +10,7 @@ from lastlayer.analysis.calibration.temperature import MIN_OF_EACH_OUTCOME
 from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.policy.conformal import rows_needed
 from lastlayer.analysis.policy.risk_control import NEVER
-from lastlayer.analysis.statistics.intervals import Estimate, rate
+from lastlayer.analysis.statistics.intervals import Estimate
 
 from ..fitted import Fitted
 from ..results.document import Row, Section
@@ -131,7 +131,7 @@ def _share_in_use(
     mix, kept, weights = fitted.data.class_mix, among[subset.rows], None
     if mix is not None and (is_test or fitted.data.calibration[subset.rows].all()):
         weights = (mix[subset.labels] / np.bincount(subset.labels)[subset.labels])[kept]
-    return rate(failed[subset.rows][kept], subset.groups[kept], weights)
+    return fitted.split.rate(failed, subset.rows[kept], weights)
 
 
 def _note_too_few_photos(out: Section, fitted: Fitted) -> None:

@@ -12,7 +12,7 @@ from lastlayer.analysis.calibration.fitting import Source
 from lastlayer.analysis.core.arrays import Floats, Ints, Mask
 from lastlayer.analysis.policy.held_out import Outcomes, Predictions
 from lastlayer.analysis.statistics.calibration_error import CalibrationError, calibration_error
-from lastlayer.analysis.statistics.intervals import Estimate, rate
+from lastlayer.analysis.statistics.intervals import Estimate
 from lastlayer.analysis.statistics.significance import PairedTest, paired_tests
 
 from ..results.document import Term
@@ -82,7 +82,7 @@ class Subset(Term):
 
     def balanced_rate(self, outcomes: Mask) -> Estimate | None:
         """With every class counting equally."""
-        return rate(outcomes[self.rows], self.groups, 1 / np.bincount(self.labels)[self.labels])
+        return self.study.split.rate(outcomes, self.rows, 1 / np.bincount(self.labels)[self.labels])
 
     def automatic_error(self, answers: Outcomes) -> Estimate | None:
         return self.where(answers.automatic).rate(~answers.correct)
