@@ -69,6 +69,10 @@ def section(fitted: Fitted) -> Section:
     return out
 
 
+def has_few_photos(study: Study) -> bool:
+    return bool(np.median(study.data.class_counts) < _FEW_PHOTOS)
+
+
 def middle_notice(study: Study) -> list[str]:
     """For a cache that could be extracted again with middle layers."""
     has_layers = {"timm", "transformers"} & study.cache.provenance.versions.keys()
@@ -114,7 +118,7 @@ def _advise_another_backbone(out: Section, fitted: Fitted) -> None:
         return
     outputs = fitted.study.cache.outputs
     other, why = "dinov2", f"With yours, {percent(wrong.mean())} of the answers are wrong."
-    if "dinov2" in recipe.model or np.median(fitted.data.class_counts) < _FEW_PHOTOS:
+    if "dinov2" in recipe.model or has_few_photos(fitted.study):
         other = "siglip2"
         why += " With few photos siglip2 helps, as it reads the class names, at thrice the cost."
     if outputs and outputs.zero_shot and other == "siglip2":

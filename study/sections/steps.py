@@ -14,21 +14,26 @@ from ..rows.second_looks import due_for_another_look
 from ..rows.split import Role
 from ..rows.study import Study
 from .commands import label_command
+from .heads import has_few_photos
 from .subsets import Subset, Subsets
 from .suspects import find_suspects
-
-BETTER_MODEL = Step("Extract the photos with another backbone, such as --model dinov2.")
 
 
 def in_study_file(line: str, table: str, then: str = "") -> Step:
     return Step(f"In a study file, set {line} under [{table}]. {then}".rstrip())
 
 
-def more_labels(study: Study, how_many: str = "") -> Step:
-    """how_many: a sentence, which the step then follows."""
+def more_labels(study: Study, why: str = "") -> Step:
+    """why: a sentence, which the step then follows."""
     if study.split.has(Role.UNLABELLED).any():
-        return Step(f"{how_many} Label more photos.".lstrip(), label_command(study))
-    return Step(f"{how_many} Add photos with labels, and extract again.".lstrip())
+        return Step(f"{why} Label more photos.".lstrip(), label_command(study))
+    return Step(f"{why} Add photos with labels, and extract again.".lstrip())
+
+
+def better_model(study: Study, why: str = "") -> Step:
+    if study.split.has(Role.UNLABELLED).any() or has_few_photos(study):
+        return more_labels(study, why)
+    return Step(f"{why} Extract the photos with another backbone, such as dinov2.".lstrip())
 
 
 def learn_from(study: Study, sources: Iterable[str]) -> Step | None:
@@ -61,12 +66,14 @@ def for_shortfall(fitted: Fitted, shortfall: Shortfall) -> Step:
         if step := _second_look(fitted):
             return step
         if shortfall.related and study.notes.rows_in_runs:
-            return Step(f"{shortfall.step} {in_study_file('near_copies = false', 'splits').text}")
-    if not fitted.calibrated and study.split.has(Role.TEST).any():
+            how = "To do so, set near_copies = false under [splits] in a study file."
+            return Step(f"{shortfall.step} {how}")
+    only_tested = study.split.has(Role.TEST).any() and not study.split.cross_validated
+    if only_tested and not fitted.calibrated:
         return in_study_file("remake = true", "splits", "Some test photos then set its thresholds.")
-    if fitted.calibrated and shortfall.more_rows is None:
-        return Step(f"{shortfall.step} {BETTER_MODEL.text}")
-    return Step(shortfall.step, more_labels(study).command)
+    if shortfall.more_rows or not fitted.calibrated:
+        return Step(shortfall.step, more_labels(study).command)
+    return better_model(study, shortfall.step)
 
 
 def _second_look(fitted: Fitted) -> Step | None:

@@ -50,12 +50,12 @@ def block_if_unfit(out: Section, fitted: Fitted, sets: Subsets) -> None:
     study, settings = fitted.study, fitted.study.settings
     budgeted = settings.budgets.keys() & {"test_accuracy", "shifted_accuracy", "automatic_error"}
     worst = None if budgeted or settings.confidence.max_error else _worst_error(fitted, sets)
-    if guessing := _no_better_than_guessing(fitted, sets.test):
+    if _no_better_than_guessing(fitted, sets.test):
         commonest = np.bincount(sets.test.labels).max() / len(sets.test)
         out.block(
             "The test photos do not show that it does better than guessing. Always naming the "
             f"commonest class would be right for {percent(commonest)} of them.",
-            steps.more_labels(study) if guessing.high > 1 - POOR else steps.BETTER_MODEL,
+            steps.better_model(study),
         )
     elif worst and worst[1].value > POOR:
         reason = f"On {worst[0]}, {briefly(worst[1])} of its answers are wrong."
@@ -77,21 +77,20 @@ def block_if_unfit(out: Section, fitted: Fitted, sets: Subsets) -> None:
         )
 
 
-def _no_better_than_guessing(fitted: Fitted, test: Subset) -> Estimate | None:
-    """The balanced accuracy, if neither that nor plain accuracy is shown to beat a guess."""
+def _no_better_than_guessing(fitted: Fitted, test: Subset) -> bool:
+    """Both measures count, since one photo of a new class widens the balanced one's interval."""
     counts, correct = np.bincount(test.labels), fitted.held_out.correct
     balanced, plain = test.balanced_rate(correct), test.rate(correct)
     if balanced is None or plain is None or (classes := np.count_nonzero(counts)) < 2:
-        return None
-    beats_a_guess = balanced.low > 1 / classes or plain.low > counts.max() / counts.sum()
-    return None if beats_a_guess else balanced
+        return False
+    return balanced.low <= 1 / classes and plain.low <= counts.max() / len(test)
 
 
 def _set_a_target(fitted: Fitted) -> Step:
     for target in _SUGGESTED_TARGETS:
         if fitted.policy.another(max_error=target).cutoffs.final_fit.value != NEVER:
             return Step(f"Give --max-error {target}, and the unsure ones go to a person.")
-    return steps.more_labels(fitted.study)
+    return steps.better_model(fitted.study)
 
 
 def _worst_error(fitted: Fitted, sets: Subsets) -> tuple[Subset, Estimate] | None:

@@ -109,3 +109,10 @@ def test_a_cache_from_photos_without_middle_layers_is_told_so():
     caches = cache, photos, replace(photos, middle=X[:, :2].astype(np.float32))
     told = ["middle layers" in str(measure_study(fit(one)).notices) for one in caches]
     assert told == [False, True, False]
+
+
+def test_a_pile_with_a_few_labels_is_told_to_label_more_and_noise_to_change_backbone():
+    x, y = clusters(4, 60, noise=200)
+    pile = judge(fit(from_arrays(x, np.where(np.arange(240) % 20, "", y.astype(str)))))
+    assert "guessing" in pile.reason and pile.step == "Label more photos."
+    assert "another backbone" in judge(fit(from_arrays(x, y))).step
