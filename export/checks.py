@@ -43,7 +43,8 @@ def check_backbone(
         outputs = model.run(trial.batch)
         if trial.cached is not None:
             result = trial, outputs, trial.cached
-            off = Comparison(layer, [result]).difference(_LOGIT_TOLERANCE, scores)
+            # Well inside the tolerance, so that rounding cannot fail the check below.
+            off = Comparison(layer, [result]).difference(_LOGIT_TOLERANCE / 10, scores)
             if served_in == "int8" or not off:
                 return result
         return trial, outputs, backbone(trial.batch)
