@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastlayer.analysis.core.arrays import Mask
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask
 from lastlayer.analysis.statistics.intervals import Estimate, difference, effective_rows, rate
 from lastlayer.analysis.statistics.significance import ALPHA, fisher_exact, holm
 
@@ -31,15 +31,24 @@ def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
         (correct[home.rows].astype(float), home.groups, weights),
         (correct[away.rows].astype(float), away.groups, None),
     ]
-    at_home, there = estimates = [rate(*side) for side in sides]
-    counts = []
-    for side, one in zip(sides, estimates, strict=True):
-        n = round(effective_rows(*side)) if one else 0
-        counts += [round(one.value * n) if one else 0, n]
+    at_home, there = (rate(*side) for side in sides)
+    (right_home, n_home), (right_there, n_there) = map(_as_counts, sides, (at_home, there))
     gap = difference(at_home, there)
     # Remembered, because the test imports scipy.stats, which would slow every rerun.
-    p_value = test.study.memo(fisher_exact, *counts) if gap else 1.0
+    p_value = (
+        test.study.memo(fisher_exact, right_home, n_home, right_there, n_there) if gap else 1.0
+    )
     return SourceGap(at_home, shifted.rate(correct), gap, p_value)
+
+
+def _as_counts(
+    side: tuple[Floats, Ints, Floats | None], accuracy: Estimate | None
+) -> tuple[int, int]:
+    """Right answers and photos, of as many independent photos as these are worth."""
+    if accuracy is None:
+        return 0, 0
+    n = round(effective_rows(*side))
+    return round(accuracy.value * n), n
 
 
 def section(fitted: Fitted) -> Section | None:

@@ -83,7 +83,7 @@ def _no_better_than_guessing(fitted: Fitted, test: Subset) -> bool:
     balanced, plain = test.balanced_rate(correct), test.rate(correct)
     if balanced is None or plain is None or (classes := np.count_nonzero(counts)) < 2:
         return False
-    return balanced.low <= 1 / classes and plain.low <= counts.max() / len(test)
+    return bool(balanced.low <= 1 / classes and plain.low <= counts.max() / len(test))
 
 
 def _set_a_target(fitted: Fitted) -> Step:
