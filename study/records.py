@@ -56,7 +56,10 @@ def _decode(tree: Any, arrays: Any) -> Any:
     is_record = isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple | Enum))
     if kind is None or not is_record or kind.__module__ != tree["module"]:
         raise ValueError(f"{tree['class']} is not one of lastlayer's records")
-    return kind(*_decode(tree["parts"], arrays))
+    parts = _decode(tree["parts"], arrays)
+    if is_dataclass(kind):  # by name, since a field may be keyword-only
+        return kind(**{field.name: part for field, part in zip(fields(kind), parts, strict=True)})
+    return kind(*parts)
 
 
 def save(file: Any, value: object) -> None:
