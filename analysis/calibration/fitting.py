@@ -15,9 +15,10 @@ from .temperature import Calibration, Temperature, calibrate
 
 MAX_CALIBRATION_ROWS = 20_000
 MIN_GROUPS_TO_CROSS_FIT = 50
+# The shifted rows set the temperature only if they are enough to prove the targets too, and if it
+# moves the mean confidence of the calibration rows this little. Otherwise home would pay for them.
 _MIN_SHIFTED_ROWS = 500
-_MAX_ACCURACY_GAP = 0.15
-_MAX_SOFTENING, _MAX_SHARPENING = 0.035, 0.025  # of the mean confidence on the calibration rows
+_MAX_SOFTENING, _MAX_SHARPENING = 0.035, 0.025
 
 
 class Source(StrEnum):
@@ -89,11 +90,9 @@ def choose_source(head: Head, asked: Source | None, run: Run) -> Source | None:
     if asked or len(sources) == 1 or np.count_nonzero(head.data.shifted) < _MIN_SHIFTED_ROWS:
         return asked or Source.VALIDATION
     fits = [run(fit_calibrations, head, source).final_fit for source in sources]
-    accuracy, shifted_accuracy = (fit.right / (fit.right + fit.wrong) for fit in fits)
     before, after = run(_mean_confidences, head, fits)
     suits = -_MAX_SOFTENING <= after - before <= _MAX_SHARPENING
-    alike = abs(accuracy - shifted_accuracy) <= _MAX_ACCURACY_GAP
-    return Source.SHIFTED if alike and suits else Source.VALIDATION
+    return Source.SHIFTED if suits else Source.VALIDATION
 
 
 def _mean_confidences(head: Head, fits: list[Calibration]) -> list[float]:

@@ -8,7 +8,7 @@ from ..core.arrays import Ints
 from ..statistics.significance import discordant_counts, mcnemar_exact
 
 _ALPHA = 1e-3
-_MIN_SHARE = 0.5
+_MIN_SHARE = 0.5  # of a class's rows that another output must take, or it is only a hard class
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from scipy.special import chdtri
 from ..core.arrays import Floats, Ints, evenly_spaced
 
 # The longest link inside a cluster, on unit-length rows, and its share of the link out of it.
+# Without these limits, a kind within a class would pass for copies.
 MAX_LINK, MAX_LINK_SHARE = 0.6, 0.7
 MAX_ROWS_AT_ONCE = 4000
 _SAMPLE_ROWS = 256
-_CHANCE = 1e-4
+_CHANCE = 1e-4  # of such a gap by luck; without it, rows of a few features all look like copies
+# A cluster over this share of its class, and this many rows, may be a kind rather than a burst.
 _LARGE_SHARE, _LARGE_ROWS = 0.25, 8
 _WAYS = np.geomspace(1, 256, 64)
 _QUANTILE_RATIOS = chdtri(_WAYS, 0.05) / chdtri(_WAYS, 0.25)
@@ -58,7 +60,8 @@ def cluster_near_copies(unit: Floats, burst_spread: float, class_rows: int | Non
     large = sizes > min(class_rows / 2, max(_LARGE_SHARE * class_rows, _LARGE_ROWS))
     for node in np.flatnonzero(found & large).tolist():
         rows = _leaves(branches, n + node)
-        spread = np.quantile(square[evenly_spaced(rows, _SAMPLE_ROWS)][:, rows], 0.75)
+        sample = evenly_spaced(rows, _SAMPLE_ROWS)
+        spread = np.quantile(square[sample][:, rows], 0.75)
         found[node] = spread < burst_spread
     within = np.append(np.zeros(n, bool), found)
     for node in np.flatnonzero(inside <= MAX_LINK)[::-1]:  # no longer link lies within a cluster

@@ -7,6 +7,7 @@ from scipy.special import bdtrc
 
 from ..core.arrays import Floats, Ints
 
+# A spike must be significant, common, and well above its rivals, or any large set would have one.
 _ALPHA = 1e-3
 _MIN_SHARE = 0.02
 _TIMES_ITS_RIVAL = 2

@@ -52,7 +52,7 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
         return np.stack([rows, rows[cluster_near_copies(unit[rows], limit, len(members[label]))]])
 
     first, second = np.concatenate(spread(search, range(len(members))), axis=1)
-    runs = find_runs(unit, rows_by_value(sequences), usual_spread)
+    runs = find_runs(unit, rows_by_value(sequences))
     return Related(connected(first, second, len(unit)), runs)
 
 

@@ -10,15 +10,13 @@ import numpy as np
 from ..core.arrays import Floats, Ints
 
 # Whether order matters is judged against files at most this far apart, since a class may be sorted
-# by kind, such as dogs by breed, and a kind is not a run. It is a quarter of the class, in bounds.
-_WINDOW = 12, 20
+# by kind, such as dogs by breed, and a kind is not a run.
+_WINDOW = 20
 _SAMPLE_ROWS = 128
 # Order matters when the mean rank is this many standard errors under a half, and under the second
 # limit too: a slight likeness of neighbours is common, and flatters little.
 _STANDARD_ERRORS, _MAX_MEAN_RANK = 3.5, 0.38
-# Neighbours under this rank are never parted. Where hardly a step looks like a boundary, the class
-# may be one video, and steps under this share of a class's usual spread are not parted either.
-_CLOSE_RANK, _CLOSE_SHARE, _FEW_BOUNDARIES = 0.15, 0.65, 0.08
+_CLOSE_RANK = 0.15  # neighbours under this rank are never parted, or a jolt would cut a video
 
 
 def pair_distances(unit: Floats) -> Floats:
@@ -31,18 +29,15 @@ def _distances(cosines: Floats) -> Floats:
     return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
-def find_runs(unit: Floats, sequences: list[Ints], usual_spread: Floats) -> Ints:
-    """For each unit-length row, the first row of its run. A sequence lists rows in file order.
-
-    usual_spread: for each row, the distance between independent photos of a typical class.
-    """
+def find_runs(unit: Floats, sequences: list[Ints]) -> Ints:
+    """For each unit-length row, the first row of its run. A sequence lists rows in file order."""
     runs, sequences = np.arange(len(unit)), [rows for rows in sequences if len(rows) > 2]
     ranks = [_ranks_among_nearby(unit[rows]) for rows in sequences]
     # A short sequence cannot show that its order matters, so all of them together may.
     all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
     for rows, own in zip(sequences, ranks, strict=True):
         if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
-            starts = _run_starts(unit[rows], float(np.median(usual_spread[rows])))
+            starts = _run_starts(unit[rows])
             runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
     return runs
 
@@ -59,12 +54,12 @@ def _ranks(values: Floats, among: Floats) -> Floats:
 
 
 def _ranks_among_nearby(unit: Floats) -> Floats:
-    window, nearby = int(np.clip(len(unit) / 4, *_WINDOW)), []
+    nearby = []
     for start in range(0, len(unit), _SAMPLE_ROWS):
-        block = unit[start : start + _SAMPLE_ROWS + window]
+        block = unit[start : start + _SAMPLE_ROWS + _WINDOW]
         cosines = block[:_SAMPLE_ROWS] @ block.T
         lags = np.arange(len(block)) - np.arange(len(cosines))[:, None]
-        nearby.append(_distances(cosines[(lags > 0) & (lags <= window)]))
+        nearby.append(_distances(cosines[(lags > 0) & (lags <= _WINDOW)]))
     return _ranks(_steps(unit), np.concatenate(nearby))
 
 
@@ -73,15 +68,13 @@ def _order_matters(ranks: Floats) -> bool:
     return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
 
 
-def _run_starts(unit: Floats, usual_spread: float) -> Ints:
+def _run_starts(unit: Floats) -> Ints:
     """The first row of each run. The longest steps are taken for boundaries.
 
     A step across a boundary is a random pair, so it exceeds the median pair half of the time, and
     a step within a run hardly ever. So boundaries = 2 x (steps longer than the median pair).
     """
-    ranks = _ranks(steps := _steps(unit), pair_distances(unit))
+    ranks = _ranks(_steps(unit), pair_distances(unit))
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
-    close = ranks < _CLOSE_RANK
-    if np.mean(ranks > 0.5) < _FEW_BOUNDARIES:
-        close |= steps < _CLOSE_SHARE * usual_spread
-    return np.sort(np.append(0, boundaries[~close[boundaries]] + 1))
+    boundaries = boundaries[ranks[boundaries] >= _CLOSE_RANK]
+    return np.sort(np.append(0, boundaries + 1))

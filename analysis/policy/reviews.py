@@ -17,6 +17,7 @@ ALWAYS, NOT_GUARDED = -1.0, 1.0
 # A rare class sends an answer to review from this probability under equal priors, as far as the
 # budget allows: all rare classes together may send only this share of the rows.
 _RARE_PROBABILITY, _RARE_BUDGET = 0.02, 0.12
+# Unguarded, a class of 8 photos is missed three times as often. Larger ones need no guard.
 _RARE_SHARE_OF_LARGEST, _RARE_ROWS = 1 / 3, 50
 
 
