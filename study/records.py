@@ -52,12 +52,12 @@ def _decode(tree: Any, arrays: Any) -> Any:
     if "pairs" in tree:
         return dict(_decode(tree["pairs"], arrays))
     ours = tree["module"].startswith(_OUR_MODULES)
-    kind = getattr(importlib.import_module(tree["module"]), tree["class"]) if ours else None
+    kind: Any = getattr(importlib.import_module(tree["module"]), tree["class"]) if ours else None
     is_record = isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, tuple | Enum))
     if kind is None or not is_record or kind.__module__ != tree["module"]:
         raise ValueError(f"{tree['class']} is not one of lastlayer's records")
     parts = _decode(tree["parts"], arrays)
-    if is_dataclass(kind):  # by name, since a field may be keyword-only
+    if not issubclass(kind, tuple | Enum):  # by name, since a field may be keyword-only
         return kind(**{field.name: part for field, part in zip(fields(kind), parts, strict=True)})
     return kind(*parts)
 
