@@ -7,6 +7,7 @@ Zhang and Kjellström, 2019). The pile is 30 training photos of each of 15 fruit
 names. Their test photos come in over three days. FOLDER is made for the work.
 
 The page runs in Chromium, for a scripted person who knows the true classes and never slips.
+Runs differ a little, since labelling starts while photos are still being extracted.
 """
 
 import contextlib
@@ -127,7 +128,8 @@ class Loop:
             page.goto(line.split()[2])
             (person := Person(page, self.truth)).work()
             verdict = page.inner_text("#verdict")
-            print(*page.locator(".figure").all_text_contents(), dict(person.effort), sep="\n")
+            figures = [" ".join(one.split()) for one in page.locator(".figure").all_inner_texts()]
+            print(*figures, dict(person.effort), sep="\n")
             self.effort += person.effort
             child.send_signal(signal.SIGTERM)
         return verdict
@@ -151,19 +153,17 @@ def lay_out(dataset: Path, folder: Path, classes: Sequence[str], each: int) -> d
     return truth
 
 
-def until_kept(loop: Loop) -> str:
-    """The last day's verdict."""
-    for day in range(1, DAYS + 1):
-        if day == 1:
-            loop.on_the_page("label", "photos")
-        else:
-            loop.on_the_page("label", "photos.toml", "--add", f"day{day - 1}.csv")
-        loop.run("export", "photos.toml", "--out", "model")
-        loop.run("predict", "model", f"day{day}", "--csv", f"day{day}.csv")
-        verdict = loop.on_the_page("review", "model", f"day{day}.csv")
-        if verdict.startswith("Kept"):
-            break
-    return verdict
+def one_day(loop: Loop, day: int) -> None:
+    """Make a version from all the labels so far, use it on the day's photos, and review those."""
+    if day == 1:
+        loop.on_the_page("label", "photos")
+    else:
+        loop.on_the_page("label", "photos.toml", "--add", f"day{day - 1}.csv")
+    loop.run("export", "photos.toml", "--out", "model")
+    loop.run("predict", "model", f"day{day}", "--csv", f"day{day}.csv")
+    verdict = loop.on_the_page("review", "model", f"day{day}.csv")
+    effort = ", ".join(f"{count:,} {what}" for what, count in loop.effort.items())
+    print(f"Day {day}. {verdict} So far: {effort}.\n")
 
 
 def main(dataset: Path, folder: Path) -> None:
@@ -171,8 +171,9 @@ def main(dataset: Path, folder: Path) -> None:
     truth = lay_out(dataset, folder, FRUITS, PILE_EACH)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        verdict = until_kept(loop := Loop(folder, truth, browser))
-    print(verdict, *(f"{count:,} {what}" for what, count in loop.effort.items()), sep="\n")
+        loop = Loop(folder, truth, browser)
+        for day in range(1, DAYS + 1):
+            one_day(loop, day)
 
 
 if __name__ == "__main__":
