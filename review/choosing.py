@@ -16,10 +16,14 @@ from lastlayer.study.rows.second_looks import due_for_another_look
 
 from .snapshot import Snapshot
 
-# The first picks find the classes, which a random draw of that size would partly miss.
-_OPENING_PICKS, _OPENING_PICKS_A_CLASS, _MOST_OPENING_SHARE = 16, 1.5, 2 / 3
+# The first picks find the classes, which so few drawn photos would partly miss. They are made among
+# the photos that the draw will soon reach, so in the end they cost no proof.
+_OPENING_PICKS, _OPENING_PICKS_A_CLASS, _OPENING_POOL_A_PICK = 16, 1.5, 5
+# A model of fewer labels doubts many good ones, and cannot tell a rare class from a chance gap.
+_LABELS_TO_JUDGE_BY = 72
 # A class is rare below this share of the average class's labels, until it has enough of them.
 _RARE_SHARE, _ENOUGH_FOR_A_RARE_CLASS, _MOST_RARE_SHARE = 0.4, 8, 0.1
+_VERY_SURE = 0.75  # while there are new photos to label, a weaker doubt is not worth a look
 _DOUBTED_FOR_EACH_DECOY = 8
 _POOL_ROWS = 2500  # picks are made in a sample of this size, whatever the size of the pile
 
@@ -31,19 +35,20 @@ class _Progress:
     waiting: Mask
     picked: Mask
     skipped: Mask
+    disputed: Mask
     can_ask: Mask
 
     @staticmethod
     def of(now: Snapshot) -> "_Progress":
         waiting = now.study.notes.pile.copy()
-        picked, skipped = np.zeros((2, len(waiting)), bool)
+        picked, skipped, disputed = np.zeros((3, len(waiting)), bool)
         can_ask = ~now.study.hidden & ~now.digests.duplicated().to_numpy()
         for row, one in now.study.notes.standings.items():
             waiting[row] &= not one.is_blind
             picked[row] = one.chosen == Chosen.PICKED
             can_ask[row] &= not one.is_given_up
-            skipped[row] = one.skips > 0
-        return _Progress(waiting, picked, skipped, can_ask)
+            skipped[row], disputed[row] = one.skips > 0, one.is_disputed
+        return _Progress(waiting, picked, skipped, disputed, can_ask)
 
 
 def choose(now: Snapshot, count: int, taken: Mask) -> dict[int, Chosen]:
@@ -55,11 +60,13 @@ def choose(now: Snapshot, count: int, taken: Mask) -> dict[int, Chosen]:
         queue = queue[np.argsort(progress.skipped[queue], kind="stable")]
     doubted = due_for_another_look(now.study, now.predicted, now.confidence)
     doubted = doubted[free[doubted]]
-    queue = queue[~np.isin(queue, doubted)]
     if not len(queue):
         return dict.fromkeys(_among_decoys(now, doubted, free, count).tolist(), Chosen.AGAIN)
+    doubted = doubted[(now.confidence[doubted] > _VERY_SURE) | progress.disputed[doubted]]
+    if np.count_nonzero(now.study.split.train_labels >= 0) < _LABELS_TO_JUDGE_BY:
+        doubted = doubted[:0]
     again = doubted[: max(count // 2, count - len(queue))]
-    room = count - len(again)
+    queue, room = queue[~np.isin(queue, again)], count - len(again)
     picks = _picks(now, progress, queue, taken, room)
     drawn = queue[~np.isin(queue, picks)][: room - len(picks)]
     reasons = {Chosen.AGAIN: again, Chosen.PICKED: picks, Chosen.RANDOM: drawn}
@@ -82,28 +89,31 @@ def _among_decoys(now: Snapshot, doubted: Ints, free: Mask, count: int) -> Ints:
 def _picks(now: Snapshot, progress: _Progress, queue: Ints, taken: Mask, room: int) -> Ints:
     study, split = now.study, now.study.split
     teachable = study.cache.rows["source"].isin(study.notes.training_sources).to_numpy()
-    # The head of the queue is left to the draw, and a photo that has a label needs no pick.
-    pool = queue[room:][
-        (teachable & (split.corrected_labels < 0) & ~progress.skipped)[queue[room:]]
-    ][-_POOL_ROWS:]
-    if not len(pool):
-        return pool
-    counts = np.bincount(split.train_labels[split.train_labels >= 0], minlength=len(split.classes))
+    queue = queue[(teachable & (split.corrected_labels < 0) & ~progress.skipped)[queue]]
+    # Picks ignore the drawn photos. Otherwise each of those would lie in a gap between picks, and
+    # test the model too hard.
     covered = progress.picked | taken | (~study.notes.pile & (split.train_labels >= 0))
     opening = max(_OPENING_PICKS, round(_OPENING_PICKS_A_CLASS * len(split.classes)))
-    to_cover = min(opening - int(covered.sum()), int(np.ceil(_MOST_OPENING_SHARE * room)))
+    if (to_cover := opening - int(covered.sum())) > 0:
+        soon = queue[: min(_OPENING_POOL_A_PICK * opening, _POOL_ROWS)]
+        return _covering(now, soon, covered, min(to_cover, room))
+    pool = queue[room:][-_POOL_ROWS:]  # the head of the queue is left to the draw
     if now.proof_is_cheap:
-        to_cover = max(to_cover, room // 2)
-    probabilities = now.probabilities(pool)
-    if to_cover > 0:
-        # Picks ignore the drawn photos. Otherwise each of those would lie in a gap between picks,
-        # and test the model too hard.
-        known = now.order[covered[now.order]][:_POOL_ROWS]
-        doubt = 1 - probabilities.max(axis=1, initial=0)
-        x, x_known = take(study.penultimate, pool), take(study.penultimate, known)
-        return pool[uncertainty_herding(x, doubt, x_known, to_cover)]
+        return _covering(now, pool, covered, room // 2)
+    counts = np.bincount(split.train_labels[split.train_labels >= 0], minlength=len(split.classes))
+    if counts.sum() < _LABELS_TO_JUDGE_BY:
+        return pool[:0]
     spare = opening + _MOST_RARE_SHARE * (counts.sum() + room) - progress.picked.sum()
-    return pool[_of_rare_classes(probabilities, counts, min(int(spare), room // 4))]
+    return pool[_of_rare_classes(now.probabilities(pool), counts, min(int(spare), room // 4))]
+
+
+def _covering(now: Snapshot, pool: Ints, covered: Mask, count: int) -> Ints:
+    """The rows that stand for most of what the model doubts, and no `covered` row does."""
+    if not len(pool):
+        return pool
+    known, features = now.order[covered[now.order]][:_POOL_ROWS], now.study.penultimate
+    doubt = 1 - now.probabilities(pool).max(axis=1, initial=0)
+    return pool[uncertainty_herding(take(features, pool), doubt, take(features, known), count)]
 
 
 def _of_rare_classes(probabilities: Floats, counts: Ints, most: int) -> Ints:

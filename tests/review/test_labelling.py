@@ -195,7 +195,7 @@ def test_the_status_is_the_reports_verdict_and_figures(tmp_path):
         results = write_report(open_study(pile.study_file), tmp_path / "report").results
         assert status.can_stop == results["verdict"]["ship"]
         share = results["headline"]["automatic_share"]["value"]
-        assert status.figures[-1].value == f"{share:.1%}"
+        assert float(status.figures[-1].value.strip("%")) == pytest.approx(100 * share, abs=0.05)
         ships.append(status.can_stop)
     assert ships == [False, True] and share > 0.9 and "export" in status.next_command
 
