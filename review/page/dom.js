@@ -13,6 +13,8 @@ const filledFrom = new WeakMap();
 // Only new data replaces the children, so that a redraw spoils no click or selection in progress.
 export function fill(parent, data, makeChildren) {
   const text = JSON.stringify(data);
-  if (filledFrom.get(parent) !== text) parent.replaceChildren(...makeChildren());
+  if (filledFrom.get(parent) === text) return;
   filledFrom.set(parent, text);
+  parent.replaceChildren(...makeChildren());
+  parent.scrollTop = 0;
 }
