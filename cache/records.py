@@ -168,6 +168,16 @@ class Cache:
         return 0 if self.middle is None else int(self.middle.shape[1])
 
     @property
+    def middle_notice(self) -> str:
+        """What extracting again would gain, for a cache that lacks middle layers. Else empty."""
+        if self.n_middle or not {"timm", "transformers"} & self.provenance.versions.keys():
+            return ""
+        return (
+            "This cache has no middle layers. `extract --overwrite` adds them, for about three "
+            "points of accuracy on photos unlike everyday objects."
+        )
+
+    @property
     def head_inputs(self) -> Rows:
         """What a `LastLayer` reads: each row's `features`, then its `middle`."""
         if (middle := self.middle) is None:

@@ -42,7 +42,7 @@ def describe(cache: Cache, path: Path, every_skipped: bool = False) -> None:
         "checkpoint": made.checkpoint,
         "weights digest": made.recipe.weights_digest,
         "revision": made.recipe.revision,
-        "middle layers": _middle_in_words(cache),
+        "middle layers": cache.n_middle and f"{cache.n_middle:,} more columns",
         "preprocessing": _listed(made.recipe.preprocessing or {}),
         "trained with": _listed(made.recipe.trained_with),
         "view": _listed(made.recipe.view),
@@ -62,18 +62,9 @@ def describe(cache: Cache, path: Path, every_skipped: bool = False) -> None:
             print(f"  {name:<16}{fact}")
     for source in cache.sources:
         print(f"  source {_counts(cache, source)}")
+    if notice := cache.middle_notice:
+        print(notice)
     _describe_faults(cache, path, None if every_skipped else _SKIPPED_SHOWN)
-
-
-def _middle_in_words(cache: Cache) -> str:
-    if cache.n_middle:
-        return f"{cache.n_middle:,} more columns"
-    if not {"timm", "transformers"} & cache.provenance.versions.keys():
-        return ""
-    return (
-        "none. `extract --overwrite` adds them where the model has stages or blocks, for about "
-        "three points of accuracy on photos unlike everyday objects"
-    )
 
 
 def _describe_faults(cache: Cache, path: Path, most: int | None) -> None:

@@ -17,8 +17,11 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def home() -> Path:
     """lastlayer's cache folder. Only its owner may read it, since it holds photos and weights."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (Path's raises without a home)
-    folder = Path(os.environ.get("LASTLAYER_HOME") or caches / "lastlayer")
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    try:
+        folder = Path(os.environ.get("LASTLAYER_HOME") or f"{caches}/lastlayer").expanduser()
+    except RuntimeError as error:
+        raise OSError("there is no home folder: set LASTLAYER_HOME to a cache folder") from error
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
