@@ -132,9 +132,8 @@ def _can_fork() -> bool:
     A Dask task is not on the main thread, and a `multiprocessing.Pool` worker may have no children.
     """
     on_main_thread = threading.current_thread() is threading.main_thread()
-    return (
-        sys.platform == "linux" and on_main_thread and not multiprocessing.current_process().daemon
-    )
+    in_a_pool = multiprocessing.current_process().daemon
+    return sys.platform == "linux" and on_main_thread and not in_a_pool
 
 
 def _die_with_parent(worker: int) -> None:

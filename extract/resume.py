@@ -39,11 +39,10 @@ class EarlierWork:
             if not options.overwrite:
                 raise InputError(f"{error}; {_WAY_OUT}") from error
         self.protected: Cache | None = None
-        self.added = (
-            [one for one in self.cache.sources if one.layout == ADDED] if self.cache else []
-        )
+        sources = self.cache.sources if self.cache else []
+        self.added = [source for source in sources if source.layout == ADDED]
         if self.cache and not options.overwrite:
-            listed = [source for source in self.cache.sources if source not in self.added]
+            listed = [source for source in sources if source.layout != ADDED]
             self.protected = self.cache.of_sources(listed)
         unfinished = None if options.overwrite else journal.recipe()
         self.recipe = self.protected.provenance.recipe if self.protected else unfinished

@@ -50,6 +50,7 @@ class Backbone(Protocol):
     checkpoint: Path | None = None  # where the user's own weights are
     licence: str = ""  # as the model's own files state it
     known_to_export: bool = False  # so that no conversion need be tried before an extraction
+    lacks_tokenizer: bool = False  # so it has no head from class names, until that is mended
 
     def features(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         """(batch, 3, height, width) to the last linear layer's inputs, then the middle."""

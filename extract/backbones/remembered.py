@@ -94,7 +94,8 @@ def recall_or_load(request: Request, load: Callable[[Request], Backbone]) -> Bac
         request.say(remark)
 
     backbone = load(replace(request, say=say))
-    user_cache.write(name, _described(backbone, remarks))
+    if not backbone.lacks_tokenizer:
+        user_cache.write(name, _described(backbone, remarks))
     return backbone
 
 
@@ -109,6 +110,7 @@ def _recall(
         """The remembered recipe pins the hub's commit."""
         return load(replace(request, earlier=found.recipe("float32"), say=lambda remark: None))
 
+    # mypy cannot see the fields that are set by name.
     found = RememberedBackbone(content, load_again)  # type: ignore[abstract]
     return found
 

@@ -123,6 +123,7 @@ class TransformersBackbone(TorchBackbone):
         if joint_space:
             if request.prompts and (tokenizer := _tokenizer(source, how, request.say)):
                 self.outputs = _zero_shot_head(model, tokenizer, request.prompts)
+            self.lacks_tokenizer = bool(request.prompts) and self.outputs is None
             model.text_model = model.text_projection = None
         self.identify(model)
         if "int8" in self.trained_with:

@@ -74,14 +74,9 @@ def has_few_photos(study: Study) -> bool:
 
 
 def middle_notice(study: Study) -> list[str]:
-    """For a cache that could be extracted again with middle layers."""
-    has_layers = {"timm", "transformers"} & study.cache.provenance.versions.keys()
-    if study.cache.n_middle or not has_layers or study.path == EXAMPLE_STUDY:
-        return []
-    return [
-        "This cache has no middle layers. `extract --overwrite` adds them, for about three points "
-        "of accuracy on photos unlike everyday objects."
-    ]
+    """The bundled example is not the user's to extract again."""
+    notice = study.cache.middle_notice
+    return [notice] if notice and study.path != EXAMPLE_STUDY else []
 
 
 def answers_of(fitted: Fitted, kind: HeadKind) -> Predictions | Outcomes:

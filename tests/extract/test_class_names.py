@@ -1,6 +1,7 @@
 """An image-text model's own head comes from the class names."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from helpers import picture, run, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.extract import extract
-from lastlayer.extract.backbones import backbone_for, backbone_of, load_backbone
+from lastlayer.extract.backbones import backbone_for, backbone_of, load_backbone, open_backbone
 from lastlayer.extract.class_names import prompts_for, prompts_in
 from lastlayer.extract.quantise import to_int8
 from lastlayer.serve_min.runtime import open_session
@@ -95,6 +96,17 @@ def test_names_need_a_text_tower_and_its_tokenizer(tmp_path, tiny, capsys):
         assert run(*command, *model, "--names", names) == 1
         assert "cannot read --names" in capsys.readouterr().err
     assert run(*command, *bare) == 0 and read_cache(tmp_path / "c.h5").outputs is None
+
+
+def test_a_tokenizer_that_was_missing_is_tried_again(tmp_path, monkeypatch):
+    name, prompts = save_model(tmp_path)[0], prompts_for(["red", "green"])
+    with monkeypatch.context() as patch:
+        missing = Mock(side_effect=ImportError("it needs sentencepiece"))
+        patch.setattr(transformers.AutoTokenizer, "from_pretrained", missing)
+        assert open_backbone(name, prompts=prompts).outputs is None
+    for _ in range(2):
+        outputs = open_backbone(name, prompts=prompts).outputs
+        assert outputs.zero_shot and outputs.names == ["green", "red"]
 
 
 def test_an_earlier_cache_keeps_the_image_towers_raw_output(tmp_path):
