@@ -1,5 +1,7 @@
 """The default gate, plus a probe that has learnt to tell outside photos from inside ones."""
 
+import math
+
 import numpy as np
 
 from ..heads.linear import LinearHead
@@ -15,7 +17,9 @@ _WEIGHT = 0.3
 
 
 def fit(given: GateInputs) -> WeightedSum:
-    sides = [side[:: -(-side.shape[0] // ROWS_A_SIDE)] for side in (given.bank, given.outside)]
+    sides = [
+        side[:: math.ceil(side.shape[0] / ROWS_A_SIDE)] for side in (given.bank, given.outside)
+    ]
     labels = np.repeat([0, 1], [*map(len, sides)])
     problem = ProbeProblem(
         np.concatenate(sides), labels, 2, n_middle=given.n_middle, read_middle=False, smoothing=0

@@ -6,12 +6,10 @@ import numpy as np
 
 from ..core.arrays import Floats, Ints, softmax
 
-# Weak normal priors on the scale of logits of unit spread, and on the power of the shares.
+# Weak normal priors on the scale of logits of unit spread, and on the power of the shares. Without
+# them a head with no mistakes has no best scale, and classes of equal size have no best power.
 _PRIOR_MEAN, _PRIOR_PRECISION = np.array([0.0, 1.0]), np.array([1e-2, 1.0])
-
-
-# More would not be a class's rarity, but some other bias that happens to go with it.
-_MAX_POWER = 2.5
+_LEAST_SCALE = 0.05  # a head that is worse than guessing must not be turned upside down
 
 
 @dataclass(frozen=True)
@@ -63,11 +61,9 @@ def fit_mix(
         )
         curvature = second - (means * w) @ means.T + np.diag(_PRIOR_PRECISION)
         step = -np.linalg.solve(curvature, gradient)
-        step[1] = min(step[1], _MAX_POWER - at[1])
-        step[0] = -(gradient[0] + curvature[0, 1] * step[1]) / curvature[0, 0]
         if -gradient @ step < 1e-3:
             break
         while (trial := evaluate(at + step))[0] > loss and np.abs(step).max() > 1e-6:
             step /= 2
         at, (loss, p) = at + step, trial
-    return MixFit(max(float(at[0]), 0.05) / spread, float(at[1]), loss / float(w.sum()))
+    return MixFit(max(float(at[0]), _LEAST_SCALE) / spread, float(at[1]), loss / float(w.sum()))

@@ -17,9 +17,11 @@ from .probe import Probe, balanced_weights
 from .probe_tuning import TunedProbe, fit_class_mix, tuning_rows, with_class_mix
 
 _SHARES = [tenths / 10 for tenths in range(11)]
-# The prior's mean for an own head that is always right, and its deviation.
+# The prior's mean for an own head that is always right, and its deviation. Without it, a few
+# photos choose the share by luck: 3 points of accuracy at two photos a class.
 _PRIOR_SHARE, _PRIOR_DEVIATION = 0.5, 0.15
-# From this share on, the own head is served unchanged unless the sum is clearly better.
+# From this share on, the own head is served unchanged unless the sum is clearly better,
+# so that a model that was trained for these classes keeps its known behaviour.
 _NEARLY_OWN, _STANDARD_ERRORS = 0.6, 2.0
 _SAMPLE_ROWS = 2000
 

@@ -1,5 +1,6 @@
 """The probe for more rows than fit in memory, in a few passes over all of them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -103,12 +104,12 @@ def _batches(features: Matrix, passes: int) -> Iterator[tuple[Ints, Floats]]:
     """Shuffled rows. A file that is sorted by class is read in short runs from all over it."""
     n, random = features.shape[0], np.random.default_rng(0)
     starts = np.arange(0, n, _RUN)
-    loads = -(-len(starts) // _RUNS_IN_MEMORY)
+    loads = math.ceil(len(starts) / _RUNS_IN_MEMORY)
     x = np.empty((min(n, _RUN * _RUNS_IN_MEMORY), features.shape[1]), np.float32)
     for first in np.concatenate([random.permutation(loads) for _ in range(passes)]):
         runs = [slice(start, min(start + _RUN, n)) for start in starts[first::loads].tolist()]
         for place, run in enumerate(runs):  # only the last can be short
             x[place * _RUN :][: run.stop - run.start] = features[run]
         rows = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-        for batch in np.array_split(random.permutation(len(rows)), -(-len(rows) // _BATCH)):
+        for batch in np.array_split(random.permutation(len(rows)), math.ceil(len(rows) / _BATCH)):
             yield rows[batch], x[batch]

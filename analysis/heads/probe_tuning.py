@@ -15,9 +15,9 @@ from .large_probe import WhitenedHead, descend, fit_discriminant
 from .linear import ABSENT_LOGIT, LinearHead
 from .probe import PENALTIES, Probe, ProbeProblem
 
-_TUNING_ROWS_TIMES_CLASSES = 1_000_000
-# A weaker penalty than this over the number of rows only takes longer.
-_LEAST_PENALTY_TIMES_ROWS = 0.5
+_TUNING_ROWS_TIMES_CLASSES = 1_000_000  # bounds the time of each calibration
+# A penalty under both of these only takes longer: by a quarter with 60 rows.
+_LEAST_PENALTY, _LEAST_PENALTY_TIMES_ROWS = 2e-3, 0.5
 # With so many rows the penalty matters little, and trying several would cost as many fits.
 _LARGE_PENALTY_TIMES_ROWS = 40
 _UNTUNED_PENALTY = 0.05  # for when no row can be held out
@@ -134,12 +134,12 @@ def _trials_by_penalty(data: Data, train: Ints, middle_share: float) -> Iterator
         return cross_fit(trial, train, folds)
 
     for penalty in PENALTIES:
-        if penalty >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), 2e-3):
+        if penalty >= min(_LEAST_PENALTY_TIMES_ROWS / len(train), _LEAST_PENALTY):
             yield trials(CrossFit(problem.solve_subsets(penalty), kept.fold_of))
 
 
 def _end_of_search(path: Sequence[_Trial]) -> int | None:
-    """The number of steps up to and with the first that does not lower the loss."""
+    """How many steps count: those that lower the loss, and the first that does not."""
     for steps, (stronger, weaker) in enumerate(pairwise(path), 2):
         if weaker.mix.loss >= stronger.mix.loss:
             return steps
