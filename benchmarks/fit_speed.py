@@ -1,10 +1,11 @@
 """`Classifier` against scikit-learn doing the same job: a fit, one answer, and the import.
 
-    fit_speed.py [ROWSxFEATURES...]     such as 20000x2048, which is too slow to be a default
+    fit_speed.py [ROWSxFEATURES[xMIDDLE]...]     such as 20000x2048, too slow to be a default
 
 On the same folds and penalties, the peer chooses and refits a logistic regression, fits a
 temperature to its held-out logits, and fits a Ledoit-Wolf gate for each fold and for all rows. It
-does not look for near copies or wrong labels, and fits no prediction sets or error cut-offs.
+does not look for near copies or wrong labels, and fits no prediction sets or error cut-offs. With
+middle layers it searches once, on all columns, where we search with and without them.
 """
 
 import sys
@@ -12,6 +13,7 @@ import timeit
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import PredefinedSplit
@@ -26,13 +28,16 @@ from lastlayer.serve_min.threads import usable_cpus
 from sklearn_study import hybrid_parts, temperature
 from timing import agree, process, show, timed
 
-SHAPES = ((200, 384), (200, 2048), (2000, 384), (2000, 2048), (20_000, 384), (20_000, 1024))
+SHAPES = (
+    *((200, 384), (200, 2048), (2000, 384), (2000, 2048), (20_000, 384), (20_000, 1024)),
+    *((300, 768, 1344), (2000, 768, 1344)),  # the default backbone's features and middle layers
+)
 CLASSES = 10
 ROUNDS, SECONDS_FOR_REPEATS = 3, 5
 
 
 def scikit_learn(
-    x: np.ndarray, y: np.ndarray, folds: np.ndarray, solver_threads: int
+    x: np.ndarray, y: np.ndarray, folds: np.ndarray, solver_threads: int, n_middle: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Held-out probabilities and gate scores."""
     penalties = np.array([p for p in PENALTIES if p >= min(0.5 / len(y), 2e-3)])
@@ -58,8 +63,9 @@ def scikit_learn(
     for fold, coefficients in zip(np.unique(folds), by_fold, strict=True):
         held, (weight, bias) = folds == fold, unscaled(coefficients[:, :-1], coefficients[:, -1])
         logits[held] = x[held] @ weight.T + bias
-        parts[held] = hybrid_parts(x[~held], y[~held], x[held], weight, bias)
-    hybrid_parts(x, y, x[:1], *unscaled(search.coef_, search.intercept_))  # the gate to serve
+        parts[held] = hybrid_parts(x[~held], y[~held], x[held], weight, bias, n_middle)
+    served = unscaled(search.coef_, search.intercept_)
+    hybrid_parts(x, y, x[:1], *served, n_middle)  # the gate to serve
     probabilities = softmax(logits / temperature(logits, y)[0], axis=1)
     return probabilities, StandardScaler().fit_transform(parts).mean(axis=1)
 
@@ -75,15 +81,21 @@ def _faster_solver_threads(x: np.ndarray, y: np.ndarray) -> int:
     return min({1, usable_cpus()}, key=seconds)
 
 
-def compare(x: np.ndarray, y: np.ndarray) -> None:
+def compare(rows: int, width: int, n_middle: int = 0) -> None:
     """Quick shapes get the best of several alternating rounds."""
+    x, y = generated(rows, CLASSES, width + n_middle)
+    names = [f"feature{n}" for n in range(width)] + [f"middle{n}" for n in range(n_middle)]
+    table = pd.DataFrame(x, columns=names, copy=False)
     folds, threads, rounds = split_rows(x, y, None, 0).folds, _faster_solver_threads(x, y), []
     while len(rounds) < ROUNDS and np.sum(rounds) < SECONDS_FOR_REPEATS:
-        ours, classifier = timed(lambda: Classifier(max_error=0.05).fit(x, y))
-        theirs, (probabilities, scores) = timed(lambda: scikit_learn(x, y, folds, threads))
+        ours, classifier = timed(lambda: Classifier(max_error=0.05).fit(table, y))
+        theirs, (probabilities, scores) = timed(
+            lambda: scikit_learn(x, y, folds, threads, n_middle)
+        )
         rounds.append([ours, theirs])
     ours, theirs = np.min(rounds, axis=0)
-    show(f"Fit {len(x):,} rows of {x.shape[1]:,} features", ours, "scikit-learn", theirs)
+    middle = f" and {n_middle:,} from middle layers" if n_middle else ""
+    show(f"Fit {rows:,} rows of {width:,} features{middle}", ours, "scikit-learn", theirs)
     held_out, right = classifier.held_out_, probabilities.argmax(axis=1) == y
     agree(
         f"our held-out accuracy falls short of their {right.mean():.1%} by",
@@ -106,8 +118,8 @@ def imports() -> None:
 
 def main(shapes: Iterable[tuple[int, ...]] = SHAPES) -> None:
     imports()
-    for rows, width in shapes:
-        compare(*generated(rows, CLASSES, width))
+    for shape in shapes:
+        compare(*shape)
 
 
 if __name__ == "__main__":

@@ -41,9 +41,15 @@ def mahalanobis(x: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray
 
 
 def hybrid_parts(
-    x: np.ndarray, y: np.ndarray, queries: np.ndarray, weight: np.ndarray, bias: np.ndarray
+    x: np.ndarray,
+    y: np.ndarray,
+    queries: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    n_middle: int = 0,
 ) -> np.ndarray:
-    white = whitened(normalize(x), y, normalize(queries))
+    last = slice(x.shape[1] - n_middle)
+    white = whitened(normalize(x[:, last]), y, normalize(queries[:, last]))
     nearest = [pairwise_distances_argmin_min(*white, metric=m)[1] for m in ("euclidean", "cosine")]
     margins = (queries @ weight.T + bias) / np.linalg.norm(weight * x.std(axis=0), axis=1)
     return np.column_stack([*nearest, -margins.max(axis=1)])
