@@ -14,10 +14,10 @@ from ..core.covariance import class_means
 from ..core.splitting import rank_within
 from .related import cosines_to_classes
 
-_FAR = 0.02  # a row is far if only this share of the believable rows is farther
+_FAR = 0.03  # a row is far if only this share of the believable rows is farther
 _FAR_BY_CHANCE = 0.05  # how often a good photo with an unbelievable label is far
 # Setting a few good photos aside costs little, so it takes less evidence than calling them strays.
-_ALPHA_TO_SUSPECT, _ALPHA_TO_NAME = 0.05, 0.003
+_ALPHA_TO_SUSPECT, _ALPHA_TO_NAME = 0.05, 1e-4
 _LEAST_SHARE = 0.005  # among very many rows, too few strays to move a threshold are significant
 _DOUBTFUL_PROBABILITY = 0.5
 _MAX_DOUBTFUL_SHARE = 0.25  # of a class, so that a hard one still has rows to fit the gate
