@@ -54,8 +54,8 @@ def choose_cutoff(
     growth: what would be chosen from this many times the rows, if the others were like these.
     """
     order = np.argsort(-confidence)[: np.count_nonzero(confidence >= floor)]
-    if not len(order):
-        return Cutoff(NEVER)
+    if not len(order):  # so few rows may be the reason that no answer is confident
+        return Cutoff(NEVER, max(rows_to_prove(target) - len(confidence), 0) or None)
     ordered, w = confidence[order], np.ones(len(order)) if weights is None else weights[order]
     values = np.unique(ordered[np.linspace(0, len(ordered) - 1, _STEPS).astype(int)])[::-1]
     counts = np.searchsorted(-ordered, -values, "right")

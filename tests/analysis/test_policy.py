@@ -129,3 +129,9 @@ def test_a_small_later_source_proves_the_target_alone_only_if_it_is_worse(mistak
     data = replace(split_rows(x.astype("f4"), y, None, 0), sources=1 * later)
     policy = Classifier(max_error=0.05).fit_split(data, np.arange(3)).policy
     assert len(policy.table.row_sets) == 2 and (policy.served.min_confidence < 0.9) == promised
+
+
+def test_a_few_unsure_answers_ask_for_more_rows_and_many_for_a_better_model():
+    few, many = ((np.full(n, 0.7), np.ones(n, bool), np.arange(n)) for n in (5, 500))
+    assert choose_cutoff(*few, 0.05, floor=0.8).more_rows == 40
+    assert choose_cutoff(*many, 0.05, floor=0.8).more_rows is None
