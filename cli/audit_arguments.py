@@ -6,7 +6,6 @@ from typing import Any
 
 from .arguments import command, lazy
 from .label_arguments import add_work_arguments
-from .page_command import add_page_arguments
 
 
 def add_commands(commands: Any) -> None:

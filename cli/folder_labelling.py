@@ -14,6 +14,7 @@ from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import DEFAULT_MODEL, Options
 from lastlayer.extract.sources import list_photos
 from lastlayer.serve_min.errors import ServingError
+from lastlayer.study.shell import command_line
 
 from .extraction import extract
 
@@ -61,7 +62,8 @@ def extracting(folder: Path, in_background: bool) -> Iterator[Extraction]:
         stop.set()
         worker.join()
     if state.left:
-        print(f"{state.left:,} photos are not extracted yet. A model can ship without them.")
+        again = command_line("lastlayer", "label", folder)
+        print(f"{state.left:,} photos are not extracted. If you want to label those too: {again}")
 
 
 def _can_extend(cache_file: Path, folder: Path) -> bool:

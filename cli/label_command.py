@@ -4,15 +4,16 @@ import io
 from argparse import Namespace
 from pathlib import Path
 
+from lastlayer.analysis.statistics.significance import Verdict
 from lastlayer.cache.errors import InputError
-from lastlayer.extract.class_names import prompts_in
-from lastlayer.review.label_tables import LineFinder, export_labels, import_labels
-from lastlayer.review.adding import add_answers
 from lastlayer.cache.tables import read_text
-from lastlayer.serve_min.answer_table import read_header
-from lastlayer.study.results.words import in_words
+from lastlayer.extract.class_names import prompts_in
+from lastlayer.review.adding import Versions, add_answers
+from lastlayer.review.label_tables import LineFinder, export_labels, import_labels
 from lastlayer.review.pile import Pile
+from lastlayer.serve_min.answer_table import read_header
 from lastlayer.study import open_study, read_settings
+from lastlayer.study.results.words import in_words
 from lastlayer.study.rows.names import as_toml
 
 from .folder_labelling import extracting
@@ -31,7 +32,9 @@ def label(arguments: Namespace) -> None:
         return
     in_background = not (arguments.csv or arguments.export or arguments.add)
     with extracting(arguments.study, in_background) as extraction:
-        _work_on(Pile(_study_file(extraction.cache), names, lambda: extraction.left), count, arguments)
+        _work_on(
+            Pile(_study_file(extraction.cache), names, lambda: extraction.left), count, arguments
+        )
 
 
 def _work_on(pile: Pile, count: int, arguments: Namespace) -> None:
@@ -69,16 +72,23 @@ def _add(pile: Pile, file: Path) -> None:
     if read_header(io.StringIO(read_text(file))) is None:
         print(f"Took {import_labels(pile, file):,} new labels from {file} into {pile.store.file}.")
     elif versions := add_answers(pile, file, print):
-        print("On those of its photos that were checked, with the next version held out:")
-        for name, one in {"Last version": versions.last, "Next version": versions.next}.items():
-            rates = {"right": one.accuracy, "automatic": one.automatic, "wrong among those": one.wrong}
-            print(f"  {name}", *(f"    {title:<20}{in_words(rate)}" for title, rate in rates.items() if rate), sep="\n")
-        test = versions.test
-        outcome = "a tie" if not test.verdict else "the next is " + ("better" if test.verdict > 0 else "worse")
-        print(
-            f"Only the next is right on {test.rows_won:,}, and only the last on {test.rows_lost:,}: "
-            f"{outcome} (p = {test.p_value:.2g})."
-        )
+        _print_versions(versions)
+
+
+def _print_versions(versions: Versions) -> None:
+    print("On its checked photos, with the next version held out:")
+    for name, one in {"Last version": versions.last, "Next version": versions.next}.items():
+        print(f"  {name}")
+        rates = {"right": one.accuracy, "automatic": one.automatic, "wrong among those": one.wrong}
+        for title, rate in rates.items():
+            if rate:
+                print(f"    {title:<20}{in_words(rate)}")
+    test = versions.test
+    outcomes = {Verdict.ABOVE: "the next is better", Verdict.BELOW: "the next is worse"}
+    print(
+        f"Only the next is right on {test.rows_won:,}, and only the last on {test.rows_lost:,}: "
+        f"{outcomes.get(test.verdict, 'a tie')} (p = {test.p_value:.2g})."
+    )
 
 
 def _run_sheet(pile: Pile, sheet: Path, count: int) -> None:

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from lastlayer.cache.errors import InputError
 from lastlayer.review.answer_queue import AnswerQueue
 from lastlayer.review.final_labels import SUFFIX, write_final_labels
 

@@ -9,7 +9,7 @@ from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.analysis.statistics.significance import PairedTest, paired_tests
 from lastlayer.cache import Cache
-from lastlayer.cache.label_store import Chosen, Kind, Record
+from lastlayer.cache.label_store import Chosen, Record
 from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import Say
 from lastlayer.study.rows.corrections import Line, names_a_new_class
@@ -57,7 +57,7 @@ def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
             by_row[row] = photo
     digests, has_label = study.cache.rows["digest"], study.split.has(*_MEASURED)
     records = [
-        _for_the_study(record, digests.iat[row], has_label[row])
+        _for_the_study(record, digests.iat[row], bool(has_label[row]))
         for row, photo in by_row.items()
         for record in photo.records
     ]
@@ -74,7 +74,9 @@ def _check_spelling(photos: list[AnsweredPhoto], classes: ClassIndex, file: Path
     """Nobody confirmed a new class in a cell, as the page asks people to."""
     for record in (one for photo in photos for one in photo.records):
         if record.file and names_a_new_class(record, classes):
-            line = Line(record.path, record.label, record.chosen, True, "", f"{file}, {record.path}")
+            line = Line(
+                record.path, record.label, record.chosen, True, "", f"{file}, {record.path}"
+            )
             line.check_new_class(record.label, classes)
 
 

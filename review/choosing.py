@@ -35,20 +35,19 @@ class _Progress:
     waiting: Mask
     picked: Mask
     skipped: Mask
-    disputed: Mask
     can_ask: Mask
 
     @staticmethod
     def of(now: Snapshot) -> "_Progress":
         waiting = now.study.notes.pile.copy()
-        picked, skipped, disputed = np.zeros((3, len(waiting)), bool)
+        picked, skipped = np.zeros((2, len(waiting)), bool)
         can_ask = ~now.study.hidden & ~now.digests.duplicated().to_numpy()
         for row, one in now.study.notes.standings.items():
             waiting[row] &= not one.is_blind
             picked[row] = one.chosen == Chosen.PICKED
             can_ask[row] &= not one.is_given_up
-            skipped[row], disputed[row] = one.skips > 0, one.is_disputed
-        return _Progress(waiting, picked, skipped, disputed, can_ask)
+            skipped[row] = one.skips > 0
+        return _Progress(waiting, picked, skipped, can_ask)
 
 
 def choose(now: Snapshot, count: int, taken: Mask) -> dict[int, Chosen]:
@@ -58,19 +57,27 @@ def choose(now: Snapshot, count: int, taken: Mask) -> dict[int, Chosen]:
     queue = now.order[(progress.waiting & free)[now.order]]
     if not (now.verdict and now.verdict.ship):  # skipped photos come back when the rest is done
         queue = queue[np.argsort(progress.skipped[queue], kind="stable")]
-    doubted = due_for_another_look(now.study, now.predicted, now.confidence)
+    doubted = worth_another_look(now, has_new_photos=len(queue) > 0)
     doubted = doubted[free[doubted]]
     if not len(queue):
         return dict.fromkeys(_among_decoys(now, doubted, free, count).tolist(), Chosen.AGAIN)
-    doubted = doubted[(now.confidence[doubted] > _VERY_SURE) | progress.disputed[doubted]]
-    if np.count_nonzero(now.study.split.train_labels >= 0) < _LABELS_TO_JUDGE_BY:
-        doubted = doubted[:0]
     again = doubted[: max(count // 2, count - len(queue))]
     queue, room = queue[~np.isin(queue, again)], count - len(again)
     picks = _picks(now, progress, queue, taken, room)
     drawn = queue[~np.isin(queue, picks)][: room - len(picks)]
     reasons = {Chosen.AGAIN: again, Chosen.PICKED: picks, Chosen.RANDOM: drawn}
     return {row: why for why, rows in reasons.items() for row in rows.tolist()}
+
+
+def worth_another_look(now: Snapshot, has_new_photos: bool) -> Ints:
+    """A second look has to be worth more than the new photo whose place it takes."""
+    doubted = due_for_another_look(now.study, now.predicted, now.confidence)
+    if not has_new_photos:
+        return doubted
+    if np.count_nonzero(now.study.split.train_labels >= 0) < _LABELS_TO_JUDGE_BY:
+        return doubted[:0]
+    disputed = [row for row, one in now.study.notes.standings.items() if one.is_disputed]
+    return doubted[(now.confidence[doubted] > _VERY_SURE) | np.isin(doubted, disputed)]
 
 
 def _among_decoys(now: Snapshot, doubted: Ints, free: Mask, count: int) -> Ints:

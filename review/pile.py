@@ -38,7 +38,12 @@ class Pile:
     takes_new_classes = True
     can_rename_classes = True
 
-    def __init__(self, study_file: Path, names: Sequence[str] = (), photos_to_come: Callable[[], int] = lambda: 0) -> None:
+    def __init__(
+        self,
+        study_file: Path,
+        names: Sequence[str] = (),
+        photos_to_come: Callable[[], int] = lambda: 0,
+    ) -> None:
         self.study_file, self._names, self._photos_to_come = study_file, names, photos_to_come
         self.store = label_store(study_file, read_settings(study_file))
         if not self.store.file.exists() and read_settings(study_file).labels:
@@ -59,7 +64,9 @@ class Pile:
             study = make_study(cache, settings, features, Memo(), self.study_file)
             shown = np.flatnonzero(~study.hidden & ~study.split.has(Role.IGNORED))
             digests = cache.rows["digest"].to_numpy()[shown]
-            self._files = {digest: (cache, row) for digest, row in zip(digests, shown.tolist(), strict=True)}
+            self._files = {
+                digest: (cache, row) for digest, row in zip(digests, shown.tolist(), strict=True)
+            }
             self._studied = state, study
         return self._studied[1]
 

@@ -3,9 +3,9 @@
 from lastlayer.study import measure_headline
 from lastlayer.study.results.words import value_and_range
 from lastlayer.study.sections.steps import learn_from
-from lastlayer.study.rows.second_looks import due_for_another_look
 from lastlayer.study.shell import command_line
 
+from .choosing import worth_another_look
 from .queue import Figure, Status
 from .snapshot import Snapshot
 
@@ -31,14 +31,15 @@ def study_status(now: Snapshot, photos_to_come: int) -> Status:
         return Status(
             f"{verdict.answer} {verdict.reason}", False, figures, [verdict.step, *notes], ""
         )
-    if len(due_for_another_look(study, now.predicted, now.confidence)):
-        advice = "A few labels are due for a second look."
+    looks_due = len(worth_another_look(now, has_new_photos=left > 0))
+    if looks_due:
+        advice = "Go on a little: some labels are due for a second look."
     elif left and automatic and automatic.value < _NEARLY_ALL and not now.proof_is_cheap:
         advice = "More labels will let it answer more by itself."
     else:
         advice = "You can stop labelling."
     export = command_line("lastlayer", "export", study.path or "STUDY", "--out", "model")
-    return Status(f"It can ship. {advice}", True, figures, notes, export)
+    return Status(f"It can ship. {advice}", not looks_due, figures, notes, export)
 
 
 def _idle_sources(now: Snapshot) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.label_store import Chosen, Kind, Record
+from lastlayer.cache.label_store import Chosen, Record
 from lastlayer.serve_min.outputs import MANIFEST_NAME, Manifest, writing_file
 from lastlayer.serve_min.spreadsheets import defused
 from lastlayer.study.rows.corrections import Line, names_a_new_class, read_label_table, read_lines

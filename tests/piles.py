@@ -32,7 +32,9 @@ def answer(pile, count, person=TRUTH.get):
     questions, records = pile.next_batch(count).questions, []
     for one in questions:
         label = person(one.path)
-        records.append(Record(Kind.LABEL if label else Kind.SKIP, one.digest, label or "", one.chosen))
+        records.append(
+            Record(Kind.LABEL if label else Kind.SKIP, one.digest, label or "", one.chosen)
+        )
     pile.store.add(records)
     return questions
 

@@ -72,6 +72,7 @@ class Data:
     keys: a random number for each row, by which samples are drawn.
     class_mix: the classes' shares in use, or None if they are those of the training rows.
     n_middle: how many of the last columns of `features` are pooled from the middle layers.
+    unchecked: rows whose label a second look may yet change, from a person known to slip.
     """
 
     features: Matrix
@@ -89,6 +90,7 @@ class Data:
     augmentations: tuple[Augmentation, ...] = ()
     class_mix: Floats | None = None
     n_middle: int = 0
+    unchecked: Mask | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -201,4 +203,5 @@ class Data:
     def select(self, rows: Ints) -> "Data":
         """Only `rows`, in memory and without augmentations."""
         picked = {name: getattr(self, name)[rows] for name in _ROW_ARRAYS}
+        picked["unchecked"] = None if self.unchecked is None else self.unchecked[rows]
         return replace(self, features=take(self.features, rows), augmentations=(), **picked)

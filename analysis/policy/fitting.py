@@ -202,14 +202,23 @@ def _fit_cutoffs(
         one, guards = given.predictions.without(fold), reviews.without(fold).probabilities
         eligible = accepted[rows] & ~has_rival(one.p, one.columns, one.predicted, guards)
         # A fold stands in for the final fit, which can prove more from its greater number of rows.
-        growth, cutoffs = len(rows) / len(kept), []
-        parts = thresholds.without_fold(data, row_sets, fold) or [kept]
-        for part in _pooled_if_no_worse(data, parts, rows[~one.correct], target):
+        growth = len(rows) / len(kept)
+
+        def choose(part: Ints) -> Cutoff:
             at, weights = np.searchsorted(rows, part), data.weights(part)
             weights = None if weights is None else weights[eligible[at]]
             at = at[eligible[at]]
             answers = one.confidence[at], one.correct[at], data.groups[rows[at]]
-            cutoffs.append(choose_cutoff(*answers, target, weights, floor, growth))
+            return choose_cutoff(*answers, target, weights, floor, growth)
+
+        parts, cutoffs = thresholds.without_fold(data, row_sets, fold) or [kept], []
+        for part in _pooled_if_no_worse(data, parts, rows[~one.correct], target):
+            tried = [choose(part)]
+            # A fresh slip passes for a sure mistake, and must not take back what the checked
+            # labels prove. Slips also make the first test stricter than asked, which leaves room.
+            if data.unchecked is not None and len(checked := part[~data.unchecked[part]]):
+                tried.append(choose(checked))
+            cutoffs.append(min(tried, key=lambda cutoff: cutoff.value))
         return max(cutoffs, key=lambda cutoff: cutoff.value)
 
     return cross_fit(fit, rows, data.folds)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.checks.related import find_related, linked
-from lastlayer.analysis.core.arrays import Computed, Ints, Matrix, Rows
+from lastlayer.analysis.core.arrays import Ints, Matrix, Rows
 from lastlayer.analysis.core.splitting import rank_within
 from lastlayer.cache.records import SPLIT_NAMES
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lastlayer.analysis.core.arrays import Floats, Ints, Mask, Matrix, rows_by_value
+from lastlayer.analysis.core.data import without_middle
 from lastlayer.analysis.core.splitting import Keys, fold_positions, row_keys, scrambled
 from lastlayer.cache import Cache
 from lastlayer.cache.errors import InputError
@@ -18,7 +19,6 @@ from lastlayer.cache.sampling import drawing_order
 from ..memo import Memo
 from ..settings import Settings, unknown
 from .groups import with_groups
-from lastlayer.analysis.core.data import without_middle
 from .home_splits import given_splits, leave_out_leaks, with_missing_splits
 from .labels import label_rows
 from .split import Role, Split, SplitNotes

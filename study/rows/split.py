@@ -10,6 +10,8 @@ from lastlayer.analysis.core.splitting import Keys
 from lastlayer.analysis.statistics.intervals import Estimate, mean, rate
 from lastlayer.cache.label_history import Standing
 
+_NEWEST = 48  # a sheet, or two screenfuls: no second look can come sooner
+
 
 class Role(IntEnum):
     TRAIN = 0
@@ -70,7 +72,9 @@ class Split:
     def rows(self, *roles: Role) -> Ints:
         return np.flatnonzero(self.has(*roles))
 
-    def rate(self, outcomes: Mask, rows: Ints | Mask, weights: Floats | None = None) -> Estimate | None:
+    def rate(
+        self, outcomes: Mask, rows: Ints | Mask, weights: Floats | None = None
+    ) -> Estimate | None:
         in_folds = bool(self.cross_validated and (self.roles[rows] == Role.TRAIN).all())
         return rate(outcomes[rows], self.groups[rows], weights, cross_validated=in_folds)
 
@@ -99,7 +103,7 @@ class SplitNotes:
     foreign_classes: a role, a source, and that source's labels that got the role.
     made_splits: a role that was drawn, its share, and the role that it was drawn from.
     searched_rows: how many were searched for related photos, if not all.
-    standings: by row, what people have said about the photo since it came.
+    standings: by row, what people have said about the photo since it came, oldest first.
     absent_photos: how many photos have such a label, and are not in the cache.
     corrected_rows: those whose first label was changed, or that were dropped.
     idle_labels: by source, labels given since that train nothing.
@@ -123,6 +127,15 @@ class SplitNotes:
     corrected_rows: list[int] = field(default_factory=list)
     idle_labels: dict[str, int] = field(default_factory=dict)
     misspelt: dict[str, str] = field(default_factory=dict)
+
+    def unchecked_labels(self) -> Mask | None:
+        """The newest labels that had one look, once second looks have overturned a label."""
+        firsts = {row: one for row, one in self.standings.items() if self.pile[row] and one.looks}
+        if all(one.majority in ("", one.looks[0]) for one in firsts.values()):
+            return None
+        unchecked = np.zeros(len(self.pile), bool)
+        unchecked[[row for row in list(firsts)[-_NEWEST:] if len(firsts[row].looks) == 1]] = True
+        return unchecked
 
     def select(self, rows: Ints) -> "SplitNotes":
         place = {row: number for number, row in enumerate(rows.tolist())}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lastlayer.analysis.checks.lookalikes import copies_of
 from lastlayer.analysis.core.arrays import Ints, Mask, Matrix, loaded
-from lastlayer.analysis.core.data import Augmentation, Data, OwnHead
+from lastlayer.analysis.core.data import Augmentation, Data, OwnHead, without_middle
 from lastlayer.analysis.heads.linear import LinearHead
 from lastlayer.analysis.policy.conformal import rows_needed
 from lastlayer.cache import EXAMPLE_STUDY, Cache, read_cache
@@ -22,7 +22,6 @@ from ..memo import Memo
 from ..settings import Settings, read_settings
 from ..threads import threaded
 from .corrections import read_lines
-from lastlayer.analysis.core.data import without_middle
 from .label_files import UnusedFile, unused_files, with_label_files
 from .names import alias_lines, as_toml, key, match_outputs
 from .photo_names import public_paths
@@ -101,7 +100,9 @@ class Study:
                 f"The figures leave out {len(passed_over):,} of the photos that were asked about, "
                 "as they were skipped. If those are hard ones, the model is worse than it looks."
             )
-        if disputed := sum(one.is_disputed and not one.is_given_up for one in notes.standings.values()):
+        if disputed := sum(
+            one.is_disputed and not one.is_given_up for one in notes.standings.values()
+        ):
             lines.append(
                 f"The figures leave out {disputed:,} of the photos, as they were given two "
                 "different labels. `lastlayer label` asks about them once more."
@@ -144,6 +145,7 @@ class Study:
             keys=split.keys,
             own_head=own_head,
             n_middle=self.cache.n_middle,
+            unchecked=self.notes.unchecked_labels(),
         )
         level = max(self.settings.gate.accept, self.settings.confidence.coverage)
         enough = max(rows_needed(level), _ENOUGH_VALIDATION_ROWS)

@@ -103,7 +103,9 @@ def overwrite_a_page(file):
 
 
 def execute(statement):
-    return lambda file: sqlite3.connect(file, isolation_level=None).execute(statement).connection.close()
+    return lambda file: (
+        sqlite3.connect(file, isolation_level=None).execute(statement).connection.close()
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,11 @@
 """From a folder to a model, and from its answers to the next version."""
 
 import re
-import signal
-import subprocess
 
 import numpy as np
 import pytest
 
-from helpers import command, picture, run, write_photos
+from helpers import picture, run, write_photos
 from lastlayer.cache import read_cache
 from lastlayer.cache.label_store import Chosen, Kind, LabelStore, Record
 from lastlayer.cli.folder_labelling import extracting
@@ -19,7 +17,9 @@ from piles import answer, in_force, read
 
 def write_loose_photos(folder, count, seed=0):
     folder.mkdir()
-    truth = {f"{n}.jpg": ["red", "green"][n % 2] for n in np.random.default_rng(seed).permutation(count)}
+    truth = {
+        f"{n}.jpg": ["red", "green"][n % 2] for n in np.random.default_rng(seed).permutation(count)
+    }
     for number, (name, colour) in enumerate(truth.items()):
         picture(colour, 1000 * seed + number).save(folder / name)
     return truth
@@ -104,7 +104,9 @@ def test_labelling_a_folder_starts_before_all_its_photos_are_extracted(tiny_by_d
     assert len({one.digest for one in asked if one.chosen != Chosen.AGAIN}) == 150
 
 
-def test_a_folder_starts_a_cache_and_a_study_and_never_takes_another_folders(tiny_by_default, tmp_path, capsys):
+def test_a_folder_starts_a_cache_and_a_study_and_never_takes_another_folders(
+    tiny_by_default, tmp_path, capsys
+):
     write_loose_photos(tmp_path / "pile", 6)
     assert run("label", "pile/", "--csv", "next.csv") == 0
     assert len(read("next.csv")) == 6 and open_study("pile.toml").settings.confidence.max_error

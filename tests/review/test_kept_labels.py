@@ -137,7 +137,9 @@ def test_a_stored_study_opens_with_every_label_and_its_reason(tmp_path, files):
     lines["label"] = lines["true_label"].where(lines["true_label"] != "", lines["label"])
     lines = lines[(lines["label"] != "") | (lines["chosen"] == "")]
     columns = ["path", "label", "chosen"]
-    assert sorted(read(tmp_path / "out.csv").to_numpy().tolist()) == sorted(lines[columns].to_numpy().tolist())
+    assert sorted(read(tmp_path / "out.csv").to_numpy().tolist()) == sorted(
+        lines[columns].to_numpy().tolist()
+    )
     assert len(lines) > 30
 
 
@@ -162,16 +164,31 @@ def test_any_sequence_of_events_matches_a_plain_dict(tmp_path, seed):
     for event in rng.choice(["label", "label", "undo", "rename", "import", "move", "extract"], 40):
         photo, (label, other) = int(rng.choice(present)), rng.choice(classes, 2).tolist()
         if event == "label":
-            record = Record(Kind.LABEL, digests[photo], label, rng.choice([Chosen.RANDOM, Chosen.PICKED]).item())
+            record = Record(
+                Kind.LABEL, digests[photo], label, rng.choice([Chosen.RANDOM, Chosen.PICKED]).item()
+            )
             events[pile.store.add([record])[0]] = photo, label
         elif event == "rename":
-            events[pile.store.add([Record(Kind.RENAME, label=label, former_label=other)])[0]] = other, label
+            events[pile.store.add([Record(Kind.RENAME, label=label, former_label=other)])[0]] = (
+                other,
+                label,
+            )
         elif event == "undo" and events:
             del events[undone := int(rng.choice(list(events)))]
             pile.store.add([Record(Kind.UNDO, undoes=undone)])
         elif event == "import" and (photo, label) not in events.values():
             (tmp_path / "in.csv").write_text(f"path,label\n{names[photo]},{label}\n")
-            assert run("label", pile.study_file, "--add", tmp_path / "in.csv", "--export", tmp_path / "o.csv") == 0
+            assert (
+                run(
+                    "label",
+                    pile.study_file,
+                    "--add",
+                    tmp_path / "in.csv",
+                    "--export",
+                    tmp_path / "o.csv",
+                )
+                == 0
+            )
             events[pile.store.read()[-1].id] = photo, label
         elif event in ("move", "extract"):
             if event == "move":

@@ -2,7 +2,7 @@
 
 import runpy
 from collections import Counter
-from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,7 +14,17 @@ from lastlayer.cache.label_store import Chosen, Kind, Record
 from lastlayer.review.pile import Pile
 from lastlayer.study import fit_study, measure_study, open_study, write_report
 from lastlayer.study.rows.split import Role
-from piles import FEATURES, NAMES, NUMBERS, PATHS, TRUTH, answer, digest_of, in_force, read, write_pile
+from piles import (
+    NAMES,
+    NUMBERS,
+    PATHS,
+    TRUTH,
+    answer,
+    digest_of,
+    in_force,
+    read,
+    write_pile,
+)
 
 
 @pytest.fixture
@@ -49,8 +59,12 @@ def test_the_draw_does_not_depend_on_labels_or_batch_sizes(tmp_path):
     assert drawn("a", [90], TRUTH.get) == drawn("b", [1, 1, 42, 45], lambda path: path[0])
 
 
-def test_picks_do_not_see_the_drawn_photos(pile, monkeypatch):
-    first, seen = answer(pile, 12), []
+def test_picks_do_not_see_the_drawn_photos(tmp_path, monkeypatch):
+    x, y = clusters(each=200, noise=1)
+    pile, seen = Pile(write_pile(tmp_path, x, None)), []
+    picked = [
+        int(path.split()[1]) for path in asked_as(answer(pile, 440, by_row(y)), Chosen.PICKED)
+    ]
 
     def spy(pool, doubt, known, count):
         seen.append(known)
@@ -58,8 +72,7 @@ def test_picks_do_not_see_the_drawn_photos(pile, monkeypatch):
 
     monkeypatch.setattr("lastlayer.review.choosing.uncertainty_herding", spy)
     pile.next_batch(12)
-    picked = FEATURES[[PATHS.index(path) for path in asked_as(first, Chosen.PICKED)]]
-    assert len(picked) == 8 and sorted(seen[0][:, 0]) == pytest.approx(sorted(picked[:, 0]))
+    assert len(picked) == 16 and sorted(seen[0][:, 0]) == pytest.approx(sorted(x[picked, 0]))
 
 
 def test_a_rare_class_is_looked_for(tmp_path):
@@ -99,8 +112,10 @@ def test_only_many_classes_get_a_short_list_and_its_order_says_nothing(tmp_path,
 
 def test_alike_photos_lie_side_by_side(tmp_path):
     x, y = clusters(each=60, noise=0.4)
-    labels = [by_row(y)(one.path) for one in Pile(write_pile(tmp_path, x, None)).next_batch(24).questions]
-    assert sum(a != b for a, b in zip(labels, labels[1:], strict=False)) == 3
+    labels = [
+        by_row(y)(one.path) for one in Pile(write_pile(tmp_path, x, None)).next_batch(24).questions
+    ]
+    assert sum(a != b for a, b in pairwise(labels)) == 3
 
 
 def test_a_label_given_with_the_answer_in_view_teaches_and_is_asked_for_blind(pile):
@@ -116,7 +131,9 @@ def test_a_label_given_with_the_answer_in_view_teaches_and_is_asked_for_blind(pi
 
 def test_a_picked_photo_measures_once_the_draw_has_passed_it(pile):
     answer(pile, 48)
-    assert pile.study().split.has(Role.PICKED).sum() >= 14
+    assert pile.study().split.has(Role.PICKED).any()
+    answer(pile, 48)
+    assert pile.study().data.calibration.sum() == 96
     while answer(pile, 1000):
         pass
     assert not pile.study().split.has(Role.PICKED).any() and in_force(pile.study_file) == TRUTH
@@ -153,14 +170,43 @@ def test_second_looks_mend_wrong_labels_for_everything(tmp_path):
 
 @pytest.mark.parametrize(
     ("looks", "label", "is_asked_again"),
-    [(["1"], None, True), (["0"], "0", False), (["1", "1"], "1", False), (["1", "2"], None, True), (["1", "2", "3"], "0", False)],
+    [
+        (["1"], None, True),
+        (["0"], "0", False),
+        (["1", "1"], "1", False),
+        (["1", "2"], None, True),
+        (["1", "2", "3"], "0", False),
+    ],
 )
 def test_only_a_majority_changes_a_label(tmp_path, looks, label, is_asked_again):
     pile = noisy_study(tmp_path, wrong=0)[0]
     pile.store.add(Record(Kind.LABEL, digest_of(pile, "row 0"), one, Chosen.AGAIN) for one in looks)
     split = pile.study().split
-    assert [*split.classes, None][split.labels[0]] == label and split.train_labels[0] == split.labels[0]
+    assert [*split.classes, None][split.labels[0]] == label and split.train_labels[
+        0
+    ] == split.labels[0]
     assert ("row 0" in {one.path for one in pile.next_batch(48).questions}) == is_asked_again
+
+
+def test_fresh_slips_do_not_take_back_what_the_checked_labels_prove(tmp_path):
+    x, y = clusters(each=100, noise=0.5)
+    pile = Pile(write_pile(tmp_path, x, None))
+    first = answer(pile, 120, by_row(y))[0]
+    slips = answer(pile, 8, by_row((y + 1) % 4))
+
+    def cutoff():
+        return fit_study(pile.study()).layer.policy.min_confidence
+
+    def say(question, label, chosen, times=1):
+        pile.store.add([Record(Kind.LABEL, question.digest, label, chosen)] * times)
+
+    assert cutoff() > 1  # nothing has shown yet that this person slips
+    say(first, by_row((y + 1) % 4)(first.path), Chosen.RANDOM)
+    say(first, by_row(y)(first.path), Chosen.AGAIN, 2)
+    assert cutoff() < 1
+    for one in slips:
+        say(one, by_row((y + 1) % 4)(one.path), Chosen.AGAIN)
+    assert cutoff() > 1  # confirmed, they are the model's mistakes
 
 
 def test_second_looks_at_truly_ambiguous_photos_hide_at_most_a_quarter_of_the_mistakes(tmp_path):
@@ -202,8 +248,15 @@ def test_the_status_is_the_reports_verdict_and_figures(tmp_path):
 
 def test_shelves_put_the_likeliest_wrong_first_and_hide_what_is_dropped(tmp_path):
     pile, truth, given = noisy_study(tmp_path)
-    pile.store.add([Record(Kind.DROP, digest_of(pile, "row 0")), Record(Kind.NO_CLASS, digest_of(pile, "row 1"))])
-    shelves = {shelf.title: [int(one.path.split()[1]) for one in shelf.photos] for shelf in pile.shelves()}
+    pile.store.add(
+        [
+            Record(Kind.DROP, digest_of(pile, "row 0")),
+            Record(Kind.NO_CLASS, digest_of(pile, "row 1")),
+        ]
+    )
+    shelves = {
+        shelf.title: [int(one.path.split()[1]) for one in shelf.photos] for shelf in pile.shelves()
+    }
     assert shelves.pop(NO_CLASS) == [1] and sum(map(len, shelves.values())) == len(truth) - 2
     for rows in shelves.values():
         wrong = (given != truth)[rows]
@@ -245,7 +298,9 @@ def test_a_setting_that_names_a_class_still_to_come_does_not_stop_labelling(pile
 
 def test_a_misspelt_class_is_pointed_out_and_an_alias_mends_it(pile):
     labels = dict.fromkeys(PATHS[:5], "green") | {PATHS[5]: "gren"}
-    pile.store.add(Record(Kind.LABEL, digest_of(pile, p), label, Chosen.RANDOM) for p, label in labels.items())
+    pile.store.add(
+        Record(Kind.LABEL, digest_of(pile, p), label, Chosen.RANDOM) for p, label in labels.items()
+    )
     assert any("'gren' is 'green' misspelt" in note for note in pile.next_batch(24).status.notes)
     pile.study_file.write_text('cache = "pile.h5"\n[aliases]\ngren = "green"')
     assert in_force(pile.study_file) == dict.fromkeys(labels, "green")
@@ -254,7 +309,8 @@ def test_a_misspelt_class_is_pointed_out_and_an_alias_mends_it(pile):
 def test_a_class_that_came_with_the_photos_is_renamed_merged_and_restored(tmp_path):
     pile = Pile(write_pile(tmp_path, labels=NAMES[NUMBERS]))
     ids = pile.store.add(
-        Record(Kind.RENAME, label=new, former_label=old) for old, new in [("red", "pink"), ("green", "pink")]
+        Record(Kind.RENAME, label=new, former_label=old)
+        for old, new in [("red", "pink"), ("green", "pink")]
     )
     assert Counter(in_force(pile.study_file).values()) == {"pink": 120, NAMES[2]: 60, NAMES[3]: 60}
     assert (open_study(pile.study_file).split.labels >= 0).all()

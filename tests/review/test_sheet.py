@@ -30,7 +30,9 @@ def test_a_bare_cache_is_labelled_blind_through_a_sheet(study, capsys):
     study.unlink()
     first = next_sheet(study.with_suffix(".h5"))
     assert f"Started the study {study}" in capsys.readouterr().out
-    assert list(first) == ["path", "label", "suggested", "chosen"] and next_sheet(study).equals(first)
+    assert list(first) == ["path", "label", "suggested", "chosen"] and next_sheet(study).equals(
+        first
+    )
 
     first["label"] = [*first["path"][:-2].map(TRUTH), "", ""]
     save(study, first.assign(note="mine").drop(columns="chosen"), sep=";", encoding="utf-8-sig")
@@ -53,7 +55,10 @@ def test_a_sheet_filled_in_under_true_label_keeps_the_earlier_labels(study):
 
 
 def test_skips_and_none_of_these_are_no_classes(study):
-    sheet, words = filled(next_sheet(study)), ["?", "-", "#N/A", "Skip", "none of these", "(None of these)"]
+    sheet, words = (
+        filled(next_sheet(study)),
+        ["?", "-", "#N/A", "Skip", "none of these", "(None of these)"],
+    )
     rows = sheet.index[sheet["chosen"] == "random"][: len(words)]
     sheet.loc[rows, "label"] = words
     save(study, sheet)
@@ -96,7 +101,11 @@ def test_a_sheet_never_replaces_what_it_cannot_keep(tmp_path, capsys):
     save(study, sheet.assign(label=[*sheet["label"][:-1], "gren"]))
     (fixes := study.with_suffix(".fixes.csv")).write_text("path,label\n")
     (other := study.with_name("mine.csv")).write_text(f"path,label\n{PATHS[0]},red\n", "utf-8")
-    causes = {"next.csv": "line 31: unknown class 'gren'", fixes.name: "corrections", other.name: "record"}
+    causes = {
+        "next.csv": "line 31: unknown class 'gren'",
+        fixes.name: "corrections",
+        other.name: "record",
+    }
     for name, cause in causes.items():
         before = study.with_name(name).read_bytes()
         assert run("label", study, "--csv", study.with_name(name)) == 1
@@ -112,13 +121,18 @@ def test_a_sheet_has_no_rows_when_nothing_is_left_to_ask(study, capsys):
 
 def test_exported_labels_make_the_same_study_elsewhere(study, tmp_path):
     answer(Pile(study), 60)
-    (fixes := study.with_suffix(".fixes.csv")).write_text(f"path,label\n{PATHS[0]},\n{PATHS[1]},red", "utf-8")
+    (fixes := study.with_suffix(".fixes.csv")).write_text(
+        f"path,label\n{PATHS[0]},\n{PATHS[1]},red", "utf-8"
+    )
     (elsewhere := tmp_path / "elsewhere").mkdir()
     copy, added = write_pile(elsewhere), write_pile(elsewhere, name="added")
     assert run("label", study, "--export", elsewhere / fixes.name) == 0
     assert list(read(elsewhere / fixes.name)) == ["path", "label", "chosen"]
     for _ in range(2):
-        assert run("label", added, "--add", elsewhere / fixes.name, "--export", tmp_path / "a.csv") == 0
+        assert (
+            run("label", added, "--add", elsewhere / fixes.name, "--export", tmp_path / "a.csv")
+            == 0
+        )
     assert len(LabelStore.beside(added).read()) == len(read(elsewhere / fixes.name))
     original = open_study(study).split
     for other in (open_study(copy).split, open_study(added).split):
