@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from helpers import clusters
@@ -14,6 +15,8 @@ from lastlayer.analysis.heads.class_mix import MixFit
 from lastlayer.analysis.heads.linear import LinearHead
 from lastlayer.analysis.heads.probe import Probe, ProbeProblem
 from lastlayer.analysis.heads.probe_tuning import _Trial, _weighted_mean, tune_probe
+from lastlayer.export import export_model
+from lastlayer.serve_min.model import Model
 
 LAST, MIDDLE = 16, 200
 
@@ -96,3 +99,14 @@ def test_a_layer_with_middle_columns_is_saved_whole(tmp_path):
     loaded = LastLayer.load(tmp_path / "layer.npz").answer(asked)
     assert (loaded.gate_score == classifier.layer_.answer(asked).gate_score).all()
     assert not loaded.accepted[len(x) :].any()
+
+
+@pytest.mark.parametrize("gate", ["hybrid", "knn"])
+def test_the_graph_skips_the_middle_and_checks_the_length_too(gate, tmp_path):
+    x, y = rows(20, True)
+    names = [f"feature{n}" for n in range(LAST)] + [f"middle{n}" for n in range(MIDDLE)]
+    classifier = Classifier(gate=gate).fit(pd.DataFrame(x, columns=names), y)
+    export_model(classifier, tmp_path / "model")
+    asked = np.vstack([x, 100 * x, x / 100])
+    scores = Model(tmp_path / "model").run(asked)["gate_score"]
+    assert scores == pytest.approx(classifier.layer_.answer(asked).gate_score, abs=2e-3)
