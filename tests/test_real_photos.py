@@ -106,7 +106,7 @@ def test_blank_noise_and_text_are_refused(dog_model):
 
 
 def test_the_walkthrough_runs_as_written(tmp_path):
-    (tmp_path / "oxford").symlink_to(SAMPLE / "oxford")
+    (tmp_path / "stanford").symlink_to(SAMPLE / "stanford")
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     script = "\n".join(
         re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "walkthrough.md").read_text(), re.S)
@@ -114,6 +114,11 @@ def test_the_walkthrough_runs_as_written(tmp_path):
     environment = os.environ | {
         "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     }
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True)
-    first, second = (Model(tmp_path / f"model-{number}").classes for number in (1, 2))
-    assert len(first) == 5 and set(second) - set(first) == {"Egyptian_Mau"}
+    printed = subprocess.check_output(
+        ["bash", "-ec", script], cwd=tmp_path, env=environment, text=True
+    )
+    print(printed)
+    assert re.findall(r"Can I ship this\? (.*?)\.", printed) == ["Yes", "Yes"]
+    assert "Kept: " in printed
+    assert len(list((tmp_path / "model" / "exports").glob("*.json"))) == 2
+    assert Model(tmp_path / "model").classes == ["hound", "retriever", "spaniel", "terrier"]
