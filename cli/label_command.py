@@ -96,4 +96,4 @@ def _run_sheet(pile: Pile, sheet: Path, count: int) -> None:
     if study.settings.corrections and sheet.resolve() == study.settings.corrections.resolve():
         raise InputError(f"{sheet} is the study's corrections file: give --csv another name")
     find, new_classes = LineFinder(study, sheet).digest, not study.notes.home_has_labels
-    run_sheet(pile, sheet, count, pile.classes(), find, new_classes)
+    run_sheet(pile, sheet, count, pile.class_index(), find, new_classes)

@@ -7,13 +7,14 @@ from lastlayer.cache.label_store import Kind
 from lastlayer.review.queue import Queue
 from lastlayer.review.sheet import is_sheet, put_away, take_sheet, write_sheet
 from lastlayer.study.rows.corrections import Line
+from lastlayer.study.rows.names import ClassIndex
 
 
 def run_sheet(
     queue: Queue,
     sheet: Path,
     count: int,
-    classes: list[str],
+    classes: ClassIndex,
     find: Callable[[Line], str] | None = None,
     new_classes: bool = False,
 ) -> None:
@@ -23,7 +24,7 @@ def run_sheet(
         if labels := sum(record.kind != Kind.SKIP for record in records):
             print(f"The {labels:,} labels in {sheet} are now in {queue.store.file}.")
         if kept := put_away(sheet):
-            print(f"It had columns of your own, so it is kept as {kept}.")
+            print(f"It has text outside the column `label`, so it is kept as {kept}.")
     batch = write_sheet(queue, sheet, count)
     status = batch.status
     print(status.verdict, *status.notes, sep="\n")

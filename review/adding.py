@@ -45,7 +45,7 @@ class Versions:
 def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
     """Extract the photos that the cache lacks, and store their labels. None if none can measure."""
     photos = answered_photos([file], pile.classes())
-    _check_spelling(photos, ClassIndex(pile.classes()), file)
+    _check_spelling(photos, pile.class_index(), file)
     _extract_new(pile, photos, file, say)
     study = pile.study()
     row_of = dict(zip(study.cache.rows["digest"], study.split.all_rows.tolist(), strict=True))
@@ -112,7 +112,7 @@ def _compare(pile: Pile, by_row: dict[int, AnsweredPhoto]) -> Versions | None:
     rows = np.array([row for row in by_row if measured[row]], int)
     if now.fitted is None or not len(rows):
         return None
-    index, groups = ClassIndex(split.class_labels), split.groups[rows]
+    index, groups = ClassIndex(split.class_labels, now.study.notes.former_names), split.groups[rows]
     given = [by_row[row] for row in rows]
     was_right = np.array([index.find(photo.label) for photo in given]) == split.labels[rows]
     was_automatic = np.array([photo.decision == "answer" for photo in given])

@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.label_history import Standing
 from lastlayer.cache.label_store import Chosen, Kind, Record
 from lastlayer.serve_min.outputs import writing_file
 from lastlayer.serve_min.spreadsheets import defused
@@ -18,30 +20,34 @@ from lastlayer.study.rows.photo_names import unique_paths
 from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.testimony import as_declared
 
+from .photo_keys import PhotoKey
 from .pile import Pile
 
 
 def export_labels(study: Study, file: Path) -> int:
-    """What people have said, as a corrections file that teaches the same. Returns its length."""
-    paths, cells = unique_paths(study.cache.rows).to_numpy(), []
-    is_picked, index = (
-        study.split.has(Role.PICKED, Role.UNLABELLED),
-        ClassIndex(study.split.class_labels),
-    )
+    """What people have said, as a corrections file that makes the same study. Counts the photos.
+
+    A photo that was corrected or dropped has two lines: the label that measures, and the later word.
+    """
+    paths, digests = unique_paths(study.cache.rows).to_numpy(), study.cache.rows["digest"]
+    names = dict(zip(study.split.class_labels, study.split.classes, strict=True))
+    measures, lines = ~study.split.has(Role.PICKED, Role.UNLABELLED, Role.IGNORED), []
     for row, one in sorted(study.notes.standings.items()):
-        number = index.find(one.label)
-        label = one.label if number is None else index.names[number]
+        scored = one.blind_label if measures[row] else ""
+        if scored and not (one.is_as_given and scored == one.looks[0] and not one.majority):
+            lines.append((row, scored, Chosen.RANDOM))
         if one.is_dropped:
-            cells.append((paths[row], "", Chosen.UNPROMPTED))
-        elif one.label:
-            measures = one.label == one.blind_label and not is_picked[row]
-            # An unlabelled photo's line needs a reason, or a complete file would count as random.
-            otherwise = Chosen.PICKED if study.notes.pile[row] else Chosen.UNPROMPTED
-            cells.append((paths[row], label, Chosen.RANDOM if measures else otherwise))
+            lines.append((row, "", Chosen.UNPROMPTED))
+        elif one.label not in ("", scored):
+            # Without a reason, labels for a whole pile would count as random.
+            lines.append((row, one.label, Chosen.PICKED if study.notes.pile[row] else Chosen.UNPROMPTED))
+    cells = [(paths[row], names.get(label, label), chosen) for row, label, chosen in lines]
+    key = PhotoKey({paths[row]: digests.iat[row] for row, _, _ in lines})
     with writing_file(file, "label --export") as draft:
         table = pd.DataFrame(cells, columns=["path", "label", "chosen"])
         table.map(defused).to_csv(draft, index=False)
-    return len(cells)
+        key.save(file)
+    return len(key.digests)
 
 
 class LineFinder:
@@ -68,30 +74,45 @@ class LineFinder:
 
 def import_labels(pile: Pile, file: Path) -> int:
     """Copy a corrections file into the store. Returns how many of its lines were new."""
-    study, lines, index = pile.study(), read_lines(file), ClassIndex(pile.classes())
-    finder, rows = LineFinder(study, file), study.cache.rows
-    found = [[finder.row(line)] for line in lines]
+    study, lines, index = pile.study(), read_lines(file), pile.class_index()
+    rows, finder, key = study.cache.rows, LineFinder(study, file), PhotoKey.of(file)
+    row_of = dict(zip(rows["digest"], range(len(rows)), strict=True))
+    # Another backbone's imported rows have other digests, and are then found by their paths.
+    if not study.cache.provenance.recipe.from_photos and not row_of.keys() & key.digests.values():
+        key = PhotoKey()
+    digests = [line.digest or key.digest(line.path) or finder.digest(line) for line in lines]
+    found = [[row_of[digest]] if digest in row_of else [] for digest in digests]
     given = rows["label"].mask(study.notes.pile, "").tolist()
+    standings = {rows["digest"].iat[row]: one for row, one in study.notes.standings.items()}
+    saved = datetime.fromtimestamp(file.stat().st_mtime, UTC).isoformat()
     records = []
-    for line, (row,) in zip(as_declared(lines, found, given, rows["source"]), found, strict=True):
-        record = line.record(rows["digest"].iat[row], index)
+    for line, digest in zip(as_declared(lines, found, given, rows["source"]), digests, strict=True):
+        record, standing = line.record(digest, index), standings.get(digest, Standing())
         if names_a_new_class(record, index) and study.notes.home_has_labels:
             line.check_new_class(record.label, index)
+        if record.chosen == Chosen.AGAIN:  # only its file's time tells a third look from the second
+            record = record._replace(time=saved)
+        elif standing.is_blind:  # as in an export that was edited: a correction, whatever it says
+            record = record._replace(chosen=Chosen.UNPROMPTED, saw_answer=True)
         records.append(record)
     return add_new(pile, records)
 
 
 def add_new(pile: Pile, records: Iterable[Record]) -> int:
     """Store those that the store lacks, so that adding a file twice changes nothing."""
+    index, stored, drawn = pile.class_index(), set(), set()
 
-    stored, drawn = set(), set()
-    for one in pile.store.read():
+    def respelt(record: Record) -> Record:
+        number = index.find(record.label) if record.kind == Kind.LABEL else None
+        return record if number is None else record._replace(label=index.names[number])
+
+    for one in map(respelt, pile.store.read()):
         # A line of a file has no time, and is known by what it says.
         stored |= {(one.digest, one.kind, one.label, time) for time in (one.time, "")}
         drawn |= {one.digest} if one.chosen == Chosen.RANDOM else set()
     new = [
         one
-        for one in records
+        for one in map(respelt, records)
         if one.kind != Kind.SKIP
         and (
             (one.digest, one.kind, one.label, one.time) not in stored

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from lastlayer.analysis.checks.label_selection import side_by_side
-from lastlayer.analysis.core.arrays import Floats, Ints, Matrix, take
+from lastlayer.analysis.core.arrays import Floats, Ints, Mask, Matrix, take
 from lastlayer.cache import Cache, read_cache
 from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.label_history import NO_CLASS
+from lastlayer.cache.records import ADDED, photo_files
 from lastlayer.study import Settings, Study, read_settings
 from lastlayer.study.memo import Memo
 from lastlayer.study.rows.label_files import label_store, with_label_files
-from lastlayer.study.rows.names import in_natural_order, key
+from lastlayer.study.rows.names import ClassIndex, in_natural_order, key
 from lastlayer.study.rows.photo_names import unique_paths
 from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.study import load_if_small, make_study, named_cache
@@ -51,6 +52,7 @@ class Pile:
         self._loaded: tuple[object, Cache, Matrix] | None = None
         self._studied: tuple[object, Study] | None = None
         self._snapshot: Snapshot | None = None
+        self._looked_for: tuple[Cache, Mask] | None = None
         self._files: dict[str, tuple[Cache, int]] = {}
         self.study()
 
@@ -93,10 +95,18 @@ class Pile:
         spellings = {key(name): name for name in (*self._names, *self.study().split.classes)}
         return in_natural_order(spellings.values())
 
+    def class_index(self) -> ClassIndex:
+        """It also knows their former names, which a sheet or a model's answers may still use."""
+        return ClassIndex(self.classes(), self.study().notes.former_names)
+
     def next_batch(self, count: int, taken: Collection[str] = ()) -> Batch:
         to_come = self._photos_to_come()  # read first: the cache can only have grown since
         now = self.snapshot()
-        chosen = choose(now, count, now.digests.isin(list(taken)).to_numpy())
+        left_out = now.digests.isin(list(taken)).to_numpy() | self._gone(now.study.cache)
+        chosen = choose(now, count, left_out)
+        while replaced := [row for row in chosen if _is_replaced(now.study.cache, row)]:
+            left_out[replaced] = True
+            chosen = choose(now, count, left_out)
         rows = np.array(sorted(chosen, key=now.digests.iat.__getitem__), int)
         if len(rows) <= _MOST_TO_ARRANGE:
             rows = rows[side_by_side(take(now.study.penultimate, rows))]
@@ -106,6 +116,15 @@ class Pile:
             for photo, row, probabilities in zip(photos, rows, now.probabilities(rows), strict=True)
         ]
         return Batch(questions, self.classes(), study_status(now, to_come), to_come > 0)
+
+    def _gone(self, cache: Cache) -> Mask:
+        """Added photos whose files were deleted, as a day's photos often are."""
+        if self._looked_for is None or self._looked_for[0] is not cache:
+            added = [source.name for source in cache.sources if source.layout == ADDED]
+            gone = cache.rows["source"].isin(added).to_numpy(copy=True)
+            gone[gone] = [not file.exists() for file in photo_files(cache.rows[gone], cache.sources)]
+            self._looked_for = cache, gone
+        return self._looked_for[1]
 
     def shelves(self) -> list[Shelf]:
         now = self.snapshot()
@@ -128,13 +147,19 @@ class Pile:
     def photo_file(self, digest: str) -> Path | None:
         if not (found := self._files.get(digest)):
             return None
-        cache, row = found
-        source = next(one for one in cache.sources if one.name == cache.rows["source"].iat[row])
-        file = source.file(cache.rows["path"].iat[row])
-        # A new photo under an old name must not be shown, or its label would go to the old photo.
-        content = source.root and file_digest(file)
-        is_imported = not cache.provenance.recipe.from_photos
-        return file if content and (content == digest or is_imported) else None
+        file = _file(*found)
+        return file if file and file_digest(file) and not _is_replaced(*found) else None
+
+
+def _file(cache: Cache, row: int) -> Path | None:
+    source = next(one for one in cache.sources if one.name == cache.rows["source"].iat[row])
+    return source.root and source.file(cache.rows["path"].iat[row])
+
+
+def _is_replaced(cache: Cache, row: int) -> bool:
+    """Whether a new photo has taken the name. Its label would go to the old photo."""
+    file = _file(cache, row) if cache.provenance.recipe.from_photos else None
+    return file is not None and file_digest(file) not in (None, cache.rows["digest"].iat[row])
 
 
 def _photos(study: Study, rows: Ints) -> list[Photo]:

@@ -50,6 +50,7 @@ def label_rows(cache: Cache, settings: Settings, testimony: Testimony, notes: Sp
         notes.standings = testimony.standings(given.tolist(), known, at_home.empty)
         notes.absent_photos = testimony.absent_photos()
         known = _with_new_classes(known, given, settings.aliases, notes)
+    notes.former_names = testimony.former_names
     class_labels = names.in_natural_order(known)
     index = ClassIndex(class_labels)
     for source in cache.sources:

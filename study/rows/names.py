@@ -151,14 +151,20 @@ def short_name(label: str) -> str:
 
 
 class ClassIndex:
-    """Finds a class by its label, its WordNet id, or a short name that no other class has."""
+    """Finds a class by its label, its WordNet id, or a short name that no other class has.
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    former_names: for a name that a class once had, the one that it has now.
+    """
+
+    def __init__(self, labels: Sequence[str], former_names: Mapping[str, str] | None = None) -> None:
         uses = Counter(key(short_name(label)) for label in labels)
         self.names = [short_name(one) if uses[key(short_name(one))] == 1 else one for one in labels]
         self._numbers = {key(name): number for number, name in enumerate(self.names)}
         self._numbers |= {key(label): number for number, label in enumerate(labels)}
         self._ids = {wordnet_id(label): n for n, label in enumerate(labels) if wordnet_id(label)}
+        for former, name in (former_names or {}).items():
+            if (number := self.find(name)) is not None:
+                self._numbers.setdefault(key(former), number)
 
     def find(self, label: str) -> int | None:
         if self._ids and wordnet_id(label):

@@ -27,9 +27,13 @@ def with_source(rows: pd.DataFrame) -> pd.Series:
 
 
 def unique_paths(rows: pd.DataFrame) -> pd.Series:
-    """Public paths, led by their source if two sources use the same one."""
-    paths = public_paths(rows)
-    return paths if paths.is_unique else with_source(rows)
+    """Public paths, led by their source if two sources use the same one.
+
+    Photos that were added under a reused name also get the start of their digest.
+    """
+    if (paths := public_paths(rows)).is_unique or (paths := with_source(rows)).is_unique:
+        return paths
+    return paths.mask(paths.duplicated(keep=False), paths + "#" + rows["digest"].str[:8])
 
 
 def label_names(rows: pd.DataFrame, split: Split, corrected: bool = False) -> NDArray[np.object_]:

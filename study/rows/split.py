@@ -104,6 +104,7 @@ class SplitNotes:
     made_splits: a role that was drawn, its share, and the role that it was drawn from.
     searched_rows: how many were searched for related photos, if not all.
     standings: by row, what people have said about the photo since it came, oldest first.
+    former_names: for each name that a class no longer has, its current one.
     absent_photos: how many photos have such a label, and are not in the cache.
     corrected_rows: those whose first label was changed, or that were dropped.
     idle_labels: by source, labels given since that train nothing.
@@ -123,6 +124,7 @@ class SplitNotes:
     groups_restart: bool = False
     searched_rows: int | None = None
     standings: dict[int, Standing] = field(default_factory=dict)
+    former_names: dict[str, str] = field(default_factory=dict)
     absent_photos: int = 0
     corrected_rows: list[int] = field(default_factory=list)
     idle_labels: dict[str, int] = field(default_factory=dict)

@@ -84,11 +84,14 @@ class Study:
         """Lines about labels that exist, and that the figures lack."""
         notes, lines = self.notes, []
         for file, setting, standings in self._unused_files:
-            if count := len(standings.keys() - notes.standings.keys()):
-                lines.append(
-                    f"{file} has labels for {count:,} of these photos, and is not in use. To use "
-                    f"it, add {setting} = {as_toml(file.name)} to a study file beside it."
-                )
+            if not (count := len(standings.keys() - notes.standings.keys())):
+                continue
+            advice = f"To use it, add {setting} = {as_toml(file.name)} to a study file beside it."
+            if (answers := file.with_suffix("").with_suffix(".csv")).is_file():
+                advice = f"`lastlayer label` takes them with --add {answers.name}."
+            elif setting == "labels" and self.settings.labels and self.settings.labels.is_file():
+                advice = "`lastlayer label` moves labels between studies, with --export and --add."
+            lines.append(f"{file} has labels for {count:,} of these photos, and is not in use. {advice}")
         if notes.absent_photos:
             lines.append(
                 f"The cache lacks {notes.absent_photos:,} of the labelled photos. Their labels are "

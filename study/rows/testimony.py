@@ -36,7 +36,7 @@ class Testimony:
         self.records = [one for one in stored if one.digest and one.kind != Kind.LINE]
         self.lines = read_lines(self._file) if self._file else []
         self._renames = [one for one in stored if one.kind == Kind.RENAME]
-        self._file_name = _relative(self._file, settings.labels)
+        self._file_name = relative_path(self._file, settings.labels)
         self._noted = {
             (one.path, one.label): one
             for one in stored
@@ -51,6 +51,12 @@ class Testimony:
         """Every label that it mentions."""
         labels = {one.label for one in (*self.records, *self._renames)}
         return labels | {line.cell for line in self.lines}
+
+    @property
+    def former_names(self) -> dict[str, str]:
+        """For each name that a rename or an alias has replaced, the current one."""
+        names = [*self._aliases, *(rename.former_label for rename in self._renames)]
+        return {name: self.current_name(name) for name in names}
 
     def current_name(self, label: str, since: int = 0) -> str:
         """A label after the study file's aliases, and the renames that follow record `since`."""
@@ -149,7 +155,7 @@ class Testimony:
     def _heard_from_lines(
         self, given: Sequence[str], spelling: "_Spelling", takes_new_classes: bool
     ) -> Iterator[tuple[Record, list[int]]]:
-        known, first = ClassIndex(spelling.classes), dict[int, Record]()
+        known, first = ClassIndex(spelling.classes), dict[tuple[int, bool], Record]()
         rows_of_lines = [self._rows_of_line(line) for line in self.lines]
         lines = as_declared(self.lines, rows_of_lines, given, self._cache.rows["source"])
         for line, rows in zip(lines, rows_of_lines, strict=True):
@@ -162,7 +168,8 @@ class Testimony:
                 line.check_new_class(record.label, known)
                 record = record._replace(kind=Kind.NO_CLASS, label="")
             if record.kind != Kind.SKIP and record.chosen != Chosen.AGAIN:
-                earlier = first.setdefault(rows[0], record)
+                # A photo may have a line that measures, and after it a correction.
+                earlier = first.setdefault((rows[0], record.chosen == Chosen.RANDOM), record)
                 if (earlier.kind, earlier.label) != (record.kind, record.label):
                     raise InputError(
                         f"{line.place}: {line.path} is listed a second time, with another label"
@@ -223,11 +230,11 @@ def _class_key(label: str) -> str:
     return key(short_name(label))
 
 
-def _relative(file: Path | None, store: Path | None) -> str:
-    """So that the two can be moved together."""
-    if not (file and store):
+def relative_path(file: Path | None, beside: Path | None) -> str:
+    """From the folder of `beside`, so that the two can be moved together."""
+    if not (file and beside):
         return ""
     try:
-        return Path(os.path.relpath(file, store.parent)).as_posix()
+        return Path(os.path.relpath(file, beside.parent)).as_posix()
     except ValueError:  # on Windows, another drive
         return file.resolve().as_posix()

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from lastlayer.analysis.core.arrays import rows_by_value
+from lastlayer.analysis.core.arrays import Ints, rows_by_value
 
 from ..fitted import Fitted
 from ..privacy import public_recipe
@@ -58,10 +58,17 @@ def _counts(study: Study) -> list[Row]:
             "role": Role(roles[rows[0]]).word,
             "rows": len(rows),
             "classes": len(set(labels[rows].tolist()) - {""}),
-            "meaning": _MEANINGS[roles[rows[0]]],
+            "meaning": _meaning(study, rows),
         }
         for rows in rows_by_value(roles * len(names) + sources)
     ]
+
+
+def _meaning(study: Study, rows: Ints) -> str:
+    role = Role(study.split.roles[rows[0]])
+    if role == Role.SHIFTED and (study.split.train_labels[rows] >= 0).any():
+        return "a later source, to learn from and to set thresholds"
+    return _MEANINGS[role]
 
 
 def roles_in_words(study: Study) -> str:

@@ -84,5 +84,5 @@ def _second_look(fitted: Fitted) -> Step | None:
         return None
     if fitted.policy.cutoff_if_right(suspects).value == NEVER:
         return None
-    text = "Wrong labels look like the cause. The label command asks for a second look at them."
+    text = "A few wrong labels may be the cause. The label command asks for a second look."
     return Step(text, label_command(fitted.study))

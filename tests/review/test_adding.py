@@ -1,6 +1,7 @@
 """From a folder to a model, and from its answers to the next version."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -71,6 +72,25 @@ def test_a_reviews_labels_come_along_and_may_name_a_new_class(answered, tmp_path
 
     answers.assign(true_label="gren").to_csv("today.csv", index=False)
     assert add() == 1 and "the nearest is 'green'" in capsys.readouterr().err
+
+
+def test_answers_under_a_classs_former_name_count_for_it(answered, tmp_path, capsys):
+    answers = answered[0]
+    LabelStore(tmp_path / "photos.labels.db").add([Record(Kind.RENAME, label="pink", former_label="red")])
+    answers.assign(true_label=answers["top_label"]).to_csv("today.csv", index=False)
+    assert add() == 0 and open_study("photos.toml").split.classes == ["green", "pink"]
+    right = (answers["decision"] != "refuse").mean()
+    assert re.search(rf"Last version\s+right\s+{right:.1%}", capsys.readouterr().out)
+
+
+def test_added_photos_that_were_replaced_or_deleted_are_not_asked_about(answered, tmp_path):
+    assert add() == 0
+    shutil.rmtree("today")
+    write_loose_photos(tmp_path / "today", 20, seed=6)
+    assert run("predict", "model", "today", "--csv", "today.csv") == 0 and add() == 0
+    asked = [one for one in Pile(tmp_path / "photos.toml").next_batch(100).questions if one.chosen != Chosen.AGAIN]
+    assert {one.digest for one in asked} == set(read("today.csv")["digest"])
+    assert len({one.path for one in asked}) == 20
 
 
 def test_a_check_does_not_replace_a_label_that_measures(answered):

@@ -176,7 +176,9 @@ def test_any_sequence_of_events_matches_a_plain_dict(tmp_path, seed):
         elif event == "undo" and events:
             del events[undone := int(rng.choice(list(events)))]
             pile.store.add([Record(Kind.UNDO, undoes=undone)])
-        elif event == "import" and (photo, label) not in events.values():
+        elif event == "import":
+            label = f"class {len(classes)}"
+            classes.append(label)  # a file that repeats a label, or a former name, adds nothing
             (tmp_path / "in.csv").write_text(f"path,label\n{names[photo]},{label}\n")
             assert (
                 run(

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
-from helpers import run
-from lastlayer.cache.label_store import LabelStore
+from helpers import clusters, run
+from lastlayer.cache.label_store import Chosen, Kind, LabelStore, Record
 from lastlayer.review.pile import Pile
 from lastlayer.study import open_study
 from lastlayer.study.rows.split import Role
@@ -138,3 +139,83 @@ def test_exported_labels_make_the_same_study_elsewhere(study, tmp_path):
     for other in (open_study(copy).split, open_study(added).split):
         for name in ("roles", "labels", "train_labels", "dropped"):
             assert (getattr(other, name) == getattr(original, name)).all()
+
+
+def export(study, name="all.csv"):
+    assert run("label", study, "--export", study.with_name(name)) == 0
+    return study.with_name(name)
+
+
+def add(study, file):
+    assert run("label", study, "--add", file, "--export", study.with_name("scratch.csv")) == 0
+
+
+def test_an_export_keeps_the_labels_that_measure_behind_drops_and_corrections(study):
+    pile = Pile(study)
+    first, second = [one for one in answer(pile, 60) if one.chosen == Chosen.RANDOM][:2]
+    other = next(name for name in NAMES.tolist() if name != TRUTH[second.path])
+    pile.store.add([Record(Kind.DROP, first.digest), Record(Kind.LABEL, second.digest, other)])
+    add(added := write_pile(study.parent, name="added"), file := export(study))
+    (named := write_pile(study.parent, name="named")).write_text(
+        f'cache = "named.h5"\ncorrections = "{file.name}"'
+    )
+    original = open_study(study).split
+    for split in (open_study(added).split, open_study(named).split):
+        assert (split.labels == original.labels).all()
+        assert (split.train_labels == original.train_labels).all()
+    assert (original.labels != original.train_labels).sum() == 2
+
+
+def test_an_edited_export_only_teaches_and_finds_its_photos_under_other_names(study):
+    answer(Pile(study), 60)
+    scored, lines = open_study(study).split.labels, read(file := export(study))
+    write_pile(study.parent, FEATURES, PATHS[::-1])
+    stored = len(LabelStore.beside(study).read())
+    lines.assign(label=[lines["label"].iat[-1], *lines["label"][1:]]).to_csv(file, index=False)
+    add(study, file)
+    split = open_study(study).split
+    assert len(LabelStore.beside(study).read()) == stored + 1
+    assert np.flatnonzero(split.train_labels != scored).tolist() == [PATHS.index(lines["path"][0])]
+    assert (split.labels == scored)[split.has(Role.TRAIN)].all()
+
+
+def test_a_class_that_was_renamed_while_the_sheet_was_out_stays_one_class(study):
+    answer(pile := Pile(study), 24)
+    save(study, filled(next_sheet(study)))
+    pile.store.add([Record(Kind.RENAME, label="pink", former_label="red")])
+    next_sheet(study)
+    assert set(open_study(study).split.classes) == {"pink", *NAMES[1:]}
+
+
+def test_a_sheet_is_not_taken_by_another_study(study, capsys):
+    save(study, filled(next_sheet(study)))
+    other, sheet = write_pile(study.parent, name="other"), study.with_name("next.csv")
+    assert run("label", other, "--csv", sheet) == 1
+    assert "holds labels for pile.labels.db" in capsys.readouterr().err
+    assert (read(sheet)["label"] != "").all()
+
+
+def test_labels_in_the_wrong_column_are_not_thrown_away(study):
+    save(study, next_sheet(study).assign(suggested="red"))
+    next_sheet(study)
+    assert set(read(study.with_name("next-1.csv"))["suggested"]) == {"red"}
+
+
+def test_a_look_counts_once_however_its_sheet_comes_back(tmp_path):
+    x, y = clusters(each=60, noise=0.5)
+    study = write_pile(tmp_path, x, None, np.where(np.arange(240) % 25, y, (y + 1) % 4).astype(str))
+
+    def looked_at(sheet):
+        return sheet.assign(label=y[sheet["path"].str[4:].astype(int)])
+
+    def overturned():
+        return int((open_study(study).split.labels == y)[::25].sum())
+
+    save(study, second_looks := looked_at(next_sheet(study)))
+    third_looks = looked_at(next_sheet(study))
+    save(study, second_looks)
+    next_sheet(study)
+    assert overturned() == 0
+    third_looks.to_csv(tmp_path / "returned.csv", index=False)
+    add(study, tmp_path / "returned.csv")
+    assert overturned() == 10
