@@ -200,7 +200,7 @@ class Ranking:
         out = Section("gaps", "Photos from elsewhere")
         table = out.add_table("gaps", "Each one's drop (Fisher's exact test)")
         sizes = [max(round(data.independent(one.rows)), 1) for one in (home, shifted)]
-        raw = [source_gap(right, test, shifted).p_value for right in self._right.values()]
+        raw = [source_gap(right, test, shifted).p_value() for right in self._right.values()]
         for entry, p_value, adjusted in zip(self._entries, raw, holm(raw).tolist(), strict=True):
             pooled = self._right[entry][np.append(home.rows, shifted.rows)].mean()
             table.add(

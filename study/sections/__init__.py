@@ -95,7 +95,10 @@ def judge(fitted: Fitted) -> Verdict:
 def measure_study(fitted: Fitted, details: bool = False) -> Results:
     """The verdict, the notes and the headline. With `details`, all that the report shows."""
     study, headline = fitted.study, threaded(measure_headline, fitted)
-    sections = _build(fitted, (*(_DETAILS if details else ()), *_DECIDING, *_NOTING))
+    builders = [*(_DETAILS if details else ()), *_DECIDING, *_NOTING]
+    if not details and not sources.has_large_gap(fitted):
+        builders.remove(sources.section)  # its test is slow to import
+    sections = _build(fitted, builders)
     photo_tables = {}
     if details:
         photo_tables["predictions"] = served.predictions(fitted)

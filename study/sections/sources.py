@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastlayer.analysis.core.arrays import Floats, Ints, Mask
+from lastlayer.analysis.core.threads import Run, directly
 from lastlayer.analysis.statistics.intervals import Estimate, difference, effective_rows, rate
 from lastlayer.analysis.statistics.significance import ALPHA, fisher_exact, holm
 
@@ -17,10 +18,20 @@ _LARGE_GAP = 0.1
 
 
 class SourceGap(NamedTuple):
+    """counts: the right answers and the photos at home, and then the same elsewhere."""
+
     at_home: Estimate | None
     accuracy: Estimate | None
     gap: Estimate | None
-    p_value: float
+    counts: tuple[int, int, int, int]
+
+    @property
+    def is_large(self) -> bool:
+        return self.gap is not None and self.gap.value > _LARGE_GAP
+
+    def p_value(self, run: Run = directly) -> float:
+        """Only on demand, since the first test takes half a second to import scipy.stats."""
+        return run(fisher_exact, *self.counts) if self.gap else 1.0
 
 
 def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
@@ -32,13 +43,8 @@ def source_gap(correct: Mask, test: Subset, shifted: Subset) -> SourceGap:
         (correct[away.rows].astype(float), away.groups, None),
     ]
     at_home, there = (rate(*side) for side in sides)
-    (right_home, n_home), (right_there, n_there) = map(_as_counts, sides, (at_home, there))
-    gap = difference(at_home, there)
-    # Remembered, because the test imports scipy.stats, which would slow every rerun.
-    p_value = (
-        test.study.memo(fisher_exact, right_home, n_home, right_there, n_there) if gap else 1.0
-    )
-    return SourceGap(at_home, shifted.rate(correct), gap, p_value)
+    counts = _as_counts(sides[0], at_home) + _as_counts(sides[1], there)
+    return SourceGap(at_home, shifted.rate(correct), difference(at_home, there), counts)
 
 
 def _as_counts(
@@ -51,6 +57,12 @@ def _as_counts(
     return round(accuracy.value * n), n
 
 
+def has_large_gap(fitted: Fitted) -> bool:
+    """Without one, `section` adds no note."""
+    sets, correct = Subsets(fitted.study), fitted.held_out.correct
+    return any(source_gap(correct, sets.test, one).is_large for one in sets.each_source)
+
+
 def section(fitted: Fitted) -> Section | None:
     sets, correct = Subsets(fitted.study), fitted.held_out.correct
     if not sets.shifted:
@@ -59,13 +71,13 @@ def section(fitted: Fitted) -> Section | None:
     table = out.add_table("sources", "Source by source (Fisher's exact test)")
     table.add(rows=Term("home test, all classes", "test photos"), accuracy=on_test)
     gaps = {one: source_gap(correct, sets.test, one) for one in sets.labelled if one != sets.test}
-    adjusted = holm([one.p_value for one in gaps.values()]).tolist()
-    for subset, holm_p in zip(gaps, adjusted, strict=True):
-        at_home, accuracy, gap, p_value = gaps[subset]
+    p_values = [one.p_value(fitted.study.memo) for one in gaps.values()]
+    for subset, p_value, holm_p in zip(gaps, p_values, holm(p_values).tolist(), strict=True):
+        at_home, accuracy, gap, _ = gaps[subset]
         key, shown = "home test, classes shared with", "test photos, in the class mix of the"
         table.add(rows=Term(f"{key} {subset.key}", f"{shown} {subset}"), accuracy=at_home)
         table.add(rows=subset, accuracy=accuracy, gap=gap, p_value=p_value, holm_p_value=holm_p)
-        if subset in sets.each_source and gap and gap.value > _LARGE_GAP and holm_p < ALPHA:
+        if subset in sets.each_source and gap and gaps[subset].is_large and holm_p < ALPHA:
             out.notes.append(
                 f"Accuracy drops by {points(gap.value)} on {subset}, to {briefly(accuracy)}. "
                 "Expect that figure on photos like those."

@@ -44,6 +44,13 @@ def test_the_verdict_is_the_same_however_much_is_measured():
     assert len(brief.sections) < len(full.sections) / 2
 
 
+def test_an_export_runs_fishers_test_only_for_a_large_drop(monkeypatch):
+    """Its import takes half a second."""
+    monkeypatch.setattr("lastlayer.study.sections.sources.fisher_exact", None)
+    results = measure_study(fit_study(open_study(make_cache(shifted=50))))
+    assert results.headline["source_gap"].value < 0.1
+
+
 def test_the_verdicts_figure_is_on_a_card_that_names_its_photos():
     results = measure_study(fit_study(open_study(make_cache(shifted=50, shifted_noise=1.7))))
     wrong = results.cards["Automatic answers wrong, on photos from elsewhere"]
