@@ -27,9 +27,10 @@ def photo_data(studies: Sequence[Study], galleries: list[Gallery], store: Path) 
     photos: dict[tuple[int, int], dict[str, Any]] = {}
     originals: dict[tuple[int, int], Original] = {}
     reasons: dict[str, int] = {}  # why a photo has no picture, numbered
+    columns = [[study.cache.rows[name] for name in _COLUMNS] for study in studies]
     for key in dict.fromkeys(_round_robin(galleries)):
         study, row = studies[key[0]], key[1]
-        source, path, digest = (str(study.cache.rows[column].iat[row]) for column in _COLUMNS)
+        source, path, digest = (str(column.iat[row]) for column in columns[key[0]])
         name = f"{source}/" if len(study.cache.sources) > 1 else ""
         photo = photos[key] = {"number": len(photos), "path": name + study.paths.iat[row]}
         if digest in hidden or (source, path) in hidden:
