@@ -63,7 +63,14 @@ def compose(
     backbone: onnx.ModelProto | None, layer: LastLayer, metadata: dict[str, Any]
 ) -> onnx.ModelProto:
     """`backbone` maps `pixels` to `features`; without one the graph takes `features` itself."""
-    width, graph = layer.n_features, onnx.GraphProto(name="lastlayer")
+    # The model comes first, since making it from a finished graph would copy all the weights again.
+    model = helper.make_model(
+        onnx.GraphProto(name="lastlayer"),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="lastlayer",
+    )
+    width, graph = layer.n_features, model.graph
     if backbone is None:
         graph.input.append(
             helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", width])
@@ -79,11 +86,5 @@ def compose(
         kind = TensorProto.BOOL if example[name].dtype == bool else TensorProto.FLOAT
         shape = [batch, *example[name].shape[1:]]
         graph.output.append(helper.make_tensor_value_info(name, kind, shape))
-    model = helper.make_model(
-        graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="lastlayer",
-    )
     helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata)})
     return model

@@ -16,7 +16,7 @@ _SEAL_BYTES = len(_BEFORE_DIGEST) + 64
 
 def seal(graph: bytes) -> bytes:
     """A serialised ONNX model with its digest. Save the result as it is."""
-    return graph + _BEFORE_DIGEST + hashlib.sha256(graph).hexdigest().encode()
+    return b"".join([graph, _BEFORE_DIGEST, hashlib.sha256(graph).hexdigest().encode()])
 
 
 def read_digest(path: Path) -> tuple[str, bool]:
