@@ -31,16 +31,28 @@ def export(arguments: Namespace) -> None:
 
     from .study_commands import open_as_asked
 
+    study = open_as_asked(arguments, _memo_folder())
     done = export_model(
-        open_as_asked(arguments),
+        study,
         arguments.out,
         photos=arguments.photos,
         int8=arguments.int8,
         web=arguments.web,
         checkpoint=arguments.checkpoint,
     )
+    study.memo.prune()
     print(f"{done.summary}\nWrote {done.graph} ({done.graph.stat().st_size / 1e6:.1f} MB)")
     if site := done.site:
         size = sum(file.stat().st_size for file in site.iterdir()) / 1e6
         try_it = command_line("python", "-m", "http.server", "-b", "127.0.0.1", "-d", site)
         print(f"Wrote {site} ({size:.1f} MB), for any static host. To try it: {try_it}")
+
+
+def _memo_folder() -> Path | None:
+    """For the latest export's fit. It describes every photo, so it stays out of what is shipped."""
+    from lastlayer.extract import user_cache
+
+    try:
+        return user_cache.home() / "latest-export"
+    except OSError:  # it only saves time
+        return None

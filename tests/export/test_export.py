@@ -118,6 +118,24 @@ def test_features_in_from_report_to_a_folder_that_runs_alone(tmp_path, capsys):
     assert "rows of 16 numbers" in capsys.readouterr().err
 
 
+def test_another_threshold_does_not_refit_and_gives_the_graph_of_a_fresh_fit(tmp_path, monkeypatch):
+    def export(out, *options):
+        assert run("export", tmp_path / "c.h5", "--out", tmp_path / out, *options) == 0
+        return (tmp_path / out / "model.onnx").read_bytes()
+
+    write_cache(make_cache(shifted=20, outside=30), tmp_path / "c.h5")
+    monkeypatch.setenv("LASTLAYER_HOME", str(tmp_path / "c.h5"))  # no folder can be made there
+    fresh = export("fresh", "--max-error", "0.1")
+    monkeypatch.setenv("LASTLAYER_HOME", str(tmp_path / "home"))
+    first = export("model")
+    with monkeypatch.context() as patch:
+        patch.setattr("lastlayer.analysis.heads.probe.minimise", None)
+        assert export("model", "--max-error", "0.1") == fresh != first
+    write_cache(make_cache(each=20), tmp_path / "c.h5", overwrite=True)
+    export("model")
+    assert len([*tmp_path.glob("home/latest-export/tune_probe-*")]) == 1
+
+
 FAULTS = {
     "logits": lambda a: replace(a, head=replace(a.head, bias=a.head.bias + 0.01)),
     "probabilities": lambda a: replace(a, calibrator=Temperature(9.0)),
