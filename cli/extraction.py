@@ -17,7 +17,7 @@ from lastlayer.extract.resume import present_rows
 from lastlayer.extract.sources import list_photos, sample_of
 from lastlayer.study import Settings, read_settings
 from lastlayer.study.fitted import check_head
-from lastlayer.study.rows.label_files import with_label_files
+from lastlayer.study.rows.label_files import tie_corrections_to_photos, with_label_files
 from lastlayer.study.sections.roles import roles_in_words
 
 from .descriptions import sources_in_words
@@ -97,6 +97,7 @@ def extract(
         if makes_a_study:
             passes(lambda cache: check_head(preview(replace(cache, outputs=outputs), settings)))
 
+    tie_corrections_to_photos(target)
     return extract_photos(photos, target, asked, say, check_outputs)
 
 

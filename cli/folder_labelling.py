@@ -14,6 +14,7 @@ from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import DEFAULT_MODEL, Options
 from lastlayer.extract.sources import list_photos
 from lastlayer.serve_min.errors import ServingError
+from lastlayer.study.rows.label_files import tie_corrections_to_photos
 from lastlayer.study.shell import command_line
 
 from .extraction import extract
@@ -43,6 +44,7 @@ def extracting(folder: Path, in_background: bool) -> Iterator[Extraction]:
         return
     from lastlayer.extract.run import extract_in_instalments  # it needs an extra
 
+    tie_corrections_to_photos(state.cache)
     stop = threading.Event()
     print(f"Extracting {len(photos.rows):,} photos into {state.cache}.", flush=True)
     instalments = extract_in_instalments(photos, state.cache, Options(), print, stop)

@@ -29,7 +29,7 @@ def featureless(photos: Photos, rows: pd.DataFrame, options: Options) -> Cache:
 def preview(cache: Cache, settings: Settings) -> Study:
     """The cache's study, without the steps that need features. Raises what `report` would."""
     splits = replace(settings.splits, near_copies=False)
-    cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32))
+    cache = replace(cache, features=np.zeros((len(cache.rows), 1), np.float32), middle=None)
     study = open_study(cache, replace(settings, splits=splits, augment=()))
     split = study.split
     trained = np.unique(split.labels[split.has(Role.TRAIN)])

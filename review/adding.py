@@ -1,5 +1,6 @@
 """Make a model's answers, and what people said about them, part of the next version."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from lastlayer.analysis.core.arrays import Mask
 from lastlayer.analysis.statistics.intervals import Estimate, rate
 from lastlayer.analysis.statistics.significance import PairedTest, paired_tests
 from lastlayer.cache import Cache
-from lastlayer.cache.label_store import Chosen, Record
+from lastlayer.cache.label_store import Chosen, LabelStore, Record
 from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import Say
 from lastlayer.study.rows.corrections import Line, names_a_new_class
@@ -17,6 +18,7 @@ from lastlayer.study.rows.names import ClassIndex
 from lastlayer.study.rows.split import Role
 from lastlayer.study.rows.study import named_cache
 
+from .answer_files import file_digest
 from .checks import AnsweredPhoto, answered_photos
 from .label_tables import LineFinder, add_new
 from .pile import Pile
@@ -45,6 +47,7 @@ class Versions:
 def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
     """Extract the photos that the cache lacks, and store their labels. None if none can measure."""
     photos = answered_photos([file], pile.classes())
+    photos += _checked_earlier(file, {photo.digest for photo in photos})
     _check_spelling(photos, pile.class_index(), file)
     _extract_new(pile, photos, file, say)
     study = pile.study()
@@ -67,7 +70,21 @@ def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
     say(f"Took {add_new(pile, records):,} new labels from {file} into {pile.store.file}.")
     if missing := len(photos) - len(by_row):
         say(f"{missing:,} of its photos were not found. Run this where `predict` ran.")
-    return _compare(pile, {row: photo for row, photo in by_row.items() if photo.records})
+    return _compare(pile, {row: photo for row, photo in by_row.items() if photo.records and photo.decision})
+
+
+def _checked_earlier(file: Path, listed: set[str]) -> list[AnsweredPhoto]:
+    """Photos that only the file's store knows, since a later `predict` wrote over the file."""
+    records = defaultdict(list)
+    for record in LabelStore.beside(file).read():
+        if record.digest and record.digest not in listed:
+            records[record.digest].append(record)
+    photos = []
+    for digest, said in records.items():
+        places = Path(said[-1].path), file.parent / said[-1].path
+        found = next((place for place in places if file_digest(place) == digest), None)
+        photos.append(AnsweredPhoto(digest, said[-1].path, found, "", "", said))
+    return photos
 
 
 def _check_spelling(photos: list[AnsweredPhoto], classes: ClassIndex, file: Path) -> None:

@@ -194,6 +194,7 @@ def _is_answer(row: dict[str, str]) -> bool:
     return (
         row["decision"] in _DECISIONS
         and row.get("model", "").startswith("m-")
+        and (row["decision"] != "answer" or bool(row.get("label")))
         and not row["beyond"]
         and _DIGEST.fullmatch(row.get("digest", "")) is not None
     )

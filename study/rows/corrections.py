@@ -1,6 +1,7 @@
 """A user's file of `path,label` lines: corrections, checked answers or a filled-in sheet."""
 
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from lastlayer.cache.tables import check_filled, read_table, read_text
 
 from ..settings import unknown
 from .label_cells import read_label
-from .names import ClassIndex
+from .names import ClassIndex, misspellings
 
 _ONLY_A_HEADER = re.compile(r"\s*[^.\n]*path[^.\n]*\s*", re.IGNORECASE)
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -41,7 +42,8 @@ class Line(NamedTuple):
 
     def check_new_class(self, label: str, classes: ClassIndex) -> None:
         """Where the classes are settled, only a checked answer may name another one."""
-        if not self.is_check or classes.nearly(label):
+        counts = {label: 1} | dict.fromkeys(classes.names, sys.maxsize)
+        if not self.is_check or classes.nearly(label) or label in misspellings(counts):
             raise InputError(
                 f"{self.place}: {unknown('class', label, classes.names)}. For a photo of no class "
                 f"write {NO_CLASS}, and ? to skip it"

@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from lastlayer.cache import Cache
+from lastlayer.cache import Cache, read_cache
+from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.errors import InputError
 from lastlayer.cache.label_history import Standing
 from lastlayer.cache.label_store import SUFFIX, Kind, LabelStore
 
-from ..settings import Settings
+from ..settings import Settings, read_settings
 from .testimony import Testimony
 
 _CORRECTIONS_SUFFIX = ".fixes.csv"
@@ -33,6 +34,21 @@ def with_label_files(path: Path, settings: Settings) -> Settings:
     beside = [one.with_suffix(_CORRECTIONS_SUFFIX) for one in (path, cache_file(path, settings))]
     corrections = settings.corrections or next(filter(Path.is_file, beside), None)
     return replace(settings, corrections=corrections, labels=label_store(path, settings).file)
+
+
+def tie_corrections_to_photos(file: Path) -> None:
+    """Before a cache is extracted again: its paths may then mean other photos, or none."""
+    studies = {file: Settings()}
+    for study_file in file.parent.glob("*.toml"):
+        with contextlib.suppress(InputError, OSError):  # it need not be a study file
+            settings = read_settings(study_file)
+            if settings.cache and settings.cache.resolve() == file.resolve():
+                studies[study_file] = settings
+    for path, settings in studies.items():
+        if (settings := with_label_files(path, settings)).corrections:
+            with contextlib.suppress(InputError, OSError):  # `report` says what is wrong with it
+                close_cache(cache := read_cache(file))
+                Testimony(cache, settings).note_new_lines()
 
 
 class UnusedFile(NamedTuple):

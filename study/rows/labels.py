@@ -99,10 +99,13 @@ def _spellings(labels: pd.Series) -> dict[str, set[str]]:
 def _aliased(labels: pd.Series, aliases: dict[str, str], said: set[str]) -> pd.Series:
     """An alias to "" takes the label away. said: the labels that people have given since."""
     labels = labels.map(names.as_displayed)
-    spellings = _spellings(pd.Series(sorted(said), dtype=str)) | _spellings(labels) | {"": {""}}
+    given = _spellings(labels) | {"": {""}}
+    spellings = _spellings(pd.Series(sorted(said), dtype=str)) | given
     renamed: dict[str, str] = {}
     for name, target in aliases.items():
         if name == target and key(name) not in spellings:  # a class that is still to come
+            continue
+        if key(name) in spellings and key(name) not in given:  # `Testimony` renames those
             continue
         for wanted in (name, target):
             if key(wanted) not in spellings:

@@ -24,6 +24,7 @@ _NO_LABEL = re.compile(
 )
 _LIST_SIGNS, _JOINING_SIGNS, _WORD_GAPS = r"[;|]", r"[,+&/]|[ _]and[ _]", (" ", "_")
 _MIN_SIMILARITY = 0.85
+_TOO_OFTEN_FOR_A_SLIP = 5
 _MISSPELLING_RARITY = 5  # a class is at least this many times as common as a misspelling of it
 
 
@@ -121,7 +122,9 @@ def misspellings(counts: Mapping[str, int]) -> dict[str, str]:
         common = max(sorted(alike), key=counts.__getitem__)
         for label in alike:
             is_rare = counts[label] * _MISSPELLING_RARITY <= counts[common]
-            if is_rare and _could_be_a_typo(key(label), key(common)):
+            # Nobody hits the same wrong key that often: `skirt` is no slip for `shirt`.
+            is_a_word = len(label) == len(common) and counts[label] >= _TOO_OFTEN_FOR_A_SLIP
+            if is_rare and not is_a_word and _could_be_a_typo(key(label), key(common)):
                 found[label] = common
     return dict(sorted(found.items()))
 

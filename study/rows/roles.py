@@ -24,6 +24,9 @@ from .labels import label_rows
 from .split import Role, Split, SplitNotes
 from .testimony import Testimony
 
+# Disputed photos are mostly ones that the model got wrong, so leaving out many would flatter it.
+_MOST_UNDECIDED_SHARE = 0.02
+
 
 def assign_roles(
     cache: Cache, settings: Settings, features: Matrix, memo: Memo, tuned: bool = False
@@ -74,12 +77,15 @@ def _apply_standings(
 ) -> list[int]:
     """Change the arrays of `split` in place. Returns the rows whose class is not the given one.
 
-    The label in force teaches. Only a blind label on a photo of the random sample measures. A
-    photo whose looks differ does neither, until another look decides.
+    The label in force teaches. Only a blind label on a photo of the random sample measures. A few
+    photos whose looks differ do neither, until another look decides.
     """
     roles, labels, given = split.roles, split.labels, split.labels.copy()
     numbers = {label: number for number, label in enumerate(split.class_labels)}
     reached = _reached_by_the_draw(rows, notes.pile, notes.standings)
+    disputed = {row for row, one in notes.standings.items() if one.is_disputed and not (one.is_dropped or one.is_given_up)}
+    labelled = len(notes.standings.keys() | set(np.flatnonzero(given >= 0).tolist())) if disputed else 0
+    notes.undecided_rows = disputed if len(disputed) <= _MOST_UNDECIDED_SHARE * labelled else set()
     for row, one in notes.standings.items():
         if roles[row] == Role.IGNORED or not (one.label or one.is_dropped):
             continue
@@ -93,7 +99,7 @@ def _apply_standings(
         if one.is_dropped or one.label != one.looks[0] or 0 <= given[row] != taught:
             notes.corrected_rows.append(row)
 
-        if one.is_disputed and not (one.is_dropped or one.is_given_up):
+        if row in notes.undecided_rows:
             roles[row], labels[row], split.train_labels[row] = Role.UNLABELLED, -1, -1
             continue
         in_sample = one.is_blind and (one.chosen == Chosen.RANDOM or reached[row])
@@ -117,9 +123,8 @@ def _reached_by_the_draw(rows: pd.DataFrame, pile: Mask, standings: dict[int, St
     It is a uniform sample, even where a photo in it was first labelled because it was picked.
     """
     is_done = np.zeros(len(rows), bool)
-    is_done[
-        [row for row, one in standings.items() if one.is_blind or one.skips or one.is_dropped]
-    ] = True
+    for row, one in standings.items():
+        is_done[row] = one.is_blind or one.is_dropped or one.skips > 0
     order = np.flatnonzero(pile)[drawing_order(rows["digest"][pile])]
     reached = np.zeros(len(rows), bool)
     for places in rows_by_value(pd.factorize(rows["source"])[0][order]):

@@ -104,6 +104,7 @@ class SplitNotes:
     made_splits: a role that was drawn, its share, and the role that it was drawn from.
     searched_rows: how many were searched for related photos, if not all.
     standings: by row, what people have said about the photo since it came, oldest first.
+    undecided_rows: those that are left out until another look settles their label.
     former_names: for each name that a class no longer has, its current one.
     absent_photos: how many photos have such a label, and are not in the cache.
     corrected_rows: those whose first label was changed, or that were dropped.
@@ -124,6 +125,7 @@ class SplitNotes:
     groups_restart: bool = False
     searched_rows: int | None = None
     standings: dict[int, Standing] = field(default_factory=dict)
+    undecided_rows: set[int] = field(default_factory=set)
     former_names: dict[str, str] = field(default_factory=dict)
     absent_photos: int = 0
     corrected_rows: list[int] = field(default_factory=list)
@@ -145,5 +147,6 @@ class SplitNotes:
             self,
             pile=self.pile[rows],
             standings={place[row]: one for row, one in self.standings.items() if row in place},
+            undecided_rows={place[row] for row in self.undecided_rows if row in place},
             corrected_rows=[place[row] for row in self.corrected_rows if row in place],
         )

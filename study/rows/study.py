@@ -31,6 +31,7 @@ from .testimony import Testimony
 
 _IN_MEMORY_VALUES = 200_000_000
 _ENOUGH_VALIDATION_ROWS = 200
+_ESTABLISHED_CLASS = 5  # photos; before that, a class with one is no surprise
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,18 @@ class Study:
                 f"The figures leave out {len(passed_over):,} of the photos that were asked about, "
                 "as they were skipped. If those are hard ones, the model is worse than it looks."
             )
-        if disputed := sum(
-            one.is_disputed and not one.is_given_up for one in notes.standings.values()
-        ):
+        if disputed := len(notes.undecided_rows):
             lines.append(
                 f"The figures leave out {disputed:,} of the photos, as they were given two "
                 "different labels. `lastlayer label` asks about them once more."
+            )
+        typed = {one.label for one in notes.standings.values()}
+        sizes = np.bincount(self.split.corrected_labels + 1, minlength=len(self.split.classes) + 1)[1:]
+        lone = [name for name, size in zip(self.split.class_labels, sizes, strict=True) if size == 1 and name in typed]
+        if lone and np.median(sizes) >= _ESTABLISHED_CLASS:
+            lines.append(
+                f"These classes have one photo each, and may be slips of typing: {', '.join(map(repr, lone))}. "
+                "Mend them on the labelling page."
             )
         for rare, meant in notes.misspelt.items():
             lines.append(f"If {rare!r} is {meant!r} misspelt, merge them on the labelling page.")

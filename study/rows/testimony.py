@@ -21,7 +21,7 @@ from lastlayer.cache.label_history import Standing
 from lastlayer.cache.label_store import Chosen, Kind, LabelStore, Record
 
 from ..settings import Settings
-from .corrections import Line, names_a_new_class, read_lines
+from .corrections import Line, names_a_new_class, read_label_table, read_lines
 from .names import ClassIndex, key, short_name
 from .photo_finder import PhotoFinder
 
@@ -42,9 +42,23 @@ class Testimony:
             for one in stored
             if one.kind == Kind.LINE and one.file == self._file_name
         }
+        self._edited = self._edited_lines()
         targets = set(map(_class_key, settings.aliases.values()))
         aliases = {_class_key(name): target for name, target in settings.aliases.items()}
         self._aliases = {name: target for name, target in aliases.items() if name not in targets}
+
+    def _edited_lines(self) -> list[Line]:
+        """Random lines whose label was since changed or emptied. That label still measures."""
+        current = {(line.path, line.cell) for line in self.lines}
+        gone = [note for line, note in self._noted.items() if line not in current]
+        if not (self._file and (drawn := [note for note in gone if note.chosen == Chosen.RANDOM])):
+            return []
+        listed = set(read_label_table(self._file)["path"])
+        return [
+            Line(note.path, note.label, note.chosen, False, note.digest, str(self._file))
+            for note in drawn
+            if note.path in listed
+        ]
 
     @property
     def names(self) -> set[str]:
@@ -68,9 +82,9 @@ class Testimony:
 
     def note_new_lines(self) -> None:
         """Tie the file's new lines to their photos, and forget the lines that it has lost."""
-        current = {(line.path, line.cell): line for line in self.lines}
+        current = {(line.path, line.cell): line for line in (*self._edited, *self.lines)}
         notes = [
-            Record(Kind.LINE, self._digest_of(line), cell, path=path, file=self._file_name)
+            Record(Kind.LINE, self._digest_of(line), cell, line.chosen, path=path, file=self._file_name)
             for (path, cell), line in current.items()
             if (path, cell) not in self._noted
         ]
@@ -142,7 +156,13 @@ class Testimony:
             for row in rows:
                 if row not in standings:
                     standings[row] = Standing.given(spelling.of_given(given[row]))
-                standings[row].hear(record)
+                standing = standings[row]
+                # Whatever a file says of itself, changing an earlier blind label is a correction.
+                is_edit = record.file and standing.is_blind and not standing.is_as_given
+                if is_edit and record.chosen == Chosen.RANDOM:
+                    standing.hear(record._replace(saw_answer=True))
+                else:
+                    standing.hear(record)
         return standings
 
     def _renamed(self, record: Record, spelling: "_Spelling") -> Record:
@@ -156,18 +176,19 @@ class Testimony:
         self, given: Sequence[str], spelling: "_Spelling", takes_new_classes: bool
     ) -> Iterator[tuple[Record, list[int]]]:
         known, first = ClassIndex(spelling.classes), dict[tuple[int, bool], Record]()
-        rows_of_lines = [self._rows_of_line(line) for line in self.lines]
-        lines = as_declared(self.lines, rows_of_lines, given, self._cache.rows["source"])
+        lines = [*self._edited, *self.lines]
+        rows_of_lines = [self._rows_of_line(line) for line in lines]
+        lines = as_declared(lines, rows_of_lines, given, self._cache.rows["source"])
         for line, rows in zip(lines, rows_of_lines, strict=True):
             if not rows:
                 continue
             note = self._noted.get((line.path, line.cell))
-            record = line.record(self._digests[rows[0]], known)
+            record = line.record(self._digests[rows[0]], known)._replace(file=line.place)
             record = self._renamed(record._replace(id=note.id if note else _LATEST), spelling)
             if names_a_new_class(record, known) and not takes_new_classes:
                 line.check_new_class(record.label, known)
                 record = record._replace(kind=Kind.NO_CLASS, label="")
-            if record.kind != Kind.SKIP and record.chosen != Chosen.AGAIN:
+            if record.kind != Kind.SKIP and record.chosen != Chosen.AGAIN and line not in self._edited:
                 # A photo may have a line that measures, and after it a correction.
                 earlier = first.setdefault((rows[0], record.chosen == Chosen.RANDOM), record)
                 if (earlier.kind, earlier.label) != (record.kind, record.label):

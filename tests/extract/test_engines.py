@@ -1,5 +1,6 @@
 import copy
 import multiprocessing
+import signal
 import sys
 import time
 from dataclasses import replace
@@ -167,6 +168,7 @@ def test_a_pools_worker_decodes_on_threads(backbone, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="the feed forks only on Linux")
 def test_a_killed_decoding_process_is_named_wherever_the_main_one_is(backbone, monkeypatch):
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # another test's loader leaves torch's handler
     engine, before = batches.BatchEngine(backbone, "cpu", "float32", 1, 1), {*active_children()}
     blocks = engine.run([encoded(picture())] * 50)
     next(blocks)

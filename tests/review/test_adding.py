@@ -68,7 +68,7 @@ def test_a_reviews_labels_come_along_and_may_name_a_new_class(answered, tmp_path
     assert add() == 0
     study, name = open_study("photos.toml"), answers["path"][0].removeprefix("today/")
     assert in_force("photos.toml")[name] == "pink" and study.split.has(Role.PICKED).sum() == 1
-    assert not study.notices
+    assert not [line for line in study.notices if "not in use" in line]
 
     answers.assign(true_label="gren").to_csv("today.csv", index=False)
     assert add() == 1 and "the nearest is 'green'" in capsys.readouterr().err
@@ -91,6 +91,24 @@ def test_added_photos_that_were_replaced_or_deleted_are_not_asked_about(answered
     asked = [one for one in Pile(tmp_path / "photos.toml").next_batch(100).questions if one.chosen != Chosen.AGAIN]
     assert {one.digest for one in asked} == set(read("today.csv")["digest"])
     assert len({one.path for one in asked}) == 20
+
+
+def test_checks_are_taken_although_predict_wrote_over_their_answers(answered, tmp_path):
+    first = answered[0].iloc[0]
+    record = Record(Kind.LABEL, first["digest"], "red", Chosen.RANDOM, path=first["path"])
+    LabelStore(tmp_path / "today.labels.db").add([record])
+    write_loose_photos(tmp_path / "later", 3, seed=6)
+    assert run("predict", "model", "later", "--csv", "today.csv") == 0 and add() == 0
+    assert read("labels.csv").to_numpy().tolist() == [[first["path"], "red", "random"]]
+
+
+def test_extract_first_ties_a_corrections_file_to_its_photos(answered, tmp_path, tiny):
+    (tmp_path / "photos.fixes.csv").write_text("path,label\nred/0.jpg,green\n")
+    (tmp_path / "photos/red/0.jpg").rename("photos/red/moved.jpg")
+    picture("red", 777).save("photos/red/0.jpg")
+    assert run("extract", "photos", "--out", "photos.h5", *tiny) == 0
+    labels = in_force("photos.h5")
+    assert (labels["red/moved.jpg"], labels["red/0.jpg"]) == ("green", "red")
 
 
 def test_a_check_does_not_replace_a_label_that_measures(answered):

@@ -199,3 +199,24 @@ def test_any_sequence_of_events_matches_a_plain_dict(tmp_path, seed):
                 present = sorted(rng.choice(len(features), 9, replace=False).tolist())
             write_pile(tmp_path, features[present], [names[n] for n in present])
         assert in_force(pile.study_file) == expected()
+
+
+@pytest.mark.parametrize("edit", [",,", ",,random", ",green,random"])
+def test_editing_a_drawn_photos_line_does_not_change_what_it_measures(pile, edit):
+    fixes = pile.study_file.with_suffix(".fixes.csv")
+    lines = ["path,label,chosen", *(f"{path},{TRUTH[path]},random" for path in PATHS[::4])]
+    fixes.write_text("\n".join(lines), "utf-8")
+    before = open_study(pile.study_file).split.labels
+    fixes.write_text("\n".join([lines[0], PATHS[0] + edit, *lines[2:]]), "utf-8")
+    for _ in range(2):
+        split = open_study(pile.study_file).split
+        assert (split.labels == before).all()
+        assert (split.train_labels[0] == before[0]) == (edit == ",,random")
+
+
+def test_a_check_does_not_replace_a_blind_label_in_the_store(pile):
+    pile.store.add([Record(Kind.LABEL, digest_of(pile, p), TRUTH[p], Chosen.RANDOM) for p in PATHS[::4]])
+    before = open_study(pile.study_file).split.labels
+    pile.study_file.with_suffix(".fixes.csv").write_text(f"path,true_label\n{PATHS[0]},green", "utf-8")
+    split = open_study(pile.study_file).split
+    assert (split.labels == before).all() and split.classes[split.train_labels[0]] == "green"

@@ -188,6 +188,19 @@ def test_only_a_majority_changes_a_label(tmp_path, looks, label, is_asked_again)
     assert ("row 0" in {one.path for one in pile.next_batch(48).questions}) == is_asked_again
 
 
+def test_many_disputed_photos_keep_their_first_labels(tmp_path):
+    pile, truth, given = noisy_study(tmp_path)
+    answer(pile, 48, by_row(truth))
+    assert (pile.study().split.labels == given).all()
+
+
+def test_a_class_with_one_label_among_many_is_pointed_out(pile):
+    answer(pile, 48)
+    assert not pile.study().notices
+    answer(pile, 1, lambda path: "x")
+    assert "slips of typing: 'x'" in pile.next_batch(0).status.notes[0]
+
+
 def test_fresh_slips_do_not_take_back_what_the_checked_labels_prove(tmp_path):
     x, y = clusters(each=100, noise=0.5)
     pile = Pile(write_pile(tmp_path, x, None))

@@ -126,6 +126,10 @@ def test_what_counts_as_a_misspelling(common, rare, is_typo):
     assert misspellings({common: 200, rare: 100}) == {}
 
 
+def test_a_word_that_many_photos_have_is_no_slip_of_one_key():
+    assert misspellings({"shirt": 63, "skirt": 8}) == {}
+
+
 def test_spellings_that_look_the_same_are_one_class():
     name = "café noir"
     others = [name.replace(" ", "\u00a0"), unicodedata.normalize("NFD", name), f"{name}\u200b "]

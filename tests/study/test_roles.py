@@ -69,7 +69,7 @@ def test_near_copies_stay_in_one_fold_unless_the_study_says_they_are_none():
     frames = np.repeat(x, 8, axis=0) + 0.05 * np.random.default_rng(1).normal(size=(192, 16))
     study = open_study(from_arrays(frames, np.repeat(y, 8)))
     assert (study.data.folds.reshape(24, 8).std(axis=1) == 0).all()
-    assert "192 photos are copies or near copies, in 24 clusters" in role_notes(study)[1]
+    assert "near copies: 192 photos, in 24 clusters" in role_notes(study)[1]
     apart = split_of(study.cache, Settings(splits=Splits(near_copies=False)))
     assert len(set(apart.groups)) == 192
 
@@ -82,7 +82,7 @@ def test_held_out_and_shifted_rows_that_share_a_unit_with_fitting_rows_are_left_
     columns = {"split": split, "group": group, "source": source}
     study = open_study(from_arrays(x, y, columns=columns))
     assert study.split.rows(Role.LEAKED).tolist() == [2, 3, 7, 33]
-    assert "2 test photos are left out" in " ".join(role_notes(study))
+    assert "Of the test photos, 2 are left out" in " ".join(role_notes(study))
 
 
 def test_a_class_absent_from_the_test_split_shifts_no_label():
