@@ -78,6 +78,8 @@ class Head:
 
     def for_training_mix(self) -> "Head":
         """Without the bias for another class mix, which would spoil calibration on these rows."""
+        if self.data.class_mix is None:  # the same head, whose logits may be at hand
+            return self
         fits = [f.for_training_mix if isinstance(f, TunedProbe) else f for f in self.fits.fits]
         return replace(self, fits=CrossFit(fits, self.fits.fold_of))
 
