@@ -120,8 +120,8 @@ def _on_stored_logits(study: Study) -> Data | None:
 
 
 def _by_class_name(study: Study, shares: Mapping[str, float], setting: str) -> dict[str, float]:
-    """With each class spelt as the study spells it."""
-    index, named = ClassIndex(study.split.class_labels), {}
+    """With each class spelt as the study spells it now."""
+    index, named = ClassIndex(study.split.class_labels, study.notes.former_names), {}
     for name, share in shares.items():
         if (number := index.find(name)) is None:
             raise unknown(f"class in {setting}", name, index.names)
