@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lastlayer.cache import Cache, Outputs, Provenance, read_cache
@@ -69,9 +70,14 @@ class EarlierWork:
         return [store for store in (self.reusable, self.journal.contents()) if store]
 
     def with_added_sources(self, cache: Cache, say: Say) -> Cache:
+        """Less the photos that the user has since filed into one of the sources of `cache`."""
         if not (self.cache and self.added):
             return cache
-        names = [source.name for source in self.added]
+        unlisted = ~self.cache.rows["digest"].isin(cache.rows["digest"])
+        still_used = set(self.cache.rows["source"][unlisted])
+        if not (added := [source for source in self.added if source.name in still_used]):
+            return cache
+        names = [source.name for source in added]
         if self._options.overwrite:
             say(f"--overwrite drops the photos that were added as {', '.join(map(repr, names))}")
             return cache
@@ -80,7 +86,7 @@ class EarlierWork:
                 f"{self._out} already has a source {taken[0]!r} of added photos; rename this "
                 f"folder or table, {_WAY_OUT}"
             )
-        return joined([cache, self.cache.of_sources(self.added)])
+        return joined([cache, self.cache.select(np.flatnonzero(unlisted)).of_sources(added)])
 
     def check_rows_stay(self, photos: Photos, rows: pd.DataFrame) -> None:
         """Stops if these `rows` would drop photos, columns or classes of the protected cache."""

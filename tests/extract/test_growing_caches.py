@@ -91,6 +91,22 @@ def test_added_photos_follow_the_recipe_and_outlast_reruns(tmp_path, options):
     assert "--overwrite drops the photos that were added as 'used'" in said
 
 
+def test_an_added_photo_that_is_filed_into_a_listed_source_keeps_one_row(tmp_path, options):
+    extract(home := write_photos(tmp_path / "p"), out := tmp_path / "c.h5", **options)
+    files = [tmp_path / "a.jpg", tmp_path / "b.jpg"]
+    for seed, file in enumerate(files, 70):
+        picture("red", seed).save(file)
+    before = add_photos(out, files, "today", print)
+    features = dict(zip(before.rows["digest"], before.head_inputs[:].tolist(), strict=True))
+    for file, sources in zip(files, (["p", "today"], ["p"]), strict=True):
+        file.rename(home / "red" / file.name)
+        cache = extract(home, out, **options)
+        assert [source.name for source in cache.sources] == sources
+        assert sorted(cache.rows["digest"]) == sorted(features)
+        assert cache.head_inputs[:].tolist() == [features[one] for one in cache.rows["digest"]]
+    assert set(cache.rows["source"]) == {"p"}
+
+
 def test_photos_are_not_added_to_a_listed_source_or_to_imported_features(tmp_path, options):
     extract(write_photos(tmp_path / "p"), tmp_path / "c.h5", **options)
     write_cache(make_cache(), tmp_path / "imported.h5")
