@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import sys
 import warnings
 from typing import Any, Self
@@ -104,6 +105,12 @@ def as_features(X: ArrayLike) -> Floats:
         raise DataError("sparse features are not supported: pass X.toarray()")
     if (array := np.asarray(X)).dtype.kind == "c":
         raise DataError("Complex data not supported")
+    is_one_column = array.size > 0 and array.shape[1:] in ((), (1,))
+    if is_one_column and isinstance(array.flat[0], str | bytes | os.PathLike):
+        raise DataError(
+            "X must hold features, not text or paths. For photos, put an Embedder first: "
+            "make_pipeline(Embedder(), Classifier())"
+        )
     if array.ndim != 2:
         raise DataError(
             f"X must have the shape (rows, features), not {array.shape}. Reshape your data, with "

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,3 +144,11 @@ def test_the_top_level_imports_only_what_is_used():
     assert "numpy" not in modules_after("import lastlayer")
     code = "from lastlayer import Classifier\nClassifier().fit([[0], [1], [2], [3]], [0, 0, 1, 1])"
     assert not modules_after(code) & {"pandas", "h5py", "sklearn", "onnxruntime"}
+
+
+@pytest.mark.parametrize(
+    "photos", [["a.jpg", "b.jpg"], [Path("a.jpg"), Path("b.jpg")], [["a.jpg"], ["b.jpg"]], "folder"]
+)
+def test_photos_in_place_of_features_are_sent_to_the_embedder(photos):
+    with pytest.raises(ValueError, match="Embedder"):
+        Classifier().fit(photos, [0, 1])
