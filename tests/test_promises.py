@@ -39,7 +39,8 @@ def test_the_reported_interval_holds_the_accuracy_on_fresh_rows():
 
 @pytest.mark.parametrize("scenario", BENCHMARK.SCENARIOS)
 def test_the_exported_graph_delivers_on_fresh_rows(scenario):
-    got = BENCHMARK.promises(scenario, 4)
+    # From 30 photos, a class's acceptance moves by three points from one study to the next.
+    got = BENCHMARK.promises(scenario, 16 if scenario == "rare, 1:200" else 4)
     assert abs(got["reported"] - got["accuracy"]) < 0.05
     assert got["worst class accepted"] > got["gate promise"] - 0.025
     assert got["worst class covered"] > 0.915 and got["confidence"] < 0.07

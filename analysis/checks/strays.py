@@ -57,7 +57,9 @@ def find_strays(features: Matrix, labels: Ints, label_probability: Floats) -> St
     # Some strays get their label by luck: with two classes, half of them.
     luck = float(sizes.mean()) / len(labels)
     n_lucky = round(len(far) * min(luck / (1 - luck), 1))
-    suspected = np.union1d(far, farthest_first[believable[farthest_first]][:n_lucky])
+    # That is hardly ever a rare class's label, and such a class needs its far rows.
+    could_be_lucky = believable & (sizes > sizes.mean() / 2)
+    suspected = np.union1d(far, farthest_first[could_be_lucky[farthest_first]][:n_lucky])
     weakest = rank_within(labels, label_probability) < _MAX_DOUBTFUL_SHARE * sizes - 1
     in_doubt = np.flatnonzero(weakest & (label_probability < _DOUBTFUL_PROBABILITY))
     found = far if p_value <= _ALPHA_TO_NAME else NO_STRAYS.found

@@ -39,7 +39,8 @@ def verdict_of(fitted: Fitted, sections: list[Section]) -> Verdict:
         f"automatically, {in_words(wrong)} of those wrongly. {RESTS_ON}"
     )
     if (target := fitted.policy.targets.max_error) is None:
-        return Verdict(f"Yes, if you can live with {briefly(wrong)} wrong on {subset}.", reason)
+        price = f", if you can live with {briefly(wrong)} wrong on {subset}" if wrong.value else ""
+        return Verdict(f"Yes{price}.", reason)
     reason = f"It promises at most {asked_percent(target)} wrong. {reason}"
     if wrong.value > target and subset != sets.test:
         return Verdict(f"Yes, but label more {subset} before you rely on it there.", reason)
