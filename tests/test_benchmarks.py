@@ -197,3 +197,25 @@ def test_half_precision(benchmark_module, checkpoint, tmp_path, monkeypatch, cap
     monkeypatch.setattr(half, "extract", partial(half.extract, checkpoint=checkpoint))
     half.main(tmp_path, write_photos(tmp_path / "photos", each=6), [TINY_MODEL])
     assert "of 12 photos, 12 get the same label" in capsys.readouterr().out
+
+
+def test_middle_layers(benchmark_module, monkeypatch, tmp_path, checkpoint, capsys):
+    benchmark = benchmark_module("middle_layers")
+    tiny = partial(benchmark.extract, model=TINY_MODEL, checkpoint=checkpoint, view=["size=32"])
+    monkeypatch.setattr(benchmark, "extract", tiny)
+    monkeypatch.setattr(benchmark, "GIVEN", 20)
+    benchmark.main(tmp_path / "caches", [write_photos(tmp_path / "colours", each=15)], 5)
+    accuracies = re.findall(r"colours +([\d.]+)", capsys.readouterr().out)
+    assert len(accuracies) == 2 and min(map(float, accuracies)) > 80
+
+
+def test_fine_tuning(benchmark_module, monkeypatch, tmp_path):
+    pytest.importorskip("fastai")
+    benchmark = benchmark_module("fine_tuning")
+    monkeypatch.setattr(benchmark_module("middle_layers"), "GIVEN", 32)
+    monkeypatch.setattr(benchmark, "DEFAULT_MODEL", TINY_MODEL)
+    untrained = partial(benchmark.vision_learner, pretrained=False)
+    monkeypatch.setattr(benchmark, "vision_learner", untrained)
+    photos = benchmark.draw(write_photos(tmp_path, each=20), 0)
+    accuracy, seconds = benchmark.fine_tune(photos, epochs=1)
+    assert photos["given"].sum() == 32 and (8 * accuracy).is_integer() and seconds > 0
