@@ -70,7 +70,9 @@ def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
     say(f"Took {add_new(pile, records):,} new labels from {file} into {pile.store.file}.")
     if missing := len(photos) - len(by_row):
         say(f"{missing:,} of its photos were not found. Run this where `predict` ran.")
-    return _compare(pile, {row: photo for row, photo in by_row.items() if photo.records and photo.decision})
+    return _compare(
+        pile, {row: photo for row, photo in by_row.items() if photo.records and photo.decision}
+    )
 
 
 def _checked_earlier(file: Path, listed: set[str]) -> list[AnsweredPhoto]:

@@ -14,7 +14,6 @@ from lastlayer.serve_min.outputs import writing_file
 from lastlayer.serve_min.spreadsheets import defused
 from lastlayer.study import Study
 from lastlayer.study.rows.corrections import Line, names_a_new_class, read_lines
-from lastlayer.study.rows.names import ClassIndex
 from lastlayer.study.rows.photo_finder import PhotoFinder
 from lastlayer.study.rows.photo_names import unique_paths
 from lastlayer.study.rows.split import Role
@@ -27,7 +26,7 @@ from .pile import Pile
 def export_labels(study: Study, file: Path) -> int:
     """What people have said, as a corrections file that makes the same study. Counts the photos.
 
-    A photo that was corrected or dropped has two lines: the label that measures, and the later word.
+    A photo that was corrected or dropped has two lines: the label that measures, then the change.
     """
     paths, digests = unique_paths(study.cache.rows).to_numpy(), study.cache.rows["digest"]
     names = dict(zip(study.split.class_labels, study.split.classes, strict=True))
@@ -40,7 +39,9 @@ def export_labels(study: Study, file: Path) -> int:
             lines.append((row, "", Chosen.UNPROMPTED))
         elif one.label not in ("", scored):
             # Without a reason, labels for a whole pile would count as random.
-            lines.append((row, one.label, Chosen.PICKED if study.notes.pile[row] else Chosen.UNPROMPTED))
+            lines.append(
+                (row, one.label, Chosen.PICKED if study.notes.pile[row] else Chosen.UNPROMPTED)
+            )
     cells = [(paths[row], names.get(label, label), chosen) for row, label, chosen in lines]
     key = PhotoKey({paths[row]: digests.iat[row] for row, _, _ in lines})
     with writing_file(file, "label --export") as draft:

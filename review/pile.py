@@ -122,7 +122,9 @@ class Pile:
         if self._looked_for is None or self._looked_for[0] is not cache:
             added = [source.name for source in cache.sources if source.layout == ADDED]
             gone = cache.rows["source"].isin(added).to_numpy(copy=True)
-            gone[gone] = [not file.exists() for file in photo_files(cache.rows[gone], cache.sources)]
+            gone[gone] = [
+                not file.exists() for file in photo_files(cache.rows[gone], cache.sources)
+            ]
             self._looked_for = cache, gone
         return self._looked_for[1]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lastlayer.cache import Cache, read_cache
-from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.errors import InputError
+from lastlayer.cache.hdf5 import close_cache
 from lastlayer.cache.label_history import Standing
 from lastlayer.cache.label_store import SUFFIX, Kind, LabelStore
 

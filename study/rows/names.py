@@ -159,7 +159,9 @@ class ClassIndex:
     former_names: for a name that a class once had, the one that it has now.
     """
 
-    def __init__(self, labels: Sequence[str], former_names: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, labels: Sequence[str], former_names: Mapping[str, str] | None = None
+    ) -> None:
         uses = Counter(key(short_name(label)) for label in labels)
         self.names = [short_name(one) if uses[key(short_name(one))] == 1 else one for one in labels]
         self._numbers = {key(name): number for number, name in enumerate(self.names)}

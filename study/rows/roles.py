@@ -83,8 +83,14 @@ def _apply_standings(
     roles, labels, given = split.roles, split.labels, split.labels.copy()
     numbers = {label: number for number, label in enumerate(split.class_labels)}
     reached = _reached_by_the_draw(rows, notes.pile, notes.standings)
-    disputed = {row for row, one in notes.standings.items() if one.is_disputed and not (one.is_dropped or one.is_given_up)}
-    labelled = len(notes.standings.keys() | set(np.flatnonzero(given >= 0).tolist())) if disputed else 0
+    disputed = {
+        row
+        for row, one in notes.standings.items()
+        if one.is_disputed and not (one.is_dropped or one.is_given_up)
+    }
+    labelled = (
+        len(notes.standings.keys() | set(np.flatnonzero(given >= 0).tolist())) if disputed else 0
+    )
     notes.undecided_rows = disputed if len(disputed) <= _MOST_UNDECIDED_SHARE * labelled else set()
     for row, one in notes.standings.items():
         if roles[row] == Role.IGNORED or not (one.label or one.is_dropped):
@@ -105,10 +111,9 @@ def _apply_standings(
         in_sample = one.is_blind and (one.chosen == Chosen.RANDOM or reached[row])
         if in_sample and one.blind_label in own:
             continue
-        # A misspelt label that was corrected since names no class, but its photo is not outside.
-        if in_sample and (
-            scored >= 0 or split.train_labels[row] < 0 or one.blind_label == NO_CLASS
-        ):
+        if scored < 0 and one.blind_label != NO_CLASS:  # a misspelling that was corrected since
+            scored = split.train_labels[row]
+        if in_sample:
             labels[row], roles[row] = scored, Role.SHIFTED if scored >= 0 else Role.OUTSIDE
         elif roles[row] == Role.UNLABELLED and one.is_dropped:
             roles[row] = Role.IGNORED

@@ -23,7 +23,8 @@ from ..settings import Settings, read_settings
 from ..threads import threaded
 from .corrections import read_lines
 from .label_files import UnusedFile, unused_files, with_label_files
-from .names import alias_lines, as_toml, key, match_outputs
+from .names import alias_lines, key, match_outputs
+from .notices import about_left_out, about_typos, about_unused_file
 from .photo_names import public_paths
 from .roles import assign_roles
 from .split import Role, Split, SplitNotes
@@ -31,7 +32,6 @@ from .testimony import Testimony
 
 _IN_MEMORY_VALUES = 200_000_000
 _ENOUGH_VALIDATION_ROWS = 200
-_ESTABLISHED_CLASS = 5  # photos; before that, a class with one is no surprise
 
 
 @dataclass(frozen=True)
@@ -83,43 +83,10 @@ class Study:
     @cached_property
     def notices(self) -> list[str]:
         """Lines about labels that exist, and that the figures lack."""
-        notes, lines = self.notes, []
-        for file, setting, standings in self._unused_files:
-            if not (count := len(standings.keys() - notes.standings.keys())):
-                continue
-            advice = f"To use it, add {setting} = {as_toml(file.name)} to a study file beside it."
-            if (answers := file.with_suffix("").with_suffix(".csv")).is_file():
-                advice = f"`lastlayer label` takes them with --add {answers.name}."
-            elif setting == "labels" and self.settings.labels and self.settings.labels.is_file():
-                advice = "`lastlayer label` moves labels between studies, with --export and --add."
-            lines.append(f"{file} has labels for {count:,} of these photos, and is not in use. {advice}")
-        if notes.absent_photos:
-            lines.append(
-                f"The cache lacks {notes.absent_photos:,} of the labelled photos. Their labels are "
-                "kept, and count again once those photos are extracted."
-            )
-        passed_over = [one for one in notes.standings.values() if one.skips and not one.label]
-        if passed_over:
-            lines.append(
-                f"The figures leave out {len(passed_over):,} of the photos that were asked about, "
-                "as they were skipped. If those are hard ones, the model is worse than it looks."
-            )
-        if disputed := len(notes.undecided_rows):
-            lines.append(
-                f"The figures leave out {disputed:,} of the photos, as they were given two "
-                "different labels. `lastlayer label` asks about them once more."
-            )
-        typed = {one.label for one in notes.standings.values()}
-        sizes = np.bincount(self.split.corrected_labels + 1, minlength=len(self.split.classes) + 1)[1:]
-        lone = [name for name, size in zip(self.split.class_labels, sizes, strict=True) if size == 1 and name in typed]
-        if lone and np.median(sizes) >= _ESTABLISHED_CLASS:
-            lines.append(
-                f"These classes have one photo each, and may be slips of typing: {', '.join(map(repr, lone))}. "
-                "Mend them on the labelling page."
-            )
-        for rare, meant in notes.misspelt.items():
-            lines.append(f"If {rare!r} is {meant!r} misspelt, merge them on the labelling page.")
-        return lines
+        lines: list[str] = []
+        for unused in self._unused_files:
+            lines += about_unused_file(unused, self.notes, self.settings.labels)
+        return [*lines, *about_left_out(self.notes), *about_typos(self.split, self.notes)]
 
     @cached_property
     def _unused_files(self) -> list[UnusedFile]:

@@ -84,7 +84,9 @@ class Testimony:
         """Tie the file's new lines to their photos, and forget the lines that it has lost."""
         current = {(line.path, line.cell): line for line in (*self._edited, *self.lines)}
         notes = [
-            Record(Kind.LINE, self._digest_of(line), cell, line.chosen, path=path, file=self._file_name)
+            Record(
+                Kind.LINE, self._digest_of(line), cell, line.chosen, path=path, file=self._file_name
+            )
             for (path, cell), line in current.items()
             if (path, cell) not in self._noted
         ]
@@ -175,6 +177,7 @@ class Testimony:
     def _heard_from_lines(
         self, given: Sequence[str], spelling: "_Spelling", takes_new_classes: bool
     ) -> Iterator[tuple[Record, list[int]]]:
+        edited = set(self._edited)
         known, first = ClassIndex(spelling.classes), dict[tuple[int, bool], Record]()
         lines = [*self._edited, *self.lines]
         rows_of_lines = [self._rows_of_line(line) for line in lines]
@@ -188,7 +191,7 @@ class Testimony:
             if names_a_new_class(record, known) and not takes_new_classes:
                 line.check_new_class(record.label, known)
                 record = record._replace(kind=Kind.NO_CLASS, label="")
-            if record.kind != Kind.SKIP and record.chosen != Chosen.AGAIN and line not in self._edited:
+            if record.kind != Kind.SKIP and record.chosen != Chosen.AGAIN and line not in edited:
                 # A photo may have a line that measures, and after it a correction.
                 earlier = first.setdefault((rows[0], record.chosen == Chosen.RANDOM), record)
                 if (earlier.kind, earlier.label) != (record.kind, record.label):

@@ -76,7 +76,9 @@ def test_a_reviews_labels_come_along_and_may_name_a_new_class(answered, tmp_path
 
 def test_answers_under_a_classs_former_name_count_for_it(answered, tmp_path, capsys):
     answers = answered[0]
-    LabelStore(tmp_path / "photos.labels.db").add([Record(Kind.RENAME, label="pink", former_label="red")])
+    LabelStore(tmp_path / "photos.labels.db").add(
+        [Record(Kind.RENAME, label="pink", former_label="red")]
+    )
     answers.assign(true_label=answers["top_label"]).to_csv("today.csv", index=False)
     assert add() == 0 and open_study("photos.toml").split.classes == ["green", "pink"]
     right = (answers["decision"] != "refuse").mean()
@@ -88,7 +90,11 @@ def test_added_photos_that_were_replaced_or_deleted_are_not_asked_about(answered
     shutil.rmtree("today")
     write_loose_photos(tmp_path / "today", 20, seed=6)
     assert run("predict", "model", "today", "--csv", "today.csv") == 0 and add() == 0
-    asked = [one for one in Pile(tmp_path / "photos.toml").next_batch(100).questions if one.chosen != Chosen.AGAIN]
+    asked = [
+        one
+        for one in Pile(tmp_path / "photos.toml").next_batch(100).questions
+        if one.chosen != Chosen.AGAIN
+    ]
     assert {one.digest for one in asked} == set(read("today.csv")["digest"])
     assert len({one.path for one in asked}) == 20
 

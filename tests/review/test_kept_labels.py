@@ -215,8 +215,20 @@ def test_editing_a_drawn_photos_line_does_not_change_what_it_measures(pile, edit
 
 
 def test_a_check_does_not_replace_a_blind_label_in_the_store(pile):
-    pile.store.add([Record(Kind.LABEL, digest_of(pile, p), TRUTH[p], Chosen.RANDOM) for p in PATHS[::4]])
+    pile.store.add(
+        [Record(Kind.LABEL, digest_of(pile, p), TRUTH[p], Chosen.RANDOM) for p in PATHS[::4]]
+    )
     before = open_study(pile.study_file).split.labels
-    pile.study_file.with_suffix(".fixes.csv").write_text(f"path,true_label\n{PATHS[0]},green", "utf-8")
+    pile.study_file.with_suffix(".fixes.csv").write_text(
+        f"path,true_label\n{PATHS[0]},green", "utf-8"
+    )
     split = open_study(pile.study_file).split
     assert (split.labels == before).all() and split.classes[split.train_labels[0]] == "green"
+
+
+def test_a_class_that_is_respelt_throughout_a_file_goes_on_measuring(pile):
+    fixes = pile.study_file.with_suffix(".fixes.csv")
+    lines = ["path,label,chosen", *(f"{path},{TRUTH[path]},random" for path in PATHS[::4])]
+    for text in ("\n".join(lines), "\n".join(lines).replace("green", "lime")):
+        fixes.write_text(text, "utf-8")
+        assert open_study(pile.study_file).data.calibration.sum() == len(PATHS[::4])

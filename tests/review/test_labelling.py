@@ -198,7 +198,7 @@ def test_a_class_with_one_label_among_many_is_pointed_out(pile):
     answer(pile, 48)
     assert not pile.study().notices
     answer(pile, 1, lambda path: "x")
-    assert "slips of typing: 'x'" in pile.next_batch(0).status.notes[0]
+    assert "slips of typing: 'x'" in pile.next_batch(0).status.notes[-1]
 
 
 def test_fresh_slips_do_not_take_back_what_the_checked_labels_prove(tmp_path):
