@@ -1,5 +1,6 @@
 import ast
 import sys
+import tomllib
 
 import pytest
 
@@ -94,3 +95,13 @@ def test_torch_stays_out_of_commands_that_run_no_backbone(tmp_path):
     ]
     code = f"from lastlayer.cli.main import main\nassert not any(map(main, {calls!r}))"
     assert not modules_after(code) & {"torch", "timm"}
+
+
+def test_every_package_is_installed():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    found = {
+        ".".join((package, *marker.parent.relative_to(ROOT / folder).parts))
+        for package, folder in settings["package-dir"].items()
+        for marker in (ROOT / folder).rglob("__init__.py")
+    }
+    assert found == set(settings["packages"])
