@@ -59,11 +59,13 @@ class _Trial:
     """One fold's probe at one penalty, calibrated on the held-out logits of the other folds.
 
     evidence: how many independent rows those logits are of.
+    counts: false where this fold's search had ended, and only other folds' went on.
     """
 
     probe: Probe
     mix: MixFit
     evidence: float
+    counts: bool = True
 
 
 def tune_probe(data: Data) -> CrossFit[TunedProbe]:
@@ -79,15 +81,18 @@ def tune_probe(data: Data) -> CrossFit[TunedProbe]:
         probe = with_class_mix(data, problem.solve(_UNTUNED_PENALTY), MixFit(1, 1, 0))
         return single_fit(probe, len(data))
     paths = [_search(data, train, share) for share in ([0, 1] if data.n_middle else [0])]
-    by_fold = zip(*(path.fits for path in paths), strict=True)
-    means = [_weighted_mean([*chain(*of_fold)]) for of_fold in by_fold]
-    # All folds share one temperature, so all are brought to the scale of the final one.
-    scale = means[NO_FOLD][1].scale
-    fits = [
-        with_class_mix(data, probe.times(mix.scale / scale), replace(mix, scale=scale))
-        for probe, mix in means
-    ]
-    return CrossFit(fits, paths[0].fold_of)
+    by_fold = [[*chain(*of_fold)] for of_fold in zip(*(path.fits for path in paths), strict=True)]
+    final_weights = _weights(by_fold[NO_FOLD])
+
+    def fit(trials: Sequence[_Trial]) -> TunedProbe:
+        probe, mix = _weighted_mean(trials)
+        # All folds share one temperature, so each is brought to the scale of the final choice of
+        # penalties, as its own trials show that scale. The final fit's figure would sharpen just
+        # the folds that hold the mistakes, since the rows that calibrate those look cleaner.
+        scale = float(final_weights @ [trial.mix.scale for trial in trials])
+        return with_class_mix(data, probe.times(mix.scale / scale), replace(mix, scale=scale))
+
+    return CrossFit([fit(trials) for trials in by_fold], paths[0].fold_of)
 
 
 def probe_problem(
@@ -101,14 +106,19 @@ def probe_problem(
 
 
 def _search(data: Data, train: Ints, middle_share: float) -> CrossFit[Sequence[_Trial]]:
-    """Each fold's trials, as far as its own search goes."""
+    """Each fold's trials, at the same penalties for all."""
     steps = []
     for trials in _trials_by_penalty(data, train, middle_share):
         steps.append(trials.fits)
         paths = list(zip(*steps, strict=True))
         if all(map(_end_of_search, paths)):
             break
-    return CrossFit([path[: _end_of_search(path)] for path in paths], trials.fold_of)
+
+    def marked(path: Sequence[_Trial]) -> list[_Trial]:
+        end = _end_of_search(path) or len(path)
+        return [replace(trial, counts=step < end) for step, trial in enumerate(path)]
+
+    return CrossFit([marked(path) for path in paths], trials.fold_of)
 
 
 def _trials_by_penalty(data: Data, train: Ints, middle_share: float) -> Iterator[CrossFit[_Trial]]:
@@ -146,14 +156,19 @@ def _end_of_search(path: Sequence[_Trial]) -> int | None:
     return None
 
 
-def _weighted_mean(trials: Sequence[_Trial]) -> tuple[Probe, MixFit]:
-    """Of the calibrated logits, with weights exp(-rate sqrt(n) loss) (Freund and Schapire, 1997).
+def _weights(trials: Sequence[_Trial]) -> Floats:
+    """In proportion to exp(-rate sqrt(n) loss) (Freund and Schapire, 1997).
 
     Taking only the best would jump between two that tie, on a change to a few labels.
     """
-    calibrations = np.array([astuple(trial.mix) for trial in trials])
-    scales, _, losses = calibrations.T
-    weights = softmax(-_WEIGHING_RATE * np.sqrt(trials[0].evidence) * losses[None])[0]
+    losses = np.array([trial.mix.loss if trial.counts else np.inf for trial in trials])
+    return np.asarray(softmax(-_WEIGHING_RATE * np.sqrt(trials[0].evidence) * losses[None])[0])
+
+
+def _weighted_mean(trials: Sequence[_Trial]) -> tuple[Probe, MixFit]:
+    """Of the calibrated logits."""
+    calibrations, weights = np.array([astuple(trial.mix) for trial in trials]), _weights(trials)
+    scales = calibrations[:, 0]
     mix, probes = MixFit(*(weights @ calibrations).tolist()), [trial.probe for trial in trials]
     factors = (weights * scales / mix.scale).astype(np.float32)
     mean = Probe(

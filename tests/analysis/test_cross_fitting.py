@@ -1,6 +1,9 @@
 import numpy as np
 
+from helpers import clusters
 from lastlayer.analysis.core.cross_fitting import combine, cross_fit
+from lastlayer.analysis.core.default_split import split_rows
+from lastlayer.analysis.heads.probe_tuning import tune_probe
 
 FOLDS = np.array([0, 2, 0, 2, 2, 0])
 
@@ -24,3 +27,16 @@ def test_joint_fits_give_each_row_its_own_judge_of_every_part():
     joint = combine(lambda *parts: parts, first, second)
     assert by_row(joint) == list(zip(by_row(first), by_row(second), strict=True))
     assert joint.final_fit == (first.final_fit, second.final_fit)
+
+
+def test_the_fold_that_holds_a_sure_mistake_is_not_sharpened():
+    """Its mistake would then outrank right answers, and leave no cut-off that can be proven."""
+    sharpness = []
+    for seed in range(8):
+        x, y = clusters(4, 24, noise=1.0, seed=seed)
+        y[0] = 1
+        data = split_rows(x.astype("f4"), y, np.arange(len(y)), 0)
+        probes = tune_probe(data)
+        norms = np.array([np.linalg.norm(probe.weight) for probe in probes.fits[:-1]])
+        sharpness.append(norms[probes.fold_of[0]] / np.median(norms))
+    assert np.mean(sharpness) < 1.25

@@ -4,7 +4,8 @@ The method makes these exceptions on purpose, and the test holds each still.
 
 1. A fold's rows train the other folds' fits, whose held-out answers then tune this fold's penalty,
    temperature and thresholds. So in the second fit, each step is handed the first fit's results.
-2. All folds share one temperature, so they take the scale of the final fit's choice of head.
+2. All folds share one temperature, so they take the scale of the final fit's choice of head and
+   of penalties.
 3. Class counts are taken from all rows: for the class mix, for which classes are rare, and for
    which `max_missed` can be proven. So labels are only swapped within the fold.
 4. Groups, folds and strays are found once, from all rows.
