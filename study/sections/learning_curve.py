@@ -102,9 +102,9 @@ def _on_parts(data: Data, probe: TunedProbe, train: Ints, test: Ints) -> Curve:
             if len(np.unique(data.train_labels[rows])) < 2:
                 continue
             problem = probe_problem(data, *data.training_set(rows), probe.middle_share)
-            if len(train) > FEW_TRAINING_ROWS:  # a start from a strong penalty halves the steps
-                problem.solve(100 * probe.penalty, tolerance=_TOLERANCE)
-            fit = problem.solve(probe.penalty, tolerance=_TOLERANCE)
+            # With many rows, coming down from strong penalties takes fewer steps in all.
+            for factor in (100, 10, 1) if len(train) > FEW_TRAINING_ROWS else (1,):
+                fit = problem.solve(factor * probe.penalty, tolerance=_TOLERANCE)
             unseen = ~data.in_folds[test] | (part_of[test] != part)
             answers = probe.refitted(fit).logits(features).argmax(axis=1)
             right += unseen & (answers == data.labels[test])
