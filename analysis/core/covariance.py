@@ -11,6 +11,7 @@ from .nodes import AddNode
 _STRIPES = 4
 _SCATTER_ROWS = 4096  # each block costs several passes over a (width, width) matrix
 _LAPACK_WIDTH = 48
+_LOW_RANK_SHARE = 0.37  # of the width: with fewer rows, their own products are the faster road
 _ROUNDING_ERRORS = 100
 
 
@@ -96,7 +97,7 @@ def tied_whitening(features: Matrix, labels: Ints, means: Floats, normalize: boo
     (1 - s) S + s m I, where m = tr(S) / d and s = (mean |r|^4 - |S|^2) / (n |S - m I|^2).
     """
     labels, (n, width) = np.unique(labels, return_inverse=True)[1], features.shape
-    if few := n <= width // 4:
+    if few := n <= _LOW_RANK_SHARE * width:
         x = loaded(features)
         residuals = (unit_rows(x) if normalize else x) - means[labels]
         values, axes = principal_axes(residuals)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy.special import entr
@@ -118,7 +119,7 @@ class ProbeLoss:
         return apply
 
     def _summed(self, terms: Callable[[slice], tuple[Floats, Floats]]) -> list[Floats]:
-        return [np.sum(one, axis=0) for one in zip(*spread(terms, self._stripes), strict=True)]
+        return [reduce(np.add, one) for one in zip(*spread(terms, self._stripes), strict=True)]
 
 
 def _times(stack: Floats, matrix: Floats) -> Floats:
