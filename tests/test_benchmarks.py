@@ -209,6 +209,16 @@ def test_middle_layers(benchmark_module, monkeypatch, tmp_path, checkpoint, caps
     assert len(accuracies) == 2 and min(map(float, accuracies)) > 80
 
 
+def test_faster_backbones(benchmark_module, monkeypatch, tmp_path, checkpoint, capsys):
+    benchmark = benchmark_module("faster_backbones")
+    tiny = {"model": TINY_MODEL, "checkpoint": checkpoint, "trained_with": "size=32"}
+    monkeypatch.setattr(benchmark, "CHOICES", {"tiny": tiny})
+    monkeypatch.setattr(benchmark_module("middle_layers"), "GIVEN", 20)
+    benchmark.main(tmp_path / "caches", write_photos(tmp_path / "colours", each=15))
+    accuracies = re.findall(r"tiny +[\d.]+ +([\d.]+)", capsys.readouterr().out)
+    assert len(accuracies) == 2 and min(map(float, accuracies)) > 80
+
+
 def test_fine_tuning(benchmark_module, monkeypatch, tmp_path):
     pytest.importorskip("fastai")
     benchmark = benchmark_module("fine_tuning")

@@ -55,9 +55,9 @@ def label_command(study: Study) -> str:
     return _command("label", study.path) if study.path and study.path != EXAMPLE_STUDY else ""
 
 
-def backbone_commands(study: Study, model: str) -> tuple[str, ...]:
-    """Extract the same photos with another `model`, and compare the two."""
-    provenance, out, path = study.cache.provenance, f"{model}.h5", study.path
+def backbone_commands(study: Study, out: str, *options: str) -> tuple[str, ...]:
+    """Extract the same photos into `out` with other `options`, and compare the two."""
+    provenance, path = study.cache.provenance, study.path
     given = [(source.outside, found) for source in study.cache.sources if (found := _given(source))]
     # The cache has only the last part of the paths that these options named.
     lost_paths = {"--photo-folder", "--names"} & set(provenance.read_with)
@@ -70,7 +70,7 @@ def backbone_commands(study: Study, model: str) -> tuple[str, ...]:
         words += ["--sample", str(provenance.sample)]
     if _is_toml(path):
         words += ["--study", path]
-    extract = _command("extract", *words, "--model", model, "--out", out)
+    extract = _command("extract", *words, *options, "--out", out)
     return extract, _command("compare", path, out)
 
 

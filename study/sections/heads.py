@@ -21,6 +21,7 @@ from .commands import backbone_commands
 from .subsets import Subsets
 
 _FEW_PHOTOS = 30
+_MANY_PHOTOS, _MEASURED_MODEL = 10_000, "convnext_tiny.in12k_ft_in1k"
 HEAD_NAMES = {HeadKind.OWN: "backbone's own", HeadKind.PROBE: "probe", HeadKind.COMBINED: "both"}
 HEAD_TITLES = {
     HeadKind.OWN: "the backbone's own last layer",
@@ -66,6 +67,7 @@ def section(fitted: Fitted) -> Section:
         if views := sum(len(view.rows) for view in trained.data.augmentations):
             out.small_print.append(f"It also learnt from {views:,} altered views of them.")
     _advise_another_backbone(out, fitted)
+    _advise_smaller_input(out, fitted)
     return out
 
 
@@ -122,4 +124,20 @@ def _advise_another_backbone(out: Section, fitted: Fitted) -> None:
         f"The backbone is the network that reads the photos. {why} Extract the photos again with "
         f"--model {other}, and compare the two."
     )
-    out.advise("Try another backbone.", reason, *backbone_commands(fitted.study, other))
+    commands = backbone_commands(fitted.study, f"{other}.h5", "--model", other)
+    out.advise("Try another backbone.", reason, *commands)
+
+
+def _advise_smaller_input(out: Section, fitted: Fitted) -> None:
+    """Only where benchmarks/faster_backbones.py has measured it: a probe on the default."""
+    cache = fitted.study.cache
+    recipe = cache.provenance.recipe
+    is_slow = cache.provenance.device == "cpu" and len(cache.rows) >= _MANY_PHOTOS
+    is_default = recipe.model == _MEASURED_MODEL and not (recipe.trained_with or recipe.view)
+    if is_slow and is_default and fitted.head.kind != HeadKind.OWN:
+        reason = (
+            "With --trained-with size=144 it extracts and answers about twice as fast. On our test "
+            "sets that cost about a point of accuracy, and small details suffer most."
+        )
+        commands = backbone_commands(fitted.study, "size144.h5", "--trained-with", "size=144")
+        out.advise("If speed matters, read the photos smaller.", reason, *commands)

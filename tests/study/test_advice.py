@@ -9,7 +9,8 @@ from sklearn.metrics import confusion_matrix
 
 from helpers import ROOT, clusters, make_cache, run
 from lastlayer.analysis.statistics.intervals import Estimate
-from lastlayer.cache import Outputs, from_arrays, write_cache
+from lastlayer.cache import Outputs, Provenance, Recipe, from_arrays, write_cache
+from lastlayer.extract.options import DEFAULT_MODEL
 from lastlayer.study import fit_study, measure_study, open_study
 from lastlayer.study.sections import heads, learning_curve, mistakes
 
@@ -72,6 +73,23 @@ def test_a_next_step_is_given_where_its_fault_is_measured():
     split_in_two = steps(x, np.where(y == 3, 3 + np.arange(400) % 2, y))
     assert "Look at 3 and 4" in split_in_two or "Look at 4 and 3" in split_in_two
     assert "Add more photos" in steps(*clusters(4, 20, width=200, noise=3.5))
+
+
+@pytest.mark.parametrize(
+    ("each", "device", "changed", "advised"),
+    [
+        (2500, "cpu", {}, True),
+        (100, "cpu", {}, False),
+        (2500, "cuda", {}, False),
+        (2500, "cpu", {"trained_with": {"size": [144, 144]}}, False),
+        (2500, "cpu", {"model": "resnet18"}, False),
+    ],
+)
+def test_many_photos_on_a_cpu_are_told_of_the_smaller_input(each, device, changed, advised):
+    provenance = Provenance(replace(Recipe(DEFAULT_MODEL), **changed), device=device)
+    cache = replace(from_arrays(*clusters(4, each)), provenance=provenance)
+    steps = heads.section(fit_study(open_study(cache))).next_steps
+    assert any("--trained-with size=144" in step.reason for step in steps) == advised
 
 
 def test_the_learning_curve_foretells_twice_the_photos():
