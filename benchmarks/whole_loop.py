@@ -19,7 +19,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
@@ -53,10 +53,10 @@ class Person:
             if is_enough or not photos or self.page.is_visible("#shelf-bar"):
                 return
             for name, run in itertools.groupby(photos, lambda photo: self.truth[photo[1]]):
-                self._label_run([place for place, _ in run], name)
+                self.label_run([place for place, _ in run], name)
             self._await_the_verdict()
 
-    def _label_run(self, places: list[int], name: str) -> None:
+    def label_run(self, places: list[int], name: str) -> None:
         self.effort["looks"] += len(places)
         if len(places) >= SHORTEST_RUN:
             self.page.locator("figure").nth(places[-1]).click(modifiers=["Shift"])
@@ -93,8 +93,14 @@ class Person:
 
 
 class Loop:
-    def __init__(self, folder: Path, truth: dict[str, str], browser: Browser) -> None:
-        self.folder, self.truth, self.browser = folder, truth, browser
+    def __init__(
+        self,
+        folder: Path,
+        truth: dict[str, str],
+        browser: Browser,
+        new_person: Callable[[Page, dict[str, str]], Person] = Person,
+    ) -> None:
+        self.folder, self.truth, self.browser, self.new_person = folder, truth, browser, new_person
         self.effort = Counter[str]()
 
     @contextlib.contextmanager
@@ -126,7 +132,7 @@ class Loop:
                 raise SystemExit("that command opened no page")
             page.set_default_timeout(600_000)
             page.goto(line.split()[2])
-            (person := Person(page, self.truth)).work()
+            (person := self.new_person(page, self.truth)).work()
             verdict = page.inner_text("#verdict")
             figures = [" ".join(one.split()) for one in page.locator(".figure").all_inner_texts()]
             print(*figures, dict(person.effort), sep="\n")

@@ -26,6 +26,7 @@ from .names import ClassIndex, key, short_name
 from .photo_finder import PhotoFinder
 
 _LATEST = sys.maxsize  # the id of a line that the store has not seen yet
+Notes = dict[tuple[str, str], Record]  # of one file's lines, by their path and label
 
 
 class Testimony:
@@ -36,16 +37,26 @@ class Testimony:
         self.records = [one for one in stored if one.digest and one.kind != Kind.LINE]
         self.lines = read_lines(self._file) if self._file else []
         self._renames = [one for one in stored if one.kind == Kind.RENAME]
-        self._file_name = relative_path(self._file, settings.labels)
-        self._noted = {
-            (one.path, one.label): one
-            for one in stored
-            if one.kind == Kind.LINE and one.file == self._file_name
-        }
+        notes: dict[str, Notes] = defaultdict(dict)
+        for one in stored:
+            if one.kind == Kind.LINE:
+                notes[one.file][one.path, one.label] = one
+        self._file_name = self._name_in_store(notes, settings.labels)
+        self._noted = notes[self._file_name]
         self._edited = self._edited_lines()
         targets = set(map(_class_key, settings.aliases.values()))
         aliases = {_class_key(name): target for name, target in settings.aliases.items()}
         self._aliases = {name: target for name, target in aliases.items() if name not in targets}
+
+    def _name_in_store(self, notes: dict[str, Notes], store: Path | None) -> str:
+        """A file that was renamed or moved keeps its first name, and so its lines their photos."""
+        name, lines = relative_path(self._file, store), {(one.path, one.cell) for one in self.lines}
+        if store and name not in notes:
+            for former, noted in notes.items():
+                has_most_lines = 2 * len(lines & noted.keys()) > len(noted)
+                if has_most_lines and not (store.parent / former).exists():
+                    return former
+        return name
 
     def _edited_lines(self) -> list[Line]:
         """Random lines whose label was since changed or emptied. That label still measures."""

@@ -81,6 +81,18 @@ def test_labels_follow_their_photos_and_not_their_names(pile, through):
     assert in_force(pile.study_file) == before
 
 
+def test_a_renamed_corrections_file_still_means_the_same_photos(pile):
+    fixes = write_fixes(pile, *(f"{path},{TRUTH[path]}" for path in PATHS[::10]))
+    before, study = in_force(pile.study_file), pile.study_file
+    fixes.rename(study.with_name("checked.csv"))
+    write_pile(study.parent, clusters(each=60, seed=7)[0], PATHS)
+    renamed = study.with_name("renamed.toml")
+    renamed.write_text(f'corrections = "checked.csv"\n{study.read_text()}')
+    assert in_force(renamed) == {}
+    write_pile(study.parent)
+    assert in_force(renamed) == before
+
+
 def test_a_line_drops_only_its_own_copy_of_a_file(tmp_path):
     study = write_pile(tmp_path, FEATURES[[0, 0, 1, 2]], PATHS[:4], ["a", "b", "a", "b"])
     study.with_suffix(".fixes.csv").write_text(f"path,label\n{PATHS[1]},", "utf-8")
