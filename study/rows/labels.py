@@ -34,7 +34,7 @@ def label_rows(cache: Cache, settings: Settings, testimony: Testimony, notes: Sp
     aliased = _aliased(table["label"], settings.aliases, testimony.names)
     table["label"] = aliased.map(testimony.current_name)
     table = table.assign(role=_named_roles(table, cache.sources, settings.roles), number=-1)
-    _check_labels(table, settings.aliases, notes)
+    _check_labels(table, [*settings.aliases.values(), *testimony.former_names.values()], notes)
 
     home = next(source for source in cache.sources if source.name == notes.home)
     at_home = _undecided(table, home.name)
@@ -133,12 +133,13 @@ def _named_roles(table: pd.DataFrame, sources: list[Source], asked: Roles) -> In
     return roles
 
 
-def _check_labels(table: pd.DataFrame, aliases: dict[str, str], notes: SplitNotes) -> None:
+def _check_labels(table: pd.DataFrame, meant: list[str], notes: SplitNotes) -> None:
     """Stop at labels that may not be classes, and set aside those that say "no label".
 
-    An alias's target is a class however it looks, and so, in a later source, is a class of home.
+    meant: the targets of aliases and renames. Each is a class however it looks, and so, in a later
+    source, is a class of home.
     """
-    home_counts, confirmed = Counter[str](), set(map(key, aliases.values()))
+    home_counts, confirmed = Counter[str](), set(map(key, meant))
     for source in sorted(table["source"].unique(), key=lambda source: source != notes.home):
         if (lines := _undecided(table, source)).empty:
             continue

@@ -45,8 +45,11 @@ class Testimony:
         self._noted = notes[self._file_name]
         self._edited = self._edited_lines()
         targets = set(map(_class_key, settings.aliases.values()))
-        aliases = {_class_key(name): target for name, target in settings.aliases.items()}
-        self._aliases = {name: target for name, target in aliases.items() if name not in targets}
+        self._aliases = {  # an alias follows its class through renames
+            _class_key(name): self._after_renames(target, since=0)
+            for name, target in settings.aliases.items()
+            if _class_key(name) not in targets
+        }
 
     def _name_in_store(self, notes: dict[str, Notes], store: Path | None) -> str:
         """A file that was renamed or moved keeps its first name, and so its lines their photos."""
@@ -85,11 +88,14 @@ class Testimony:
 
     def current_name(self, label: str, since: int = 0) -> str:
         """A label after the study file's aliases, and the renames that follow record `since`."""
-        label = self._aliases.get(_class_key(label), label)
+        label = self._aliases.get(_class_key(label), self._after_renames(label, since))
+        return self._aliases.get(_class_key(label), label)
+
+    def _after_renames(self, label: str, since: int) -> str:
         for rename in self._renames:
             if rename.id > since and _class_key(rename.former_label) == _class_key(label):
                 label = rename.label
-        return self._aliases.get(_class_key(label), label)
+        return label
 
     def note_new_lines(self) -> None:
         """Tie the file's new lines to their photos, and forget the lines that it has lost."""
