@@ -37,14 +37,17 @@ def extracting(folder: Path, in_background: bool) -> Iterator[Extraction]:
         yield state
         return
     photos = list_photos([folder], Options(), say=lambda line: None)
-    # Class folders need the checks of `extract`, and Windows cannot replace a cache that is open.
-    if not in_background or (photos.rows["label"] != "").any() or sys.platform == "win32":
+    if (photos.rows["label"] != "").any():  # only class folders need the checks of `extract`
         extract(folder, state.cache)
         yield state
         return
-    from lastlayer.extract.run import extract_in_instalments  # it needs an extra
+    from lastlayer.extract.run import extract_in_instalments, extract_photos  # they need an extra
 
     tie_corrections_to_photos(state.cache)
+    if not in_background or sys.platform == "win32":  # Windows cannot replace a cache that is open
+        extract_photos(photos, state.cache, Options(), print)
+        yield state
+        return
     stop = threading.Event()
     print(f"Extracting {len(photos.rows):,} photos into {state.cache}.", flush=True)
     instalments = extract_in_instalments(photos, state.cache, Options(), print, stop)

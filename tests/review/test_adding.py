@@ -160,3 +160,12 @@ def test_a_folder_starts_a_cache_and_a_study_and_never_takes_another_folders(
     assert run("label", "other/pile", "--csv", "next.csv") == 1
     assert "of other photos" in capsys.readouterr().err
     assert (tmp_path / "pile.h5").read_bytes() == before
+
+
+def test_a_pile_with_labels_is_not_told_that_it_has_none(tiny_by_default, tmp_path, capsys):
+    write_loose_photos(tmp_path / "pile", 6)
+    assert run("label", "pile", "--csv", "next.csv", "--count", 1) == 0
+    read("next.csv").assign(label="red").to_csv("next.csv", index=False)
+    for _ in range(2):
+        assert run("label", "pile", "--csv", "next.csv", "--count", 1) == 0
+    assert "No photo has a label" not in capsys.readouterr().out
