@@ -56,7 +56,9 @@ def names_a_new_class(record: Record, classes: ClassIndex) -> bool:
 
 def read_label_table(file: Path) -> pd.DataFrame:
     """The cells as they are written, by line number."""
-    if _ONLY_A_HEADER.fullmatch(read_text(file)):
+    if not (text := read_text(file)).strip():
+        raise InputError(f"{file} is empty: it needs the columns path and label")
+    if _ONLY_A_HEADER.fullmatch(text):
         return pd.DataFrame(columns=["path", "label"], dtype=str)
     table = read_table(file, "path")
     if "true_label" not in table and "decision" in table:
