@@ -45,7 +45,7 @@ def serve_page(queue: "Queue", arguments: Namespace) -> None:
     if queue.store.file.exists():
         print(f"\nThe labels are in {queue.store.file}.", flush=True)
     status = server.desk.status()
-    print(status.verdict)
+    print(status.verdict, *status.notes, sep="\n")
     if status.next_command:
         print(f"{'Next' if status.can_stop else 'When you are done'}: {status.next_command}")
 

@@ -1,6 +1,5 @@
 """The page's HTTP server: for this machine alone, or for whoever has a secret link."""
 
-import contextlib
 import hmac
 import json
 import re
@@ -54,14 +53,15 @@ class PageServer(socketserver.ThreadingTCPServer):
         self.shared_address = f"http://{socket.gethostname()}:{self.port}{self.root}"
         self.files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Silent if only the socket is gone: the tab was closed, or Ctrl-C came as it opened."""
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
+
 
 class _Handler(BaseHTTPRequestHandler):
     server: PageServer
     timeout = 30
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # the tab was closed
-            super().handle()
 
     def do_GET(self) -> None:
         status = HTTPStatus.OK

@@ -164,7 +164,9 @@ def test_the_command_comes_back_at_its_address_and_ends_with_the_verdict(queue, 
     process, again = start("--share")
     assert again == address and address.path == f"/{shared_secret(queue.store)}/"
     process.send_signal(signal.SIGTERM)
-    assert process.stdout.read().endswith("It can ship.\nNext: lastlayer export p.toml\n")
+    assert process.stdout.read().endswith(
+        "It can ship.\nA <b>note</b>.\nNext: lastlayer export p.toml\n"
+    )
     assert process.wait() == 0
 
 
@@ -181,4 +183,11 @@ def test_a_port_that_is_taken_is_said_so(queue, capsys, monkeypatch):
         serve_page(queue, Namespace(port=None, share=False))
     said = capsys.readouterr().out
     assert f"The usual port, {port}, is in use" in said and f":{port}/" not in said
-    assert said.endswith("Not yet.\nWhen you are done: lastlayer export p.toml\n")
+    assert said.endswith("Not yet.\nA <b>note</b>.\nWhen you are done: lastlayer export p.toml\n")
+
+
+def test_a_socket_that_ctrl_c_has_closed_leaves_no_traceback(queue, capsys):
+    (closed := socket.socket()).close()
+    with server_module.PageServer(queue) as server:
+        server.process_request_thread(closed, ("127.0.0.1", 0))
+    assert not capsys.readouterr().err
