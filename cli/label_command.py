@@ -76,7 +76,7 @@ def _add(pile: Pile, file: Path) -> None:
 
 
 def _print_versions(versions: Versions) -> None:
-    print("On its checked photos, with the next version held out:")
+    print("On its checked photos, with the next version held out, and refusals as not right:")
     for name, one in {"Last version": versions.last, "Next version": versions.next}.items():
         print(f"  {name}")
         rates = {"right": one.accuracy, "automatic": one.automatic, "wrong among those": one.wrong}

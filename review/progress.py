@@ -10,6 +10,12 @@ from .queue import Figure, Status
 from .snapshot import Snapshot
 
 _NEARLY_ALL = 0.9
+_FIGURES = {
+    "Accuracy": "test_accuracy",
+    "Automatic": "automatic_share",
+    "Accuracy on later photos": "shifted_accuracy",
+    "Automatic on later photos": "shifted_automatic_share",
+}
 
 
 def study_status(now: Snapshot, photos_to_come: int) -> Status:
@@ -25,8 +31,8 @@ def study_status(now: Snapshot, photos_to_come: int) -> Status:
 
     headline, verdict = measure_headline(fitted), now.verdict
     automatic = headline["automatic_share"]
-    for title, rate in {"Accuracy": headline["test_accuracy"], "Automatic": automatic}.items():
-        figures += [Figure(title, *value_and_range(rate))] if rate else []
+    for title, name in _FIGURES.items():
+        figures += [Figure(title, *value_and_range(rate))] if (rate := headline[name]) else []
     if not verdict.ship:
         return Status(
             f"{verdict.answer} {verdict.reason}", False, figures, [verdict.step, *notes], ""

@@ -55,6 +55,8 @@ def test_checked_answers_measure_and_train_the_next_version_in_full(answered, tm
     study = open_study("photos.toml")
     today = (study.cache.rows["source"] == "today").to_numpy()
     assert today.sum() == 40 and (study.data.train & study.data.calibration)[today].sum() == 30
+    figures = Pile(tmp_path / "photos.toml").next_batch(0).status.figures
+    assert sum(one.detail.endswith("n = 30") for one in figures if "later" in one.title) == 2
     assert add() == 0 and "Took 0 new labels" in capsys.readouterr().out
     assert len(read_cache(tmp_path / "photos.h5").rows) == 100
     assert (tmp_path / "today.csv").read_bytes() == written
