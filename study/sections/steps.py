@@ -18,6 +18,11 @@ from .heads import has_few_photos
 from .subsets import Subset, Subsets
 from .suspects import find_suspects
 
+_MOSTLY_RUNS = (
+    "Most photos lie in runs of like photos in file order, and each run is held out whole. Label "
+    "photos of more scenes or, if they are unrelated, set near_copies = false under [splits]."
+)
+
 
 def in_study_file(line: str, table: str, then: str = "") -> Step:
     return Step(f"In a study file, set {line} under [{table}]. {then}".rstrip())
@@ -31,6 +36,8 @@ def more_labels(study: Study, why: str = "") -> Step:
 
 
 def better_model(study: Study, why: str = "") -> Step:
+    if 2 * study.notes.rows_in_runs > len(study.cache.rows):
+        return Step(f"{why} {_MOSTLY_RUNS}".lstrip())
     if study.split.has(Role.UNLABELLED).any() or has_few_photos(study):
         return more_labels(study, why)
     return Step(f"{why} Extract the photos with another backbone, such as dinov2.".lstrip())

@@ -116,3 +116,13 @@ def test_a_pile_with_a_few_labels_is_told_to_label_more_and_noise_to_change_back
     pile = judge(fit(from_arrays(x, np.where(np.arange(240) % 20, "", y.astype(str)))))
     assert "guessing" in pile.reason and pile.step == "Label more photos."
     assert "another backbone" in judge(fit(from_arrays(x, y))).step
+
+
+def test_runs_are_named_where_they_keep_a_model_from_beating_guessing():
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(12, 32)), 25, axis=0) + 0.5 * rng.normal(size=(300, 32))
+    cache = make_cache(["a", "b"], each=150)
+    cache = replace(cache, features=x.astype(np.float32))
+    verdict = judge(fit(cache))
+    assert "guessing" in verdict.reason and "near_copies = false" in verdict.step
+    assert judge(fit(cache, splits={"near_copies": False})).ship
