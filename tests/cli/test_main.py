@@ -51,3 +51,9 @@ def test_the_parser_loads_no_numerical_library():
     code = "from lastlayer.cli.main import build_parser\nbuild_parser()"
     code += "\nimport sys\nassert 'importlib.metadata' not in sys.modules"
     assert not modules_after(code) & {"numpy", "pandas", "h5py"}
+
+
+def test_lack_of_memory_gets_one_message(monkeypatch, capsys):
+    monkeypatch.setattr("lastlayer.cli.audit_command.read_exports", lambda _: bytearray(2**62))
+    assert run("audit", "model", "answers.csv") == 1
+    assert "out of memory" in capsys.readouterr().err
