@@ -13,7 +13,7 @@ _MASK = (
     r"(?:masks?|segm?|segmentations?|gt|ground[\W_]?truth|annotations?|anno|superpixels|trimaps?)"
 )
 _MASK_MARK = re.compile(rf"(?<![^/]){_MASK}[\W_]|[-_. ]{_MASK}(?:[-_ ]?\d+)?$")
-_FILLER_FOLDER = re.compile(rf"(?<![^/])(?:{'|'.join(FILLER_WORDS)})/")
+FILLER_FOLDER = re.compile(rf"(?<![^/])(?:{'|'.join(FILLER_WORDS)})/")
 _CHANGE = (
     r"(?:aug(?:ment(?:ed|ation)?)?|copy|orig(?:inal)?|[hv]?flip(?:ped|lr|tb|ud|h|v)?|mirror(?:ed)?"
     r"|rot(?:ated?|ation)?|crop(?:ped)?|zoom(?:ed)?|blur(?:red)?|nois[ey]|bright(?:ness)?|\d+deg)"
@@ -40,7 +40,7 @@ def are_masks(paths: pd.Series, labels: pd.Series | str = "") -> pd.Series:
     if not marked.any():
         return marked
     photos = names.str.replace(_MASK_MARK, "", regex=True)
-    photos = photos.str.replace(_FILLER_FOLDER, "", regex=True) + "\n" + labels
+    photos = photos.str.replace(FILLER_FOLDER, "", regex=True) + "\n" + labels
     return marked & photos.isin(photos[~marked])
 
 

@@ -69,6 +69,17 @@ def test_a_twin_with_few_tones_is_a_mask(twin, source, capsys):
 
 
 @pytest.mark.parametrize(
+    ("name", "twin"), [("3.jpg", "3_label.bmp"), ("images/3.png", "labels/3.png")]
+)
+def test_a_twin_named_label_is_a_mask_only_with_few_tones(name, twin):
+    write(f"p/a/{name}", encoded(photo(0)))
+    write(f"p/a/{twin}", encoded(mask(255), "PNG"))
+    assert list(labels("p")) == [f"a/{name}"]
+    write(f"p/a/{twin}", encoded(photo(1), "PNG"))
+    assert len(labels("p")) == 2
+
+
+@pytest.mark.parametrize(
     ("first", "twin"),
     [
         (photo(0), photo(1)),
