@@ -98,6 +98,8 @@ def with_standard_columns(
         used = [name] if (name := find_column(names, standard, headers, where)) else []
         if name:
             table[standard] = own[name]
+        if standard == "path" and name != "path" and "path" in own:  # it may hold the folders
+            table["own_path"] = own["path"]
         if standard == "label" and not name and (used := _one_hot_columns(own)):
             table["label"] = [";".join(compress(used, row)) for row in _flags(own[used]).to_numpy()]
         if standard == "split" and (flagged := _split_flags(own[used or unused])):

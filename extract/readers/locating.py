@@ -24,6 +24,7 @@ from .split_folders import splits_among
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name
 _SAMPLED_ROWS = 200
+_LONGEST_PATH = 4096  # Linux's PATH_MAX
 
 
 def composed(text: str) -> str:
@@ -122,6 +123,7 @@ def _without_query(path: str) -> str:
 def paths_on_disk(table: pd.DataFrame, root: Path, where: Path, reading: Reading) -> list[str]:
     """The table's paths as they are spelled under `root`. Absent ones stay as given."""
     folder, listed = _Folder(root), table["path"].map(_without_query)
+    _check_are_files(listed, root, where)
     matches = _find(listed, folder, reading)
     names_repeat = listed.duplicated().any() or any(len(paths) > 1 for paths in matches)
     if names_repeat and (column := _folder_column(table, folder)):
@@ -148,6 +150,19 @@ def paths_on_disk(table: pd.DataFrame, root: Path, where: Path, reading: Reading
     if moved := [(a, b) for a, b in zip(listed, found, strict=True) if composed(a) != composed(b)]:
         reading.say(f"{where.name}: found {len(moved):,} photos by name, {' as '.join(moved[0])}")
     return found
+
+
+def _check_are_files(listed: pd.Series, root: Path, where: Path) -> None:
+    """Stops at a column that holds the photos' folders, or the photos themselves as text."""
+    if (too_long := listed.str.len() > _LONGEST_PATH).any():
+        cause = (
+            f"line {too_long.idxmax()}: the path is too long. If it is a photo, save it as a file"
+        )
+    elif all(os.path.isdir(located(path, root)) for path in listed):  # noqa: PTH112
+        cause = f"line {listed.index[0]}: {listed.iloc[0]} is a folder"
+    else:
+        return
+    raise InputError(f"{where}, {cause}. Name the column of file names with --header path=COLUMN")
 
 
 def _find(listed: pd.Series, folder: _Folder, reading: Reading) -> list[list[str]]:

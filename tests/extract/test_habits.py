@@ -179,6 +179,20 @@ def test_the_folder_may_be_in_a_column_of_its_own(cell):
     assert labels("t.csv", photo_folder=".") == expected
 
 
+def test_a_column_named_path_may_hold_the_folders():
+    touch("day1/1.jpg", "day2/1.jpg")
+    write("t.csv", "Path,Name,label\nday1,1.jpg,a\nday2,1.jpg,b")
+    with pytest.raises(InputError, match=r"day1 is a folder.*--header path=COLUMN"):
+        labels("t.csv")
+    assert labels("t.csv", header=["path=Name"]) == {"day1/1.jpg": "a", "day2/1.jpg": "b"}
+
+
+def test_a_photo_in_base64_is_no_path():
+    write("t.csv", "image,label\n" + "/9j/4AAQ" * 2000 + ",a")
+    with pytest.raises(InputError, match="line 2: the path is too long"):
+        labels("t.csv")
+
+
 def test_rows_that_agree_are_one_photo(capsys):
     touch("{}.jpg", each=2)
     write("t.csv", "path,label,by,site\n0.jpg,,al,x\n1.jpg,b,al,y\n0.jpg,a,bo,x\n0.JPG,a,cy,\n")
