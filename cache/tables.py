@@ -25,6 +25,8 @@ _LINES_WITHOUT_HEADER = (
     re.compile(rf'(?P<rest>-?\d+){_GAP}"?(?P<path>{PHOTO_NAME})"?'),
     re.compile(rf'"?(?P<path>{PHOTO_NAME})"?(?P<rest>)'),
 )
+# A comma that a space follows is part of a name, as in `Jan 3, 2024.jpg`.
+_LABEL_BEFORE_PATH = r'^(?P<rest>[^/\\]+)[,;|\t]"?(?P<path>\S.*)'
 _BULLET = re.compile(r"^\s*[-*+\u2013\u2022]\s+")
 _LIST_HEADING = re.compile(r"(?i)[#\s]*(class(es)?|(class[ _])?names?|labels|categories):?")
 _BESIDE_A_NUMBER = r"[\s:,;=]+"
@@ -144,6 +146,9 @@ def _read_without_header(text: str, path: Path, headers: Headers) -> pd.DataFram
             )
         records[number] = found.groupdict()
     lines = pd.DataFrame(list(records.values()), index=list(records))
+    label_first = lines["path"].str.extract(_LABEL_BEFORE_PATH)
+    if (lines["rest"] == "").all() and label_first.notna().all(axis=None):
+        lines = label_first
     cells = _split_into_columns(lines["rest"])
     if cells.shape[1] == 1 and "label" not in headers:
         cells.columns = pd.Index(["label"])

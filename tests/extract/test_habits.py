@@ -193,6 +193,18 @@ def test_a_photo_in_base64_is_no_path():
         labels("t.csv")
 
 
+@pytest.mark.parametrize("line", ["{},img/{}.jpg", "{}\timg/{}.jpg", '"{}";"img/{}.jpg"'])
+def test_a_list_without_a_header_may_have_the_label_first(line):
+    write("t.txt", line.format("sea lion", 1) + "\n" + line.format("cat", 2))
+    assert labels("t.txt") == {"img/1.jpg": "sea lion", "img/2.jpg": "cat"}
+
+
+@pytest.mark.parametrize("names", [["Jan 3, 2024.jpg"], ["a,b.jpg", "c.jpg"], ["img/a,b.jpg"]])
+def test_a_listed_name_may_have_a_comma(names):
+    write("t.txt", "\n".join(names))
+    assert labels("t.txt") == dict.fromkeys(names, "")
+
+
 def test_rows_that_agree_are_one_photo(capsys):
     touch("{}.jpg", each=2)
     write("t.csv", "path,label,by,site\n0.jpg,,al,x\n1.jpg,b,al,y\n0.jpg,a,bo,x\n0.JPG,a,cy,\n")
