@@ -1,5 +1,7 @@
 """Which columns of a user's table hold the paths, labels and splits, whatever it was read from."""
 
+import contextlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
@@ -110,10 +112,18 @@ def with_standard_columns(
     if chosen:
         say(f"{where}: {'; '.join(chosen)}")
     if "label" in table:
-        table["label"] = with_one_spelling(table["label"])
+        table["label"] = with_one_spelling(table["label"].map(_joined_choices))
     if "split" in table:
         table["split"] = [split_name(word) or word for word in table["split"]]
     return table
+
+
+def _joined_choices(label: str) -> str:
+    """Label Studio's `{"choices": ["rust", "scab"]}` as `rust;scab`, which is several labels."""
+    if label.startswith('{"choices"'):
+        with contextlib.suppress(ValueError, TypeError):
+            return ";".join(json.loads(label)["choices"])
+    return label
 
 
 def _holds_splits(column: pd.Series) -> bool:

@@ -158,6 +158,11 @@ def test_label_studios_table(pattern, options):
     }
 
 
+def test_several_choices_in_label_studio_are_several_labels():
+    write("t.csv", 'image,choice\n1.jpg,rust\n2.jpg,"{""choices"":[""rust"",""scab""]}"')
+    assert labels("t.csv") == {"1.jpg": "rust", "2.jpg": "rust;scab"}
+
+
 def test_an_upload_must_fit_one_file_and_the_advice_is_not_the_flag_that_was_given():
     touch("x/IMG_5.jpg", "y/IMG_5.jpg")
     write("t.csv", "image\n/data/upload/3/0a5d2f34-IMG_5.jpg")
