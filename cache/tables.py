@@ -27,7 +27,7 @@ _LINES_WITHOUT_HEADER = (
 )
 # A comma that a space follows is part of a name, as in `Jan 3, 2024.jpg`.
 _LABEL_BEFORE_PATH = r'^(?P<rest>[^/\\]+)[,;|\t]"?(?P<path>\S.*)'
-_BULLET = re.compile(r"^\s*[-*+\u2013\u2022]\s+")
+_BULLET = re.compile(r"^\s*([-*+\u2013]\s+|\u2022)")
 _LIST_HEADING = re.compile(r"(?i)[#\s]*(class(es)?|(class[ _])?names?|labels|categories):?")
 _BESIDE_A_NUMBER = r"[\s:,;=]+"
 _TOTAL = re.compile(
@@ -50,10 +50,10 @@ def read_class_list(path: Path) -> list[str]:
 
     A line may have a bullet, or its class's number, as in `0 apple` or `apple,0`.
     """
-    text = re.sub(r"^[\[{]([^\[\]{}]*)[\]}]$", r"\1", read_text(path).strip())
+    text = re.sub(r"^(?:\w+ *[:=] *)?[\[{]([^\[\]{}]*)[\]}]$", r"\1", read_text(path).strip())
     lines = text.strip().splitlines()
     if len(lines) == 1:
-        items = re.split(r"[,;\t]", lines[0])
+        items = re.split(r"[,;\t\u3001\uff0c]", lines[0])  # also Japanese and Chinese commas
         is_one_description = ":" in items[0] and ":" not in items[-1]
         lines = lines if is_one_description else items
     lines = [name for line in lines if (name := _unquoted(_BULLET.sub("", line)))]

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from helpers import encoded
 from lastlayer.cache.errors import InputError
-from lastlayer.cache.tables import read_table
+from lastlayer.cache.tables import read_class_list, read_table
 from lastlayer.cli.extraction import extract
 from lastlayer.extract.options import Options
 from lastlayer.extract.sources import list_photos
@@ -317,3 +317,12 @@ def test_a_parquet_row_may_only_name_its_photo(start, options, first):
         rows = listed(write_parquet(image=images, label=list("123")[: len(images)]), **options)
         assert len(rows) == len(images)
         assert [file.read_text() for file in rows["file"]] == rows["label"].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["names: [hat, cap]", "CLASSES = ['hat', 'cap']", "hat\u3001cap", "\u2022hat\n\u2022cap"],
+)
+def test_a_class_list_may_be_pasted_from_code_or_prose(text):
+    write("names.txt", text)
+    assert read_class_list(Path("names.txt")) == ["hat", "cap"]
