@@ -143,17 +143,20 @@ def _rows(file: Path, reading: Reading) -> Iterator[tuple[list[Row], Row]]:
                 for key, value in row.items()
                 if key not in pictures
             }
-            yield list(map(_photo, given if isinstance(given, list) else [given])), cells
+            yield _photos(given), cells
     except pyarrow.ArrowException as error:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from error
 
 
-def _photo(cell: object) -> Row:
-    if isinstance(cell, dict):
-        return cell
-    return (
-        {"bytes": cell} if isinstance(cell, bytes) else {"path": "" if cell is None else str(cell)}
-    )
+def _photos(cell: object) -> list[Row]:
+    if isinstance(cell, list):
+        return [photo for one in cell for photo in _photos(one)]
+    if isinstance(cell, dict):  # only Hugging Face names the field `bytes`
+        held = next((one for one in cell.values() if isinstance(one, bytes)), None)
+        return [{"bytes": held, "path": cell.get("path")}]
+    if isinstance(cell, bytes):
+        return [{"bytes": cell}]
+    return [{"path": "" if cell is None else str(cell)}]
 
 
 def _named(value: object, feature: Any) -> object:

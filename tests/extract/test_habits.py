@@ -291,6 +291,11 @@ def test_a_parquet_column_named_source_divides_nothing():
     assert rows["source"].nunique() == 1 and rows["own_source"].tolist() == ["web", ""]
 
 
+@pytest.mark.parametrize("cell", [[[held(b"1")]], {"name": "a", "data": b"1"}])
+def test_a_parquet_photo_may_be_nested_otherwise(cell):
+    assert [file.read_bytes() for file in listed(write_parquet(image=[cell]))["file"]] == [b"1"]
+
+
 def test_the_photos_of_one_parquet_row_are_one_group():
     images = [[held(b"1"), held(b"2")], [held(b"3")], []]
     rows = listed(write_parquet(images=images, label=["a", "b", "c"]))
