@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from ..errors import DataError
 from .arrays import Floats, Ints, loaded
 
+_FOR_PHOTOS = "For photos, put an Embedder first: make_pipeline(Embedder(), Classifier())"
+
 
 def _from_sklearn(name: str, otherwise: type[Any]) -> Any:
     return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
@@ -103,14 +105,17 @@ def as_features(X: ArrayLike) -> Floats:
     """A finite float32 matrix, as the exported graph takes it."""
     if hasattr(X, "toarray"):
         raise DataError("sparse features are not supported: pass X.toarray()")
-    if (array := np.asarray(X)).dtype.kind == "c":
+    try:
+        array = np.asarray(X)
+    except ValueError as error:  # as from images of several sizes
+        raise DataError(f"the rows of X differ in shape. {_FOR_PHOTOS}") from error
+    if array.dtype.kind == "c":
         raise DataError("Complex data not supported")
     is_one_column = array.size > 0 and array.shape[1:] in ((), (1,))
     if is_one_column and isinstance(array.flat[0], str | bytes | os.PathLike):
-        raise DataError(
-            "X must hold features, not text or paths. For photos, put an Embedder first: "
-            "make_pipeline(Embedder(), Classifier())"
-        )
+        raise DataError(f"X must hold features, not text or paths. {_FOR_PHOTOS}")
+    if array.ndim > 2:
+        raise DataError(f"X must have the shape (rows, features), not {array.shape}. {_FOR_PHOTOS}")
     if array.ndim != 2:
         raise DataError(
             f"X must have the shape (rows, features), not {array.shape}. Reshape your data, with "
@@ -119,6 +124,8 @@ def as_features(X: ArrayLike) -> Floats:
     if not array.size:
         what = "feature(s)" if len(array) else "sample(s)"
         raise DataError(f"X has 0 {what} (shape={array.shape}) while a minimum of 1 is required.")
+    if array.dtype == object and hasattr(X, "isna"):  # NumPy cannot convert pandas.NA
+        array = np.where(X.isna(), np.nan, array)
     with np.errstate(over="ignore"):
         return loaded(array.astype(np.float32, copy=False))
 

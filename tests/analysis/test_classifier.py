@@ -152,3 +152,16 @@ def test_the_top_level_imports_only_what_is_used():
 def test_photos_in_place_of_features_are_sent_to_the_embedder(photos):
     with pytest.raises(ValueError, match="Embedder"):
         Classifier().fit(photos, [0, 1])
+
+
+@pytest.mark.parametrize("heights", [(8, 8), (8, 9)])
+def test_images_are_sent_to_an_embedder(heights):
+    with pytest.raises(ValueError, match="Embedder"):
+        Classifier().fit([np.zeros((height, 8, 3), np.uint8) for height in heights], [0, 1])
+
+
+def test_pandas_na_in_features_gets_the_error_of_nan():
+    table = pd.DataFrame(X).astype("Float64")
+    table.iloc[3, 2] = pd.NA
+    with pytest.raises(ValueError, match=r"NaN.*3"):
+        Classifier().fit(table, Y)
