@@ -65,7 +65,7 @@ class Embedder(Parameters):
     def transform(self, X: Iterable[PathLike | Picture]) -> NamedArray:
         """(photos, columns) float32: an array whose `columns` say which are middle layers."""
         photos, (made, columns) = _as_photos(X), self._prepared()
-        folder = None if self.cache is None else Path(self.cache)
+        folder = None if self.cache is None else Path(self.cache).expanduser()
         return NamedArray(embed(photos, made, self.device, folder, _warn), columns)
 
     def fit_transform(self, X: Iterable[PathLike | Picture], y: object = None) -> NamedArray:

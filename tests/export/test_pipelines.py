@@ -55,6 +55,13 @@ def test_every_kind_of_photo_gets_extracts_features_and_pixel_rules(tmp_path, op
     assert (unfitted == Embedder(**options, photo_fit="crop").fit_transform(paths)).all()
 
 
+def test_a_cache_may_be_under_the_home_folder(tmp_path, monkeypatch, options, paths):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Embedder(**options, cache="~/features").transform(paths[:1])
+    assert (tmp_path / "home" / "features").is_dir()
+
+
 def test_what_is_not_a_list_of_photos_is_named(tmp_path, options, paths):
     for given, cause in [
         (str(paths[0]), "list of photos"),
