@@ -11,6 +11,7 @@ from lastlayer.review.checks import CheckStores
 from lastlayer.review.exports import read_exports
 from lastlayer.serve_min.answer_table import drift_of_rows
 from lastlayer.serve_min.errors import ServingError
+from lastlayer.study.results.words import counted
 from lastlayer.study.shell import command_line
 
 _DRIFT_COLUMNS = ["path", "decision", "gate_score", "top_label", "top_probability"]
@@ -31,7 +32,9 @@ def audit(arguments: Namespace) -> int:
 
     lines = [verdict_in_words(found), *rates_in_words(found), *notes_in_words(answers, found)]
     if found.out_of_turn:
-        lines.append(f"{found.out_of_turn:,} more checks count in full once those before them do.")
+        lines.append(
+            f"{counted(found.out_of_turn, 'more check')} will count once the gaps are filled."
+        )
     if answers.is_recorded and answers.exported is not exports[-1]:
         lines.append(
             f"These answers are from {answers.exported.id}, which has since been replaced."
@@ -40,7 +43,7 @@ def audit(arguments: Namespace) -> int:
         lines.append(f"The earlier model {one.exported.id}. {verdict_in_words(its_audit)}")
         lines += [f"  {line}" for line in rates_in_words(its_audit)]
     if set_aside:
-        lines.append(f"Set aside {set_aside:,} answers of other models.")
+        lines.append(f"Set aside {counted(set_aside, 'answer')} of other models.")
     print(*lines, *files.notes, drift_words, sep="\n")
     if found.verdict is Verdict.UNDECIDED and len(found.next):
         if found.next["has_digest"].all() and answers.exported.metadata["preprocessing"]:

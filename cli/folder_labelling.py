@@ -14,6 +14,7 @@ from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import DEFAULT_MODEL, Options
 from lastlayer.extract.sources import list_photos
 from lastlayer.serve_min.errors import ServingError
+from lastlayer.study.results.words import counted
 from lastlayer.study.rows.label_files import tie_corrections_to_photos
 from lastlayer.study.shell import command_line
 
@@ -49,7 +50,7 @@ def extracting(folder: Path, in_background: bool) -> Iterator[Extraction]:
         yield state
         return
     stop = threading.Event()
-    print(f"Extracting {len(photos.rows):,} photos into {state.cache}.", flush=True)
+    print(f"Extracting {counted(len(photos.rows))} into {state.cache}.", flush=True)
     instalments = extract_in_instalments(photos, state.cache, Options(), print, stop)
     state.left = next(instalments)
 
@@ -68,7 +69,7 @@ def extracting(folder: Path, in_background: bool) -> Iterator[Extraction]:
         worker.join()
     if state.left:
         again = command_line("lastlayer", "label", folder)
-        print(f"{state.left:,} photos are not extracted. If you want to label those too: {again}")
+        print(f"Stopped with {counted(state.left)} not extracted. To go on: {again}")
 
 
 def _can_extend(cache_file: Path, folder: Path) -> bool:

@@ -13,7 +13,7 @@ from lastlayer.review.label_tables import LineFinder, export_labels, import_labe
 from lastlayer.review.pile import Pile
 from lastlayer.serve_min.answer_table import read_header
 from lastlayer.study import open_study, read_settings
-from lastlayer.study.results.words import in_words
+from lastlayer.study.results.words import counted, in_words
 from lastlayer.study.rows.names import as_toml
 
 from .folder_labelling import extracting
@@ -43,8 +43,8 @@ def _work_on(pile: Pile, count: int, arguments: Namespace) -> None:
     if arguments.csv:
         _run_sheet(pile, arguments.csv, count)
     if arguments.export:
-        count = export_labels(pile.study(), arguments.export)
-        print(f"Wrote {count:,} labels to {arguments.export}.", *pile.study().notices, sep="\n")
+        labels = counted(export_labels(pile.study(), arguments.export), "label")
+        print(f"Wrote {labels} to {arguments.export}.", *pile.study().notices, sep="\n")
     if not (arguments.csv or arguments.export):
         serve_page(pile, arguments)
 
@@ -70,7 +70,8 @@ def _study_file(given: Path) -> Path:
 
 def _add(pile: Pile, file: Path) -> None:
     if read_header(io.StringIO(read_text(file))) is None:
-        print(f"Took {import_labels(pile, file):,} new labels from {file} into {pile.store.file}.")
+        labels = counted(import_labels(pile, file), "new label")
+        print(f"Took {labels} from {file} into {pile.store.file}.")
     elif versions := add_answers(pile, file, print):
         _print_versions(versions)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from lastlayer.cache.label_store import Kind
 from lastlayer.review.queue import Queue
 from lastlayer.review.sheet import is_sheet, put_away, take_sheet, write_sheet
+from lastlayer.study.results.words import counted
 from lastlayer.study.rows.corrections import Line
 from lastlayer.study.rows.names import ClassIndex
 
@@ -22,7 +23,7 @@ def run_sheet(
     if is_sheet(sheet):
         records = take_sheet(queue, sheet, classes, find, new_classes)
         if labels := sum(record.kind != Kind.SKIP for record in records):
-            print(f"The {labels:,} labels in {sheet} are now in {queue.store.file}.")
+            print(f"Took {counted(labels, 'label')} from {sheet} into {queue.store.file}.")
         if kept := put_away(sheet):
             print(f"It has text outside the column `label`, so it is kept as {kept}.")
     batch = write_sheet(queue, sheet, count)
@@ -32,8 +33,8 @@ def run_sheet(
         print(f"  {figure.title}: {figure.value} ({figure.detail})")
     if batch.questions:
         print(
-            f"Wrote {len(batch.questions):,} photos to {sheet}. Fill in the column `label`, with ? "
-            "to skip a photo or `none of these`, and run this again."
+            f"Wrote {counted(len(batch.questions))} to {sheet}. Fill in the column `label`, with "
+            "? to skip a photo or `none of these`, and run this again."
         )
     else:
         print("Nothing is left to ask.")

@@ -13,6 +13,7 @@ from lastlayer.cache import Cache
 from lastlayer.cache.label_store import Chosen, LabelStore, Record
 from lastlayer.cache.records import ADDED
 from lastlayer.extract.options import Say
+from lastlayer.study.results.words import counted
 from lastlayer.study.rows.corrections import Line, names_a_new_class
 from lastlayer.study.rows.names import ClassIndex
 from lastlayer.study.rows.split import Role
@@ -67,9 +68,9 @@ def add_answers(pile: Pile, file: Path, say: Say) -> Versions | None:
     # The labels of photos that were not found wait in the store until those are extracted.
     lost = [photo for photo in photos if photo.digest and photo.digest not in row_of]
     records += [_for_the_study(one, photo.digest, False) for photo in lost for one in photo.records]
-    say(f"Took {add_new(pile, records):,} new labels from {file} into {pile.store.file}.")
+    say(f"Took {counted(add_new(pile, records), 'new label')} from {file} into {pile.store.file}.")
     if missing := len(photos) - len(by_row):
-        say(f"{missing:,} of its photos were not found. Run this where `predict` ran.")
+        say(f"Cannot find {missing:,} of its photos. Run this where `predict` ran.")
     return _compare(
         pile, {row: photo for row, photo in by_row.items() if photo.records and photo.decision}
     )
@@ -107,7 +108,7 @@ def _extract_new(pile: Pile, photos: list[AnsweredPhoto], file: Path, say: Say) 
         from lastlayer.extract.adding import add_photos  # it needs an extra
 
         name = _source_name(study.cache, file)
-        say(f"Extracting {len(new):,} new photos as the source {name}.")
+        say(f"Extracting {counted(len(new), 'new photo')} as the source {name}.")
         pile.close()
         add_photos(named_cache(pile.study_file, study.settings), new, name, say)
 

@@ -30,8 +30,9 @@ def range_in_words(low: float, high: float) -> str:
 def rates_in_words(found: Audit) -> Iterator[str]:
     error = found.error
     yield (
-        f"Of {counted(found.automatic, 'automatic answer')}, {error.checked:,} are checked in "
-        f"order and {error.wrong:,} of those wrong. {_bounds_in_words('The error', error)}"
+        f"Of {counted(found.automatic, 'automatic answer')}, {counted(error.checked, 'is', 'are')} "
+        f"checked in order and {error.wrong:,} of those wrong. "
+        f"{_bounds_in_words('The error', error)}"
     )
     for name, rate in found.missed.items():
         yield (

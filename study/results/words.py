@@ -21,10 +21,13 @@ def asked_percent(value: float) -> str:
     return f"{100 * value:g}%"
 
 
+def at_least(promised: float) -> str:
+    """Rounded down, so that a level that falls short never reads as the one that was asked for."""
+    return percent(math.floor(round(1000 * promised, 6)) / 1000)
+
+
 def short_of(promised: float, asked: float) -> str:
-    """Rounded down, so that it never reads as the figure that was asked for."""
-    shown = percent(math.floor(1000 * promised) / 1000)
-    return f"{shown}, not the {asked_percent(asked)} asked for"
+    return f"{at_least(promised)}, not the {asked_percent(asked)} asked for"
 
 
 def points(difference: float) -> str:

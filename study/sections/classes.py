@@ -63,7 +63,9 @@ def section(fitted: Fitted) -> Section | None:
     out.plots = [Plot(title, [dots], x_label, entries=[names[label] for label in hardest])]
     wrong = wrong_answers(fitted)
     galleries = [
-        gallery(fitted, f"Mistakes on {names[label]}", wrong[split.labels[wrong] == label])
+        gallery(
+            fitted, f"{names[label]} taken for another class", wrong[split.labels[wrong] == label]
+        )
         for label in hardest
     ]
     out.galleries, out.closed_galleries = galleries[:1], galleries[1:]

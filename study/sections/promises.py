@@ -61,7 +61,7 @@ def section(fitted: Fitted) -> Section:
     if fitted.calibrated:
         _note_too_few_photos(out, fitted)
     if not out.blockers:
-        reason = "The audit command says which to check, and whether the error target holds there."
+        reason = "The review command picks some to check, and says how often they are wrong."
         out.advise("Once it is in use, check some of its answers.", reason)
     return out
 

@@ -11,7 +11,7 @@ from lastlayer.analysis.policy.reviews import ALWAYS
 from lastlayer.analysis.policy.risk_control import FAILURE_CHANCE, NEVER
 
 from ..fitted import Fitted
-from ..results.words import asked_percent, joined, listed, percent
+from ..results.words import asked_percent, at_least, joined, listed, percent
 from ..rows.photo_names import label_names
 from ..rows.split import Role
 from .calibration import calibration_variants
@@ -31,10 +31,10 @@ def in_words(fitted: Fitted) -> str:
         text = f"The model answers {names[0]}, or refuses. {WHOLE_PHOTO}"
     if not fitted.calibrated:
         return f"{text} It refuses nothing and promises nothing: every answer goes to a person."
-    level = percent(policy.gate_thresholds.final_fit.common.level)
-    accepts = f"{level} of photos of its classes"
+    level = policy.gate_thresholds.final_fit.common.level
+    accepts = f"{at_least(level)} of photos of its classes"
     if asked.max_outside is not None:
-        accepts = f"at most {level} of outside photos"
+        accepts = f"at most {percent(level)} of outside photos"
     elif fitted.source == Source.SHIFTED:
         accepts += ", from elsewhere too"
     text += f" Its gate, which refuses photos unlike any class, is set to accept {accepts}."

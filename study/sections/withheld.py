@@ -48,7 +48,7 @@ def section(fitted: Fitted) -> Section | None:
     out.say(
         f"Expect it to accept {in_words(rates[None])} of photos of a similar class that it lacks, "
         f"and to answer {briefly(rates[fitted.study.settings.confidence.max_error])} "
-        "automatically, all of those wrongly."
+        "automatically. Any such answer is wrong."
     )
     out.printed = [out.sentence]
     out.finding = f"Of a similar class that it lacks, expect it to accept {briefly(rates[None])}."

@@ -340,9 +340,3 @@ def test_the_benchmark_runs_and_picks_beat_chance():
     assert min(one["label"] for one in trials) > 0.95 > np.mean([one["random"] for one in trials])
     benchmark["speed"](200, width=16, screenfuls=2)
     benchmark["store_speed"](100)
-
-
-def test_an_empty_file_of_labels_is_called_empty(pile, tmp_path, capsys):
-    (file := tmp_path / "labels.csv").write_text("\n")
-    assert run("label", pile.study_file, "--add", file) == 1
-    assert "labels.csv is empty" in capsys.readouterr().err

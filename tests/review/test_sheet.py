@@ -38,7 +38,7 @@ def test_a_bare_cache_is_labelled_blind_through_a_sheet(study, capsys):
     first["label"] = [*first["path"][:-2].map(TRUTH), "", ""]
     save(study, first.assign(note="mine").drop(columns="chosen"), sep=";", encoding="utf-8-sig")
     second = next_sheet(study)
-    assert "The 28 labels" in capsys.readouterr().out
+    assert "Took 28 labels" in capsys.readouterr().out
     assert set(second["label"]) == set(second["suggested"]) == {""}
     assert "mine" in study.with_name("next-1.csv").read_text("utf-8")
     assert in_force(study) == {path: TRUTH[path] for path in first["path"][:-2]}
@@ -219,3 +219,12 @@ def test_a_look_counts_once_however_its_sheet_comes_back(tmp_path):
     third_looks.to_csv(tmp_path / "returned.csv", index=False)
     add(study, tmp_path / "returned.csv")
     assert overturned() == 10
+
+
+def test_one_photo_and_one_label_are_singular(tmp_path, capsys):
+    study, sheet = write_pile(tmp_path), tmp_path / "next.csv"
+    assert run("label", study, "--csv", sheet, "--count", 1) == 0
+    read(sheet).assign(label="red").to_csv(sheet, index=False)
+    assert run("label", study, "--csv", sheet, "--export", tmp_path / "labels.csv") == 0
+    said = capsys.readouterr().out
+    assert all(words in said for words in ("Wrote 1 photo ", "Took 1 label ", "Wrote 1 label "))

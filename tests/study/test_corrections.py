@@ -140,7 +140,7 @@ def test_a_cache_finds_the_corrections_beside_it(tmp_path):
         ("path,decision,label\nrow 1,answer,bee", "holds a model's answers"),
         ("path,note\nrow 1,bee", "needs the columns path and label"),
         ("path\nrow 1", "needs the columns path and label"),
-        ("", "no column named 'path'"),
+        ("", "is empty"),
         ("path,label\n,bee", "line 2: the path is empty"),
         ("path,label,chosen\nrow 1,bee,rnd", "the nearest is 'random'"),
         ("path,label\n" + "".join(f"row {n},\n" for n in range(160)), "every training photo"),

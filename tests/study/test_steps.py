@@ -126,3 +126,9 @@ def test_runs_are_named_where_they_keep_a_model_from_beating_guessing():
     verdict = judge(fit(cache))
     assert "guessing" in verdict.reason and "near_copies = false" in verdict.step
     assert judge(fit(cache, splits={"near_copies": False})).ship
+
+
+def test_a_level_that_falls_short_is_one_figure_everywhere():
+    results = measure_study(fit(make_cache(["a", "b"], each=24, noise=0.2)))
+    assert "promise to accept 97.9%" in str(results.notes)
+    assert "set to accept 97.9%" in str(results.sections)
