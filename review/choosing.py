@@ -132,5 +132,5 @@ def _of_rare_classes(probabilities: Floats, counts: Ints, most: int) -> Ints:
     )
     # Every rare class's likeliest row, then every second likeliest.
     by_rank = np.argsort(-probabilities[:, rare[np.argsort(counts[rare], kind="stable")]], axis=0)
-    wanted = by_rank[: _ENOUGH_FOR_A_RARE_CLASS].ravel().tolist()
+    wanted = by_rank[:_ENOUGH_FOR_A_RARE_CLASS].ravel().tolist()
     return np.array(list(dict.fromkeys(wanted))[:most], int)

@@ -25,10 +25,10 @@ class Related:
     runs: Ints
 
 
-def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
+def find_related(features: Matrix, labels: Ints, sources: Ints) -> Related:
     """features: (rows, width), in file order. labels: (rows,) numbers from 0, all of them used.
 
-    sequences: (rows,). A run stays within one, such as one class of one source.
+    sources: (rows,) numbers. No run goes from one into another.
     """
     unit = loaded(features)
     centre = unit.mean(axis=0, dtype=np.float64).astype(unit.dtype)
@@ -52,8 +52,7 @@ def find_related(features: Matrix, labels: Ints, sequences: Ints) -> Related:
         return np.stack([rows, rows[cluster_near_copies(unit[rows], limit, len(members[label]))]])
 
     first, second = np.concatenate(spread(search, range(len(members))), axis=1)
-    runs = find_runs(unit, rows_by_value(sequences))
-    return Related(connected(first, second, len(unit)), runs)
+    return Related(connected(first, second, len(unit)), find_runs(unit, labels, sources))
 
 
 def _nearest_class(unit: Floats, labels: Ints) -> Ints:

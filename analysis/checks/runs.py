@@ -7,7 +7,7 @@ photos that rank is uniform, and within a run it is low.
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, rows_by_value
 
 # Whether order matters is judged against files at most this far apart, since a class may be sorted
 # by kind, such as dogs by breed, and a kind is not a run.
@@ -29,16 +29,30 @@ def _distances(cosines: Floats) -> Floats:
     return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
-def find_runs(unit: Floats, sequences: list[Ints]) -> Ints:
-    """For each unit-length row, the first row of its run. A sequence lists rows in file order."""
+def find_runs(unit: Floats, labels: Ints, sources: Ints) -> Ints:
+    """For each unit-length row, the first row of its run. The rows are in file order.
+
+    A run stays within its source, and within its class unless it is seen to go on across classes,
+    as where one scene holds several. Cut by class, a held-out run's scene would then be learnt
+    under the other classes alone, and be answered worse than a new one.
+    """
+    runs = _runs_within(unit, rows_by_value(labels * (sources.max() + 1) + sources))
+    for rows in rows_by_value(sources):
+        changes_class = np.diff(labels[rows]) != 0
+        may_cross = (runs[rows] != rows).any() and changes_class.any()
+        if may_cross and _order_matters(_ranks_among_all(unit[rows])[changes_class]):
+            runs[rows] = rows[_first_of_run(unit[rows])]
+    return runs
+
+
+def _runs_within(unit: Floats, sequences: list[Ints]) -> Ints:
     runs, sequences = np.arange(len(unit)), [rows for rows in sequences if len(rows) > 2]
     ranks = [_ranks_among_nearby(unit[rows]) for rows in sequences]
     # A short sequence cannot show that its order matters, so all of them together may.
     all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
     for rows, own in zip(sequences, ranks, strict=True):
         if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
-            starts = _run_starts(unit[rows])
-            runs[rows] = np.repeat(rows[starts], np.diff(starts, append=len(rows)))
+            runs[rows] = rows[_first_of_run(unit[rows])]
     return runs
 
 
@@ -51,6 +65,10 @@ def _ranks(values: Floats, among: Floats) -> Floats:
     among = np.sort(among)
     below, above = (np.searchsorted(among, values + slack) for slack in (-1e-4, 1e-4))
     return (below + above) / (2 * len(among))
+
+
+def _ranks_among_all(unit: Floats) -> Floats:
+    return _ranks(_steps(unit), pair_distances(unit))
 
 
 def _ranks_among_nearby(unit: Floats) -> Floats:
@@ -68,13 +86,14 @@ def _order_matters(ranks: Floats) -> bool:
     return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
 
 
-def _run_starts(unit: Floats) -> Ints:
-    """The first row of each run. The longest steps are taken for boundaries.
+def _first_of_run(unit: Floats) -> Ints:
+    """For each row. The longest steps are taken for boundaries.
 
     A step across a boundary is a random pair, so it exceeds the median pair half of the time, and
     a step within a run hardly ever. So boundaries = 2 x (steps longer than the median pair).
     """
-    ranks = _ranks(_steps(unit), pair_distances(unit))
+    ranks = _ranks_among_all(unit)
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
     boundaries = boundaries[ranks[boundaries] >= _CLOSE_RANK]
-    return np.sort(np.append(0, boundaries + 1))
+    starts = np.sort(np.append(0, boundaries + 1))
+    return np.repeat(starts, np.diff(starts, append=len(unit)))

@@ -18,7 +18,7 @@ def split_rows(
 ) -> Data:
     """No fold divides the given `groups` or, without them, the copies and runs that are found."""
     last_layer = features[:, : features.shape[1] - n_middle]
-    keys, related = row_keys(last_layer), find_related(last_layer, labels, labels)
+    keys, related = row_keys(last_layer), find_related(last_layer, labels, np.zeros_like(labels))
     if groups is None:
         numbers = linked(keys, related.copies, related.runs)
         if joined := _notably_joined(np.arange(len(labels)), numbers):

@@ -97,7 +97,7 @@ def rows_to_prove(target: float) -> int:
 
 def provable_target(rows: float) -> float:
     """The lowest failure rate that `rows` independent rows can show, if none fails."""
-    return 1 - math.pow(FAILURE_CHANCE, 1 / rows) if rows >= 1 else 1.0
+    return 1 - math.pow(FAILURE_CHANCE, 1 / math.floor(rows)) if rows >= 1 else 1.0
 
 
 def allowed_failures(rows: Floats, target: float) -> Floats:

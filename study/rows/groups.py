@@ -33,8 +33,8 @@ def with_groups(
     sources = pd.factorize(rows["source"])[0]
     copies = runs = groups = split.all_rows
     if len(searched):
-        paths = "\0".join(rows["path"].iloc[searched].tolist())
-        copies, runs = memo(_search, features, searched, kinds, sources, paths)
+        texts = ("\0".join(rows[name].iloc[searched].tolist()) for name in ("path", "label"))
+        copies, runs = memo(_search, features, searched, kinds, sources, *texts)
     if (column := asked.group or "group") in rows:
         given = rows[column].astype(str)
         groups = _numbered(given, sources, notes)
@@ -44,20 +44,22 @@ def with_groups(
     return replace(split, copies=copies, groups=memo(linked, copies, runs, groups))
 
 
-def _search(features: Matrix, rows: Ints, kinds: Ints, sources: Ints, paths: str) -> list[Ints]:
+def _search(
+    features: Matrix, rows: Ints, kinds: Ints, sources: Ints, paths: str, given_labels: str
+) -> list[Ints]:
     """Each row's first near copy, and the first row of its run. Only `rows` are searched."""
-    keys = [_file_order(path) for path in paths.casefold().split("\0")]
+    keys = list(map(_file_order, paths.casefold().split("\0"), given_labels.casefold().split("\0")))
     rows = rows[sorted(range(len(rows)), key=keys.__getitem__)]
     labels = np.unique(kinds[rows], return_inverse=True)[1]
-    found = find_related(Rows(features, rows), labels, labels * len(sources) + sources[rows])
+    found = find_related(Rows(features, rows), labels, sources[rows])
     copies, runs = np.tile(np.arange(len(kinds)), (2, 1))
     copies[rows], runs[rows] = rows[found.copies], rows[found.runs]
     return [copies, runs]
 
 
-def _file_order(path: str) -> str:
-    """2.jpg before 10.jpg. Split folders do not count, as one video may be dealt across them."""
-    parts = [part for part in path.split("/") if part not in SPLIT_NAMES]
+def _file_order(path: str, label: str) -> str:
+    """2.jpg before 10.jpg. Split and class folders do not count: a video may be dealt into them."""
+    parts = [part for part in path.split("/") if part not in SPLIT_NAMES and part != label]
     return with_padded_numbers("/".join(parts))
 
 

@@ -91,5 +91,5 @@ def _second_look(fitted: Fitted) -> Step | None:
         return None
     if fitted.policy.cutoff_if_right(suspects).value == NEVER:
         return None
-    text = "A few wrong labels may be the cause. The label command asks for a second look."
+    text = "Mending a few wrong labels may be enough. The label command asks for a second look."
     return Step(text, label_command(fitted.study))

@@ -135,3 +135,8 @@ def test_a_few_unsure_answers_ask_for_more_rows_and_many_for_a_better_model():
     few, many = ((np.full(n, 0.7), np.ones(n, bool), np.arange(n)) for n in (5, 500))
     assert choose_cutoff(*few, 0.05, floor=0.8).more_rows == 40
     assert choose_cutoff(*many, 0.05, floor=0.8).more_rows is None
+
+
+@pytest.mark.parametrize("rows", [1, 45, 84.6, 229.9])
+def test_the_limit_that_is_called_provable_is_provable(rows):
+    assert risk_control.rows_to_prove(risk_control.provable_target(rows) * (1 + 1e-9)) <= rows

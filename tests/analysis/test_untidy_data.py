@@ -21,6 +21,8 @@ from lastlayer.analysis.policy.risk_control import (
     choose_cutoff,
     rows_to_prove,
 )
+from lastlayer.cache import from_arrays
+from lastlayer.study import fit_study, open_study
 
 RANDOM = np.random.default_rng
 
@@ -42,17 +44,43 @@ def test_runs_in_file_order_are_held_out_together():
     assert len(set(Classifier().fit(x, y, np.arange(288) // 2).held_out_.groups)) == 144
 
 
+def scenes(count, frames, seed=0):
+    """Each scene shows both classes, in no order."""
+    rng = RANDOM(seed)
+    y = rng.integers(2, size=count * frames)
+    x = np.repeat(2 * rng.normal(size=(count, 128)), frames, axis=0) + rng.normal(
+        size=(len(y), 128)
+    )
+    x[:, :8] += 1.2 * y[:, None]
+    return x, y
+
+
+@pytest.mark.parametrize("through", ["arrays", "class folders"])
+def test_a_scene_with_several_classes_is_held_out_whole(through):
+    x, y = scenes(40, 10)
+    if through == "arrays":
+        classifier = Classifier().fit(x, y)
+    else:
+        paths = [f"{label}/frame{number}.jpg" for number, label in enumerate(y)]
+        classifier = fit_study(open_study(from_arrays(x, y, columns={"path": paths}))).classifier
+    groups = classifier.held_out_.groups.reshape(40, 10)
+    assert (groups == groups[:, :1]).all(axis=1).mean() > 0.9 and len(np.unique(groups)) > 25
+    new, truth = scenes(2000, 1, seed=1)
+    delivered = np.mean(classifier.predict(new).astype(int) == truth)
+    assert classifier.held_out_.correct.mean() == pytest.approx(delivered, abs=0.06)
+
+
 @pytest.mark.parametrize("width", [2, 16, 256])
 def test_independent_rows_form_no_runs(width):
     for seed in range(20):
         x, y = clusters(5, 30, width, seed=seed)
-        assert (find_related(x, y, y).runs == np.arange(150)).all()
+        assert (find_related(x, y, 0 * y).runs == np.arange(150)).all()
 
 
 def test_copies_are_found_in_any_order_and_under_another_label():
     x, y = clusters(4, 40, 64)
     x[[5, 100, 130]] = x[[30, 7, 70]] + 0.02 * RANDOM(1).normal(size=(3, 64))
-    copies = find_related(x, y, y).copies
+    copies = find_related(x, y, 0 * y).copies
     assert {row: copies[row] for row in np.flatnonzero(copies != range(160))} == {
         30: 5,
         100: 7,
