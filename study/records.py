@@ -5,6 +5,7 @@ They name modules and classes, so only the code that wrote them can read them.
 
 import importlib
 import json
+import threading
 import zipfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
@@ -17,6 +18,8 @@ from lastlayer.analysis.errors import DataError
 
 _OUR_MODULES = ("lastlayer.analysis.", "lastlayer.study.")
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, ImportError)
+# NumPy parses headers with `ast`, which Python 3.11.5 to 3.11.7 cannot do on two threads at once.
+_LOADING = threading.Lock()
 
 
 def encode(value: Any, name_array: Callable[[Any], str]) -> Any:
@@ -75,7 +78,7 @@ def save(file: Any, value: object) -> None:
 
 def load(file: Any) -> Any:
     try:
-        with np.load(file, allow_pickle=False) as stored:
+        with _LOADING, np.load(file, allow_pickle=False) as stored:
             return _decode(json.loads(stored["tree"].tobytes()), stored)
     except (*_DAMAGE, zipfile.BadZipFile) as error:
         raise DataError(f"{file} is damaged, or was not saved by lastlayer") from error

@@ -55,7 +55,7 @@ def section(fitted: Fitted) -> Section:
                 better=paired_cells(test, "own", "probe")["verdict"],
             )
     if trained := fitted.heads.get(HeadKind.PROBE):
-        how = "was chosen on held-out photos, if any"
+        how = "was chosen on held-out photos" if fitted.calibrated else "is the default"
         if trained.data.is_large:
             how = "follows the number of photos"
         out.small_print.append(

@@ -1,6 +1,9 @@
 """A rerun equals a first run, whichever one thing has changed."""
 
+import gc
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
@@ -9,7 +12,7 @@ import pytest
 from helpers import make_cache
 from lastlayer.analysis.core.data import Data
 from lastlayer.cache import write_cache
-from lastlayer.study import Settings, fit_study, measure_study, open_study
+from lastlayer.study import Settings, fit_study, measure_study, open_study, records
 from lastlayer.study import memo as memo_module
 from lastlayer.study.memo import Memo
 from lastlayer.study.settings import Budget
@@ -144,3 +147,22 @@ def test_code_in_a_subpackage_is_part_of_the_key(tmp_path, monkeypatch):
     before = memo_module._code_digest.__wrapped__()
     (tmp_path / "gates" / "new.py").write_text("pass")
     assert memo_module._code_digest.__wrapped__() != before
+
+
+def test_results_load_side_by_side_while_garbage_is_collected(tmp_path):
+    """A collection that hands over to another thread in mid-parse broke NumPy's reader."""
+    records.save(file := tmp_path / "one.npz", [np.arange(3)] * 9)
+
+    def load_at_depth(depth):
+        return load_at_depth(depth - 1) if depth else records.load(file)
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(10)
+    gc.callbacks.append(lambda *_: time.sleep(1e-5))
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            loaded = list(pool.map(load_at_depth, range(40)))
+    finally:
+        gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
+    assert np.shape(loaded) == (40, 9, 3)
