@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from timing import LASTLAYER, timed
 from whole_loop import Loop, Person
@@ -51,17 +51,15 @@ def show_command(what: str, folder: Path, *words: str) -> None:
     print(f"{what}: {timed(run)[0]:.1f} s", flush=True)
 
 
-def label_until_it_ships(folder: Path, truth: dict[str, str]) -> None:
+def label_until_it_ships(folder: Path, truth: dict[str, str], browser: Browser) -> None:
     people = []
 
     def person(page: Page, truth: dict[str, str]) -> SlowPerson:
         people.append(SlowPerson(page, truth))
         return people[-1]
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        start = time.perf_counter()
-        verdict = Loop(folder, truth, browser, person).on_the_page("label", "photos")
+    start = time.perf_counter()
+    verdict = Loop(folder, truth, browser, person).on_the_page("label", "photos")
     print(f"From {len(truth):,} photos to a first screenful: {people[0].first_look - start:.1f} s")
     print(f"To {verdict!r}: {(time.perf_counter() - start) / 60:.1f} minutes", flush=True)
 
@@ -95,12 +93,18 @@ def export_again(folder: Path, truth: dict[str, str]) -> None:
     show_command("An export with those", folder, *export)
 
 
-def main(photos: Path, folder: Path) -> None:
+def measure(photos: Path, folder: Path, browser: Browser) -> None:
     truth = lay_out(photos, folder / "photos")
-    os.environ["LASTLAYER_HOME"] = str(folder.resolve() / "home")  # so that nothing is kept yet
-    label_until_it_ships(folder, truth)
+    label_until_it_ships(folder, truth, browser)
     export_again(folder, truth)
     extract_again(folder)
+
+
+def main(photos: Path, folder: Path) -> None:
+    os.environ["LASTLAYER_HOME"] = str(folder.resolve() / "home")  # so that nothing is kept yet
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        measure(photos, folder, browser)
 
 
 if __name__ == "__main__":

@@ -219,6 +219,16 @@ def test_faster_backbones(benchmark_module, monkeypatch, tmp_path, checkpoint, c
     assert len(accuracies) == 2 and min(map(float, accuracies)) > 80
 
 
+@pytest.mark.real
+def test_waiting(benchmark_module, monkeypatch, tmp_path, browser, capsys):
+    benchmark = benchmark_module("waiting")
+    monkeypatch.setattr(benchmark, "SECONDS_A_PHOTO", 0)
+    monkeypatch.setattr(benchmark, "SMALL_CACHE", 4)
+    benchmark.measure(write_photos(tmp_path / "colours", each=70), tmp_path / "work", browser)
+    printed = capsys.readouterr().out
+    assert "To 'It can ship" in printed and len(re.findall(r": [\d.]+ s$", printed, re.M)) == 10
+
+
 def test_fine_tuning(benchmark_module, monkeypatch, tmp_path):
     pytest.importorskip("fastai")
     benchmark = benchmark_module("fine_tuning")
