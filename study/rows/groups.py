@@ -33,8 +33,8 @@ def with_groups(
     sources = pd.factorize(rows["source"])[0]
     copies = runs = groups = split.all_rows
     if len(searched):
-        texts = ("\0".join(rows[name].iloc[searched].tolist()) for name in ("path", "label"))
-        copies, runs = memo(_search, features, searched, kinds, sources, *texts)
+        paths, labels = ("\0".join(rows[one].iloc[searched].tolist()) for one in ("path", "label"))
+        copies, runs = memo(_search, features, searched, kinds, sources, paths, labels)
     if (column := asked.group or "group") in rows:
         given = rows[column].astype(str)
         groups = _numbered(given, sources, notes)
