@@ -38,7 +38,8 @@ def test_the_official_layouts_give_the_bundled_features_and_a_report(tmp_path):
         (sources[0] / path.relative_to(SAMPLE / "stanford")).symlink_to(path)
     assert run("extract", *sources, "--out", tmp_path / "c.h5") == 0
     cache, bundled = read_cache(tmp_path / "c.h5"), read_cache(EXAMPLE_CACHE)
-    assert cache.provenance.recipe == bundled.provenance.recipe
+    assert cache.n_middle == 1344
+    assert replace(cache.provenance.recipe, middle=[]) == bundled.provenance.recipe
     assert len(cache.rows) + len(cache.skipped) == 20_580 + 7_349
     rows = pd.Index(bundled.rows["path"]).get_indexer(cache.rows["path"])
     assert np.allclose(cache.features[:], bundled.features[:][rows], rtol=1e-3, atol=1e-3)
