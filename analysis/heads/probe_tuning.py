@@ -161,8 +161,9 @@ def _weights(trials: Sequence[_Trial]) -> Floats:
 
     Taking only the best would jump between two that tie, on a change to a few labels.
     """
-    losses = np.array([trial.mix.loss if trial.counts else np.inf for trial in trials])
-    return np.asarray(softmax(-_WEIGHING_RATE * np.sqrt(trials[0].evidence) * losses[None])[0])
+    rate = _WEIGHING_RATE * np.sqrt(trials[0].evidence)
+    exponents = [-rate * trial.mix.loss if trial.counts else -np.inf for trial in trials]
+    return np.asarray(softmax(np.array([exponents]))[0])
 
 
 def _weighted_mean(trials: Sequence[_Trial]) -> tuple[Probe, MixFit]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from helpers import clusters
@@ -40,3 +42,10 @@ def test_the_fold_that_holds_a_sure_mistake_is_not_sharpened():
         norms = np.array([np.linalg.norm(probe.weight) for probe in probes.fits[:-1]])
         sharpness.append(norms[probes.fold_of[0]] / np.median(norms))
     assert np.mean(sharpness) < 1.25
+
+
+def test_a_fold_with_no_other_rows_to_tune_on_still_gets_a_probe():
+    x, y = clusters(4, 10, noise=0.5)
+    data = split_rows(x.astype("f4"), y, np.arange(len(y)), 0)
+    probes = tune_probe(replace(data, calibration=data.folds == data.folds[0]))
+    assert all(np.isfinite(probe.weight).all() for probe in probes.fits)
