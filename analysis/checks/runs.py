@@ -39,9 +39,10 @@ def find_runs(unit: Floats, labels: Ints, sources: Ints) -> Ints:
     runs = _runs_within(unit, rows_by_value(labels * (sources.max() + 1) + sources))
     for rows in rows_by_value(sources):
         changes_class = np.diff(labels[rows]) != 0
-        may_cross = (runs[rows] != rows).any() and changes_class.any()
-        if may_cross and _order_matters(_ranks_among_all(unit[rows])[changes_class]):
-            runs[rows] = rows[_first_of_run(unit[rows])]
+        if (runs[rows] != rows).any() and changes_class.any():
+            ranks = _ranks_among_all(unit[rows])
+            if _order_matters(ranks[changes_class]):
+                runs[rows] = rows[_first_of_run(ranks)]
     return runs
 
 
@@ -52,7 +53,7 @@ def _runs_within(unit: Floats, sequences: list[Ints]) -> Ints:
     all_related = bool(ranks) and _order_matters(np.concatenate(ranks))
     for rows, own in zip(sequences, ranks, strict=True):
         if _order_matters(own) or (all_related and own.mean() < _MAX_MEAN_RANK):
-            runs[rows] = rows[_first_of_run(unit[rows])]
+            runs[rows] = rows[_first_of_run(_ranks_among_all(unit[rows]))]
     return runs
 
 
@@ -86,14 +87,13 @@ def _order_matters(ranks: Floats) -> bool:
     return bool(ranks.mean() < min(by_chance, _MAX_MEAN_RANK))
 
 
-def _first_of_run(unit: Floats) -> Ints:
-    """For each row. The longest steps are taken for boundaries.
+def _first_of_run(ranks: Floats) -> Ints:
+    """For each row, from the `ranks` of the steps between them. The longest are boundaries.
 
     A step across a boundary is a random pair, so it exceeds the median pair half of the time, and
     a step within a run hardly ever. So boundaries = 2 x (steps longer than the median pair).
     """
-    ranks = _ranks_among_all(unit)
     boundaries = np.argsort(-ranks, kind="stable")[: 2 * np.count_nonzero(ranks > 0.5)]
     boundaries = boundaries[ranks[boundaries] >= _CLOSE_RANK]
     starts = np.sort(np.append(0, boundaries + 1))
-    return np.repeat(starts, np.diff(starts, append=len(unit)))
+    return np.repeat(starts, np.diff(starts, append=len(ranks) + 1))

@@ -53,8 +53,9 @@ class Testimony:
 
     def _name_in_store(self, notes: dict[str, Notes], store: Path | None) -> str:
         """A file that was renamed or moved keeps its first name, and so its lines their photos."""
-        name, lines = relative_path(self._file, store), {(one.path, one.cell) for one in self.lines}
+        name = relative_path(self._file, store)
         if store and name not in notes:
+            lines = {(one.path, one.cell) for one in self.lines}
             for former, noted in notes.items():
                 has_most_lines = 2 * len(lines & noted.keys()) > len(noted)
                 if has_most_lines and not (store.parent / former).exists():

@@ -67,7 +67,8 @@ def test_wrong_labels_lead_to_a_second_look_and_few_labels_to_more(tmp_path):
     write_cache(from_arrays(x, slipped), tmp_path / "c.h5")
     study = open_study(tmp_path / "c.h5", Settings(confidence=TARGET))
     verdict = judge(fit_study(study))
-    assert "wrong labels" in verdict.step and "lastlayer label" in verdict.command
+    assert verdict.step.startswith("Mending a few wrong labels")
+    assert "lastlayer label" in verdict.command
     assert judge(fit(from_arrays(x, y), confidence=TARGET)).ship
     few = judge(fit(from_arrays(x[::8], y[::8]), confidence=TARGET))
     assert "more labelled photos" in few.step
