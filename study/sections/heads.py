@@ -137,7 +137,7 @@ def _advise_smaller_input(out: Section, fitted: Fitted) -> None:
     if is_slow and is_default and fitted.head.kind != HeadKind.OWN:
         reason = (
             "With --trained-with size=144 it extracts and answers about twice as fast. On our test "
-            "sets that cost about a point of accuracy, and small details suffer most."
+            "sets that cost about a point of accuracy."
         )
         commands = backbone_commands(fitted.study, "size144.h5", "--trained-with", "size=144")
         out.advise("If speed matters, read the photos smaller.", reason, *commands)
